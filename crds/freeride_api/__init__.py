@@ -1,0 +1,1 @@
+"""Models of the freeride.dev resources."""

@@ -1,0 +1,1 @@
+"""The operator: turns jobs and side tasks into pods."""

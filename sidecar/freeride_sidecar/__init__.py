@@ -1,0 +1,1 @@
+"""The per-node daemon that turns bubbles into grants."""

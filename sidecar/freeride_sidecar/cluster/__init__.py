@@ -1,0 +1,1 @@
+"""The part of the sidecar that faces the kubelet and the API server."""
