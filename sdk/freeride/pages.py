@@ -1,0 +1,144 @@
+"""Layouts of the shared pages. Words are 64 bits, and times are on CLOCK_MONOTONIC.
+
+These are part of the wire format: add words, never move them. `gate/pages.h` mirrors the last two pages.
+"""
+
+import ctypes
+import mmap
+import os
+import platform
+import struct
+import time
+from enum import IntEnum, IntFlag
+from functools import cache
+from typing import Any
+
+PAGE_BYTES = 4096
+
+# The signal page belongs to one training process. The host describes each marker in a ring, ahead of time;
+# whoever reaches the marker, the GPU or the host, then stores its 32-bit sequence number in REACHED.
+SIGNAL_BYTES = 16 * PAGE_BYTES
+REACHED = 0
+# Written by the sidecar: (iteration << 8) | a bit for that iteration and each of the next, set if its
+# waits may be deferred. So the advice of a dead sidecar runs out by itself.
+DEFERRAL_PLAN = 8
+# Written by the sidecar: (key << 32) | microseconds to defer that wait, at index key % DEFERRAL_SLOTS.
+DEFERRALS = 16
+DEFERRAL_SLOTS = 1021
+RING_OFFSET = 4 * PAGE_BYTES
+RING_SLOTS = 1024
+# sequence, event, deferrable, key, deferred microseconds, iteration, host time (0 if the GPU writes), kind
+MARKER = struct.Struct("=IB?xxIIQQ16s")
+SEQUENCE_MASK = 0xFFFFFFFF
+
+
+class Event(IntEnum):
+    OPEN = 1
+    CLOSE = 2
+    END_ITERATION = 3
+
+
+class GrantWord(IntEnum):
+    """The grant page: one for each side task, which can only read it."""
+
+    SEQUENCE = 0  # a futex, woken on every change
+    DEADLINE_NS = 1  # all work must have ended by then; in the past while there is no grant
+    IN_FLIGHT_NS = 2  # the most work that may be queued on the device
+    LONGEST_NS = 3  # the longest grant to expect
+    FLAGS = 4
+    FROZEN_NS = 5  # time spent frozen, in total
+
+
+class GrantFlag(IntFlag):
+    EVICTING = 1
+    LAUNCH_GATED = 2  # the launch gate paces the task, so the step gate need not
+    MAY_SPAN = 4  # the freezer stops this device at once, so a long step can go on in the next bubble
+
+
+class ReportWord(IntEnum):
+    """The report page: one for each gate, read by the sidecar alone."""
+
+    BUSY = 0
+    WORKED_NS = 1  # in total
+    NEED_NS = 2  # the length of the work that waits for a grant
+    RESUMED_NS = 3  # when work began under the latest grant
+    STATE = 4
+    STEPS = 5
+    STEP_NS = 6
+    CHECKPOINTED_STEPS = 7
+
+
+class Busy(IntEnum):
+    IDLE = 0
+    TIMED = 1  # work that is meant to end by the deadline
+    UNTIMED = 2  # work of unknown length, such as start-up, that relies on the freezer
+
+
+class State(IntEnum):
+    """A side task's life cycle."""
+
+    SUBMITTED = 0
+    CREATED = 1
+    PAUSED = 2
+    RUNNING = 3
+    STOPPED = 4
+
+
+def create(name: str, size: int) -> int:
+    """A descriptor of a zeroed page that nobody can resize, so that no reader can be made to fault."""
+    import fcntl  # not at the top: the SDK must import on systems that lack it
+
+    descriptor = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    os.ftruncate(descriptor, size)
+    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+    return descriptor
+
+
+class Page:
+    """A mapping of a page. It is unmapped when the last reference goes."""
+
+    def __init__(self, descriptor: int, size: int = PAGE_BYTES, *, writable: bool = True) -> None:
+        access = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+        address = _libc().mmap(None, size, access, mmap.MAP_SHARED, descriptor, 0)
+        if address == ctypes.c_void_p(-1).value:
+            raise OSError(ctypes.get_errno(), "cannot map a shared page")
+        # The mmap module does not reveal the address of a read-only mapping, which a futex needs.
+        self.address: int = address
+        self.bytes = memoryview((ctypes.c_char * size).from_address(address)).cast("B")
+        self.words = self.bytes.cast("Q")
+        self._unmap = _libc().munmap
+
+    def __del__(self) -> None:
+        if hasattr(self, "_unmap"):
+            self._unmap(self.address, len(self.bytes))
+
+    def wait(self, seen: int, timeout_ns: int) -> None:
+        """Sleep until the first word is no longer `seen`, or for the timeout, or less."""
+        timeout = (ctypes.c_long * 2)(*divmod(timeout_ns, 1_000_000_000))
+        if not self._futex(0, seen & SEQUENCE_MASK, timeout):
+            time.sleep(min(timeout_ns / 1e9, 0.0005))
+
+    def wake(self) -> None:
+        self.words[0] += 1
+        self._futex(1, 0x7FFFFFFF, None)
+
+    def _futex(self, operation: int, value: int, timeout: Any) -> bool:
+        number = _futex_call_number()
+        if number is not None:
+            long = ctypes.c_long
+            _libc().syscall(long(number), long(self.address), long(operation), long(value), timeout)
+        return number is not None
+
+
+@cache
+def _futex_call_number() -> int | None:
+    return {"x86_64": 202, "aarch64": 98}.get(platform.machine())
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_void_p
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    return libc

@@ -1,0 +1,181 @@
+"""Markers around a trainer's waits. Nothing here raises, synchronizes the device or waits for the sidecar."""
+
+import logging
+import os
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from freeride import cuda, pages, wire
+from freeride.pages import MARKER, SEQUENCE_MASK, Event
+from freeride.trainer_link import TrainerLink
+
+log = logging.getLogger("freeride")
+
+_OPEN, _CLOSE, _END = int(Event.OPEN), int(Event.CLOSE), int(Event.END_ITERATION)
+
+
+@lru_cache(maxsize=256)
+def _name(kind: str) -> tuple[bytes, int]:
+    encoded = str(kind).encode()
+    return encoded, zlib.crc32(encoded)
+
+
+def device_details(gpu: int | None) -> dict[str, Any]:
+    """What tells the sidecar which of the trainer's devices this process uses."""
+    rank = os.environ.get("LOCAL_RANK", "")
+    return {
+        "gpu": None if gpu is None else cuda.gpu_uuid(gpu),
+        "local_rank": int(rank) if rank.isdigit() else 0,
+    }
+
+
+class Signals:
+    """This process's markers. Only the thread that trains may call it."""
+
+    def __init__(self) -> None:
+        self._started = False
+        self._link: TrainerLink | None = None
+        self._page: pages.Page | None = None
+        self._descriptor = -1
+        self._stream: cuda.Stream | None = None
+        self._gpu: int | None = None
+        self._sequence = 0
+        self._depth = 0
+        self._marked = False
+        self._iteration = 0
+        self._waits = 0
+        self._label = 0
+
+    def start(self, stages: Sequence[int] = (), gpu: int | None = None) -> None:
+        """Begin to signal. With `gpu`, that GPU writes the markers; without, the host does."""
+        self.stop()
+        self._started = True
+        path = wire.trainer_socket_path()
+        if path is None:
+            return
+        try:
+            if self._page is None:
+                # Made here and kept for good: the driver pins it once, however often the sidecar restarts.
+                self._descriptor = pages.create("freeride-signals", pages.SIGNAL_BYTES)
+                self._page = pages.Page(self._descriptor, pages.SIGNAL_BYTES)
+            if gpu is not None and self._stream is None:
+                self._stream = cuda.Stream(gpu, self._page.address, pages.PAGE_BYTES)
+            self._gpu = gpu
+            details = {**device_details(gpu), "stages": list(stages)}
+            self._link = TrainerLink(path, details, [self._descriptor])
+        except Exception as error:
+            self.give_up(f"cannot set up markers: {error}")
+
+    def stop(self) -> None:
+        if self._link is not None:
+            self._link.close()
+        self._link, self._started, self._marked = None, False, False
+
+    def give_up(self, problem: str) -> None:
+        """Stop signalling, and tell the user and the sidecar why. Training goes on untouched."""
+        self.stop()
+        self._started = True
+        log.warning("FreeRide will not harvest this trainer: %s", problem)
+        path = wire.trainer_socket_path()
+        if path is not None:
+            try:
+                TrainerLink(path, {**device_details(None), "problem": problem[:500]}, [])
+            except Exception:
+                log.debug("cannot tell the sidecar", exc_info=True)
+
+    def open(self, kind: str, deferrable: bool = False) -> None:
+        """A wait begins. Waits inside it count as part of it."""
+        self._depth += 1
+        if self._depth > 1:
+            return
+        try:
+            if not self._started:
+                rank = os.environ.get("RANK", "")
+                self.start([int(rank)] if rank.isdigit() else [], cuda.current_gpu())
+            name, checksum = _name(kind)
+            # A wait is known by its kind and place, and by those of the one before: the first receive
+            # of an iteration is far longer when no collective ended the previous one.
+            self._waits += 1
+            label = (checksum + self._waits * 0x9E3779B1) & SEQUENCE_MASK
+            key = (self._label * 31 + label) & SEQUENCE_MASK
+            self._label = label
+            self._marked = self._mark(_OPEN, key, name, deferrable)
+        except Exception as error:
+            self.give_up(f"cannot write a marker: {error}")
+
+    def close(self) -> None:
+        self._depth = max(self._depth - 1, 0)
+        if self._marked and not self._depth:
+            self._marked = False
+            self._mark_safely(_CLOSE)
+
+    def end_iteration(self) -> None:
+        if self._waits:
+            self._mark_safely(_END)
+            self._iteration += 1
+            self._waits = 0
+
+    def _mark_safely(self, event: int) -> None:
+        try:
+            self._mark(event, 0, b"", False)
+        except Exception as error:
+            self.give_up(f"cannot write a marker: {error}")
+
+    def _mark(self, event: int, key: int, name: bytes, deferrable: bool) -> bool:
+        link, page = self._link, self._page
+        if link is None or page is None or not link.connected:
+            return False
+        stream = None if self._gpu is None else self._stream
+        if stream is not None and stream.is_capturing():
+            return False
+        deferrable = deferrable and stream is not None
+        deferred_us = self._deferral_us(page, key) if deferrable else 0
+        self._sequence = sequence = (self._sequence + 1) & SEQUENCE_MASK
+        offset = pages.RING_OFFSET + sequence % pages.RING_SLOTS * MARKER.size
+        now_ns = time.monotonic_ns() if stream is None else 0
+        MARKER.pack_into(
+            page.bytes, offset, sequence, event, deferrable, key, deferred_us, self._iteration, now_ns, name
+        )
+        if stream is None:
+            page.words[pages.REACHED] = sequence
+            link.ring()
+        else:
+            stream.write(sequence)
+            if deferred_us:
+                stream.sleep(deferred_us)
+        return True
+
+    def _deferral_us(self, page: pages.Page, key: int) -> int:
+        plan = page.words[pages.DEFERRAL_PLAN]
+        ahead = self._iteration - (plan >> 8)
+        if not (0 <= ahead < 8 and plan >> ahead & 1):
+            return 0
+        advice = page.words[pages.DEFERRALS + key % pages.DEFERRAL_SLOTS]
+        return advice & SEQUENCE_MASK if advice >> 32 == key else 0
+
+
+signals = Signals()
+
+
+@contextmanager
+def bubble(kind: str = "wait", *, deferrable: bool = False) -> Iterator[None]:
+    """Mark a wait in which the trainer's device has nothing to do.
+
+    Pass `deferrable=True` if the body both posts and awaits an NCCL operation that cannot complete
+    before a peer gets there. It may then be posted late, just ahead of the peer, which spares a side
+    task from sharing the GPU with NCCL's spinning kernel.
+    """
+    signals.open(kind, deferrable)
+    try:
+        yield
+    finally:
+        signals.close()
+
+
+def end_iteration() -> None:
+    """Mark the end of a training iteration. Trainers hooked by `attach` do not need it."""
+    signals.end_iteration()

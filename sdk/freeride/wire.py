@@ -1,0 +1,71 @@
+"""The sidecar's socket: one JSON object a packet, with pages passed as descriptors.
+
+A client opens with `{"version": 1, "role": ...}`. The sidecar answers `{"ok": true}`, or
+`{"ok": false, "error": ...}` and hangs up. Both sides ignore fields that they do not know.
+"""
+
+import json
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+VERSION = 1
+MAX_MESSAGE_BYTES = 4096
+SOCKET_VARIABLE = "FREERIDE_SOCKET"
+DEFAULT_SOCKET = "/var/run/freeride/freeride.sock"
+
+TRAINER = "trainer"  # sends its signal page
+EXCLUSIVE = "exclusive"  # answered once the device holds no side task; lasts until it hangs up
+STEP_GATE = "step-gate"  # receives a grant page and a report page
+LAUNCH_GATE = "launch-gate"  # likewise
+
+# Sent by a trainer after each marker that the host writes, so that the sidecar need not poll.
+DOORBELL = b"\0"
+
+
+class WireError(Exception):
+    """The other side refused, or sent something that is not a message."""
+
+
+def encode(message: Mapping[str, Any]) -> bytes:
+    return json.dumps(message).encode()
+
+
+def decode(packet: bytes) -> dict[str, Any]:
+    if len(packet) > MAX_MESSAGE_BYTES:
+        raise WireError(f"a message may have at most {MAX_MESSAGE_BYTES} bytes")
+    try:
+        message = json.loads(packet)
+    except (ValueError, RecursionError):
+        message = None
+    if not isinstance(message, dict):
+        raise WireError("a message must be a JSON object")
+    return message
+
+
+def trainer_socket_path() -> str | None:
+    """Where a trainer looks for its sidecar, or None where nothing suggests that there is one."""
+    mounted = os.path.isdir(os.path.dirname(DEFAULT_SOCKET))
+    return os.environ.get(SOCKET_VARIABLE) or (DEFAULT_SOCKET if mounted else None)
+
+
+def greet(
+    path: str, role: str, details: Mapping[str, Any], pages: Sequence[int] = (), timeout: float = 5.0
+) -> tuple[socket.socket, list[int]]:
+    """Connect, and return the link with the pages received. Raises OSError or WireError."""
+    link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    try:
+        link.settimeout(timeout)
+        link.connect(path)
+        hello = encode({"version": VERSION, "role": role, **details})
+        socket.send_fds(link, [hello], pages, socket.MSG_NOSIGNAL)
+        packet, received, _, _ = socket.recv_fds(link, MAX_MESSAGE_BYTES, 2)
+        reply = decode(packet) if packet else {"error": "the sidecar hung up"}
+        if reply.get("ok") is not True:
+            raise WireError(str(reply.get("error")))
+        link.settimeout(None)
+    except BaseException:
+        link.close()
+        raise
+    return link, received
