@@ -1,0 +1,130 @@
+"""Every name that the operator, the sidecar and the chart must agree on. Standard library only."""
+
+from enum import StrEnum
+
+GROUP = "freeride.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+JOB_KIND, JOB_PLURAL = "PipelineTrainingJob", "pipelinetrainingjobs"
+TASK_KIND, TASK_PLURAL = "SideTask", "sidetasks"
+NODE_KIND, NODE_PLURAL = "HarvestNode", "harvestnodes"
+
+# Labels of the pods that the operator creates. They find pods; they never authorise one.
+JOB_LABEL = f"{GROUP}/job"
+WORKER_LABEL = f"{GROUP}/worker"
+TASK_LABEL = f"{GROUP}/side-task"
+INDEX_LABEL = f"{GROUP}/index"
+
+NVIDIA_RESOURCE = "nvidia.com/gpu"
+CPU_DEVICE_RESOURCE = f"{GROUP}/cpu-device"
+LINK_RESOURCE = f"{GROUP}/link"
+MPS_RESOURCE = f"{GROUP}/mps"
+SLOT_RESOURCE_PREFIX = f"{GROUP}/gpu-"
+
+# Paths inside users' containers, which the device plugin mounts.
+SOCKET_DIR = "/var/run/freeride"
+SOCKET_PATH = f"{SOCKET_DIR}/freeride.sock"
+GATE_LIBRARY = "/opt/freeride/libfreeride_gate.so"
+MPS_PIPE_DIR = "/var/run/freeride-mps"
+MPS_SHM_DIR = "/dev/shm"
+
+SOCKET_ENV = "FREERIDE_SOCKET"
+AUTO_ATTACH_ENV = "FREERIDE_AUTO_ATTACH"
+CHECKPOINT_DIR_ENV = "FREERIDE_CHECKPOINT_DIR"
+CHECKPOINT_INTERVAL_ENV = "FREERIDE_CHECKPOINT_INTERVAL"
+INDEX_ENV = "JOB_COMPLETION_INDEX"
+VISIBLE_DEVICES_ENV = "NVIDIA_VISIBLE_DEVICES"
+PRELOAD_ENV = "LD_PRELOAD"
+MPS_PIPE_ENV = "CUDA_MPS_PIPE_DIRECTORY"
+MPS_PRIORITY_ENV = "CUDA_MPS_CLIENT_PRIORITY"
+MPS_MEMORY_ENV = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+MPS_THREADS_ENV = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
+RESERVED_ENV_PREFIXES = ("NVIDIA_", "CUDA_MPS_", "CUDA_INJECTION", "FREERIDE_")
+
+EVICTED_EXIT_CODE = 75
+
+
+def slot_resource(device_index: int) -> str:
+    """What a side pod requests to ride the node's device of this index, on either back end."""
+    return f"{SLOT_RESOURCE_PREFIX}{device_index}"
+
+
+class Backend(StrEnum):
+    NVIDIA = "nvidia"
+    CPU = "cpu"
+
+    @property
+    def trainer_resource(self) -> str:
+        return NVIDIA_RESOURCE if self is Backend.NVIDIA else CPU_DEVICE_RESOURCE
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    SUSPENDED = "Suspended"
+    COMPLETE = "Complete"
+    FAILED = "Failed"
+
+
+class ConditionType(StrEnum):
+    COMPLETE = "Complete"
+    FAILED = "Failed"
+    SUSPENDED = "Suspended"
+    RUNNING = "Running"
+    HARVESTING = "Harvesting"  # jobs
+    PLACED = "Placed"  # side tasks
+    STALLED = "Stalled"  # side tasks
+
+
+class Reason(StrEnum):
+    """The reasons of conditions and Events."""
+
+    # Both kinds.
+    COMPLETED = "Completed"
+    SUSPENDED = "Suspended"
+    RESUMED = "Resumed"
+    DEADLINE_EXCEEDED = "DeadlineExceeded"
+    INVALID_TEMPLATE = "InvalidTemplate"
+    CREATE_FAILED = "CreateFailed"
+    UNSCHEDULABLE = "Unschedulable"
+    IMAGE_UNAVAILABLE = "ImageUnavailable"
+    CONTAINER_CANNOT_START = "ContainerCannotStart"
+    PODS_STARTING = "PodsStarting"
+    PODS_RUNNING = "PodsRunning"
+    HARVEST_DISABLED = "HarvestDisabled"
+    WARMING_UP = "WarmingUp"
+
+    # Jobs.
+    RESTARTING = "Restarting"
+    MAX_RESTARTS_EXCEEDED = "MaxRestartsExceeded"
+    LINK_DROPPED = "LinkDropped"
+    NO_MATCHING_PODS = "NoMatchingPods"
+    NOT_RUNNING = "NotRunning"
+    LINK_MISSING = "LinkMissing"
+    HOOK_MISSING = "HookMissing"
+    HOOK_UNSUPPORTED = "HookUnsupported"
+    NO_DEVICE_REPORTED = "NoDeviceReported"
+    DEVICE_FAULT = "DeviceFault"
+    EXCLUSIVE = "Exclusive"
+    BUBBLES_OFFERED = "BubblesOffered"
+
+    # Side tasks.
+    PLACED = "Placed"
+    WAITING = "Waiting"
+    NO_JOB = "NoJob"
+    NODE_UNSUITABLE = "NodeUnsuitable"
+    INSUFFICIENT_MEMORY = "InsufficientMemory"
+    NO_FREE_SLOT = "NoFreeSlot"
+    INSUFFICIENT_NODE_RESOURCES = "InsufficientNodeResources"
+    AWAITING_EVICTION = "AwaitingEviction"
+    PROFILING = "Profiling"
+    PROFILED = "Profiled"
+    BACKING_OFF = "BackingOff"
+    POD_FAILED = "PodFailed"
+    BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded"
+    CANNOT_FIT = "CannotFit"
+    EVICTED = "Evicted"
+    EVICTED_WITHOUT_PROGRESS = "EvictedWithoutProgress"
+    PROGRESSING = "Progressing"

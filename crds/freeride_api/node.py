@@ -1,0 +1,155 @@
+"""HarvestNode: what one node's sidecar reports."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from freeride_api.fields import Metadata, Model
+
+
+class Eviction(Model):
+    reason: str
+    """Why, in one word; see [troubleshooting](troubleshooting.md#evictions)."""
+    message: str = ""
+    """Why, in plain words."""
+
+
+class Bubble(Model):
+    kind: str
+    """What the trainer waits for."""
+    seconds: float
+    """Its usual length."""
+    share: float
+    """Its fraction of an iteration."""
+
+
+class Progress(Model):
+    state: str = ""
+    """`SUBMITTED`, `CREATED`, `PAUSED`, `RUNNING` or `STOPPED`."""
+    interface: str = ""
+    """`Iterative` if the program calls the SDK, else `Imperative`."""
+    gate: str = ""
+    """The finest layer that pauses it: `LaunchGate`, `StepGate` or `Freezer`."""
+    message: str = ""
+    """Anything amiss, such as a launch gate that did not load."""
+    steps: int = 0
+    """Steps done, those before the checkpoint that it resumed from included."""
+    checkpointed_steps: int = 0
+    """Steps that its latest checkpoint holds."""
+    steps_per_second: float = 0
+    """By the wall clock."""
+    step_seconds: float | None = None
+    """One step's own time."""
+    harvested_seconds: float = 0
+    """Bubble time that it has used."""
+    peak_memory_bytes: int = 0
+    """The most device memory that it has used."""
+
+
+class TaskReport(Progress):
+    owner: str
+    """The side pod's UID."""
+    name: str = ""
+    """The SideTask, as `namespace/name`."""
+    overruns: int = 0
+    """Times that it ran past the end of a grant."""
+    quota_bytes: int = 0
+    """The device memory that it may use."""
+    memory_bytes: int = 0
+    """The device memory that it uses."""
+    eviction: Eviction | None = None
+    """Set as an eviction begins, before any signal is sent."""
+    ended: bool = False
+    """No process is left, and `eviction` is final."""
+
+
+class DeviceReport(Model):
+    index: int
+    """Side pods request `freeride.dev/gpu-INDEX`."""
+    id: str
+    """A GPU's UUID, or `cpu-CORE`."""
+    model: str = ""
+    """The product name."""
+    state: str
+    """`Free`, `NoSignals`, `Unsupported`, `WarmingUp`, `Measuring`, `Exclusive`, `Ready` or `Faulted`."""
+    message: str = ""
+    """The state, in plain words."""
+    total_bytes: int = 0
+    """All of its memory."""
+    offered_bytes: int = 0
+    """Memory for all side tasks together."""
+    trainer_peak_bytes: int = 0
+    """The most memory that the trainer has used."""
+    free_slots: int | None = None
+    """How many more side pods the kubelet would admit."""
+    owner: str | None = None
+    """The UID of the trainer pod that holds it."""
+    job: str | None = None
+    """That pod's job, as `namespace/name`."""
+    stages: tuple[int, ...] = ()
+    """The pipeline stages that run on it."""
+    iterations: int = 0
+    """Training iterations seen."""
+    iteration_seconds: float | None = None
+    """One iteration's length."""
+    bubbles: tuple[Bubble, ...] = ()
+    """The bubbles of one iteration."""
+    bubble_share: float = 0
+    """Their fraction of an iteration."""
+    max_slowdown: float = 0
+    """The budget, as a fraction."""
+    slowdown: float | None = None
+    """The measured rise in the stage's compute time, as a fraction."""
+    time_increase: float | None = None
+    """The measured rise in iteration time, as a fraction."""
+    training_seconds: float = 0
+    """Time outside bubbles, since this trainer took the device."""
+    bubble_seconds: float = 0
+    """Time in bubbles, likewise."""
+    harvested_seconds: float = 0
+    """Bubble time that side tasks used, likewise."""
+    unharvested_seconds: dict[str, float] = Field(default={})
+    """The rest of the bubble time, by cause: `too_short`, `no_task` and `overhead`."""
+    tasks: tuple[TaskReport, ...] = ()
+    """Its side tasks, those that have lately ended included."""
+
+
+class MpsReport(Model):
+    healthy: bool
+    """Whether side tasks can attach to MPS. None is placed on the node otherwise."""
+    message: str = ""
+    """Why not."""
+
+
+class NodeStatus(Model):
+    backend: str = ""
+    """`nvidia` or `cpu`."""
+    version: str = ""
+    """The sidecar's version."""
+    updated_at: datetime | None = None
+    """When the sidecar took this report, by the node's clock."""
+    message: str = ""
+    """Anything amiss with the node as a whole."""
+    freezer: str = ""
+    """How side tasks are frozen: `cgroup-v2`, `cgroup-v1` or `signals`."""
+    launch_gate: bool = False
+    """Whether side pods are given the launch gate."""
+    cdi: bool = False
+    """Whether side pods are given their GPU by CDI, and not by `NVIDIA_VISIBLE_DEVICES`."""
+    mps: MpsReport | None = None
+    """Absent on the `cpu` back end."""
+    device_count: int = 0
+    """How many devices it has."""
+    ready_devices: int = 0
+    """How many of them offer bubbles."""
+    side_tasks: int = 0
+    """How many side tasks run on them."""
+    devices: tuple[DeviceReport, ...] = ()
+    """One entry per device."""
+
+
+class HarvestNode(Model):
+    """The devices of the node of the same name. Only that node's sidecar writes it."""
+
+    metadata: Metadata
+    status: NodeStatus = NodeStatus()

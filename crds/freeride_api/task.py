@@ -1,0 +1,254 @@
+"""SideTask: work that runs in bubbles."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from freeride_api import names
+from freeride_api.fields import (
+    Json,
+    LabelSelector,
+    Metadata,
+    Model,
+    RunStatus,
+    Seconds,
+    duration,
+    immutable,
+    memory,
+    open_object,
+    pod_template,
+    rule,
+    rules,
+)
+from freeride_api.node import Eviction, Progress
+from freeride_api.quantity import parse_bytes, parse_seconds
+
+
+def _refused(schema: Json, why: str) -> Json:
+    return schema | rules(rule("false", f"must not be set: {why}"))
+
+
+_AMOUNTS = open_object(
+    {
+        names.NVIDIA_RESOURCE: _refused(
+            {"x-kubernetes-int-or-string": True}, "a side task is given its trainer's GPU; use spec.gpuMemory"
+        )
+    }
+)
+_ENV_NAME = {"type": "string", "maxLength": 256} | rules(
+    rule(
+        " && ".join(f"!self.startsWith('{prefix}')" for prefix in names.RESERVED_ENV_PREFIXES),
+        f"must not start with {', '.join(names.RESERVED_ENV_PREFIXES)}: FreeRide sets these to keep a side"
+        " task on its device and within its quota",
+    )
+)
+_PROBE = _refused(open_object(), "a side task is frozen between bubbles, so the probe would kill it")
+_TEMPLATE = pod_template(
+    pod={
+        "priorityClassName": _refused(
+            {"type": "string"}, "side pods must rank below every trainer; use spec.priority"
+        ),
+        "nodeName": _refused({"type": "string"}, "the operator chooses the node; use nodeSelector"),
+    },
+    container={
+        "resources": open_object({"limits": _AMOUNTS, "requests": _AMOUNTS}),
+        "env": {"type": "array", "maxItems": 512, "items": open_object({"name": _ENV_NAME})},
+        "livenessProbe": _PROBE,
+        "startupProbe": _PROBE,
+    },
+)
+
+
+class Checkpoint(Model):
+    path: Annotated[str, Field(max_length=1024, pattern="^/")]
+    """A folder on a volume of the first container. `FREERIDE_CHECKPOINT_DIR` is `PATH/NAME/INDEX`."""
+    interval: Annotated[str, duration("1ms", "168h")] = "5m"
+    """How often to save, besides before an eviction."""
+
+
+class TaskSpec(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(*map(immutable, ("template", "completions", "checkpoint")))
+    )
+
+    template: Annotated[Json, _TEMPLATE]
+    """The pod to run. Its first container gets the device. Immutable."""
+    completions: Annotated[int, Field(ge=1, le=100_000)] = 1
+    """How many indexes must each succeed once. A pod finds its own in `JOB_COMPLETION_INDEX`. Immutable."""
+    parallelism: Annotated[int, Field(ge=1, le=1024)] = 1
+    """The most pods at a time."""
+    gpu_memory: Annotated[int | str, memory("1Mi")] | None = None
+    """Each pod's quota of device memory; profiled when absent. An edit checkpoints and restarts the pods."""
+    gpu_thread_percent: Annotated[int, Field(ge=1, le=100)] = 100
+    """Each pod's quota of the GPU's threads. An edit checkpoints and restarts the pods."""
+    priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = 0
+    """Among side tasks, higher goes first, and evicts lower when memory requires. The chart caps it."""
+    job_selector: LabelSelector | None = None
+    """The labels of the jobs that it may ride. By default, all that allow it."""
+    pause_timeout: Annotated[str, duration("1ms", "1m")] = "500ms"
+    """How long it may go on using the device after a bubble ends, before eviction. Edits bind new pods."""
+    suspend_mode: Literal["Pod", "GPU"] = "Pod"
+    """Between bubbles, `Pod` freezes the container and `GPU` holds only GPU work. Edits bind new pods."""
+    checkpoint: Checkpoint | None = None
+    """Where the task saves its state. Without it, an evicted task starts over. Immutable."""
+    suspend: bool = False
+    """Checkpoints and deletes the pods, until it is `false` again."""
+    backoff_limit: Annotated[int, Field(ge=0, le=1_000_000)] = 3
+    """How many failed pods are tried again, over all indexes. Evictions do not count."""
+    active_deadline_seconds: Annotated[Seconds, Field(ge=1)] | None = None
+    """The task fails this long after its first placement."""
+    ttl_seconds_after_finished: Annotated[Seconds, Field(ge=0)] | None = None
+    """The task is deleted this long after it completes or fails."""
+
+    @property
+    def gpu_memory_bytes(self) -> int | None:
+        return None if self.gpu_memory is None else parse_bytes(self.gpu_memory)
+
+
+class Placement(Progress):
+    """One attempt at one index. The sidecar lets only the pod with this UID start, with these settings."""
+
+    index: int
+    """Its `JOB_COMPLETION_INDEX`."""
+    pod: str
+    """The pod's name, unique to this attempt."""
+    pod_uid: str | None = None
+    """The pod's UID, once it has been created."""
+    node: str
+    """The trainer's node."""
+    device: str
+    """A GPU's UUID, or `cpu-CORE`."""
+    device_index: int
+    """The pod requests `freeride.dev/gpu-INDEX`."""
+    job: str
+    """The job that it rides, as `namespace/name`."""
+    trainer_pod_uid: str
+    """The pod that must hold the device."""
+    stages: tuple[int, ...] = ()
+    """The pipeline stages on the device."""
+    quota_bytes: int
+    """The device memory that it may use."""
+    thread_percent: int = 100
+    """Its quota of the GPU's threads."""
+    priority: int = 0
+    """`spec.priority`, after the chart's cap."""
+    pause_timeout: str = "500ms"
+    """As in the spec when it was placed."""
+    suspend_mode: str = "Pod"
+    """As in the spec when it was placed."""
+    profiling: bool = False
+    """Whether the quota is a cap to be profiled under, and not a known need."""
+    placed_at: datetime
+    """When it was placed."""
+    eviction: Eviction | None = None
+    """Set while the pod is being evicted."""
+
+    @property
+    def pause_timeout_ns(self) -> int:
+        return round(parse_seconds(self.pause_timeout) * 1e9)
+
+
+class Profile(Model):
+    peak_memory_bytes: int = 0
+    """The most device memory that a pod has used."""
+    step_seconds: float | None = None
+    """One step's own time, for an Iterative task."""
+    gate: str = ""
+    """The finest layer that pauses it."""
+    quota_bytes: int | None = None
+    """The quota that stands in for `gpuMemory`. Absent until a pod has run long enough to tell."""
+    exceeded_bytes: int = 0
+    """The largest quota that proved too small."""
+
+
+class Retry(Model):
+    index: int
+    """An index that has been tried, and has not succeeded."""
+    not_before: datetime
+    """When it may be placed again."""
+    reason: str
+    """Why its last pod ended."""
+    message: str = ""
+    """The same in plain words."""
+    setbacks: int = 0
+    """Attempts in a row that saved no progress. The delay doubles with each."""
+    evictions: int = 0
+    """How many of those were evicted after they had started."""
+    checkpointed_steps: int = 0
+    """Steps that its latest checkpoint holds."""
+
+
+class AvoidedNode(Model):
+    node: str
+    """A node on which a pod could not be scheduled."""
+    until: datetime
+    """When it will be tried again."""
+    message: str
+    """What the scheduler said."""
+
+
+class Obstacle(Model):
+    node: str
+    """The device's node."""
+    device: str
+    """A GPU's UUID, or `cpu-CORE`."""
+    job: str
+    """Its job, as `namespace/name`."""
+    reason: str
+    """Why the task is not placed there, in one word."""
+    message: str
+    """The same with the numbers."""
+
+
+class TaskStatus(RunStatus):
+    completed: str | None = None
+    """Indexes that have succeeded out of all, such as `2/6`."""
+    completed_indexes: str = ""
+    """Which, such as `0-2,5`."""
+    active: int = 0
+    """Pods that are placed."""
+    succeeded: int = 0
+    """Indexes that have succeeded."""
+    failed: int = 0
+    """Failures that counted against `backoffLimit`."""
+    evictions: int = 0
+    """Pods that were evicted or lost."""
+    attempts: int = 0
+    """Placements made so far."""
+    steps: int = 0
+    """Steps done, over all indexes."""
+    completed_steps: int = 0
+    """The part of `steps` that belongs to completed indexes."""
+    steps_per_second: float = 0
+    """Over all pods, by the wall clock."""
+    placements: tuple[Placement, ...] = ()
+    """Where its pods are, and how far each has come."""
+    last_placement: Placement | None = None
+    """The placement that ended most recently."""
+    profile: Profile | None = None
+    """What its pods were measured to need."""
+    retries: tuple[Retry, ...] = ()
+    """Unfinished indexes whose last pod failed or was evicted."""
+    avoided_nodes: tuple[AvoidedNode, ...] = ()
+    """Nodes that placement passes over for now."""
+    obstacles: tuple[Obstacle, ...] = ()
+    """While it waits: why, for up to 8 of the devices that come nearest to taking it."""
+
+
+class SideTask(Model):
+    """Work that runs in the bubbles of training jobs, as an Indexed Job would on GPUs of its own."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule("size(self.metadata.name) <= 63", "metadata.name labels its pods: use at most 63 characters")
+        )
+    )
+
+    metadata: Metadata
+    spec: TaskSpec
+    status: TaskStatus = TaskStatus()
+
+    def placement_of(self, pod_uid: str) -> Placement | None:
+        """The placement that authorises this pod. Only the operator writes status, so it cannot be forged."""
+        return next((each for each in self.status.placements if each.pod_uid == pod_uid), None)

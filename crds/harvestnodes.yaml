@@ -1,0 +1,277 @@
+# Generated from crds/freeride_api by `python -m freeride_api.generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: harvestnodes.freeride.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: freeride.dev
+  scope: Cluster
+  names:
+    kind: HarvestNode
+    listKind: HarvestNodeList
+    plural: harvestnodes
+    singular: harvestnode
+    shortNames:
+    - hn
+    categories:
+    - freeride
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Backend
+      type: string
+      jsonPath: .status.backend
+    - name: Devices
+      type: integer
+      jsonPath: .status.deviceCount
+    - name: Ready
+      type: integer
+      jsonPath: .status.readyDevices
+    - name: Tasks
+      type: integer
+      jsonPath: .status.sideTasks
+    - name: MPS
+      type: boolean
+      jsonPath: .status.mps.healthy
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: The devices of the node of the same name. Only that node's sidecar writes it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+            properties:
+              name:
+                type: string
+                maxLength: 253
+          status:
+            properties:
+              backend:
+                description: '`nvidia` or `cpu`.'
+                type: string
+              version:
+                description: The sidecar's version.
+                type: string
+              updatedAt:
+                format: date-time
+                type: string
+                description: When the sidecar took this report, by the node's clock.
+              message:
+                description: Anything amiss with the node as a whole.
+                type: string
+              freezer:
+                description: 'How side tasks are frozen: `cgroup-v2`, `cgroup-v1` or `signals`.'
+                type: string
+              launchGate:
+                description: Whether side pods are given the launch gate.
+                type: boolean
+              cdi:
+                description: Whether side pods are given their GPU by CDI, and not by `NVIDIA_VISIBLE_DEVICES`.
+                type: boolean
+              mps:
+                properties:
+                  healthy:
+                    description: Whether side tasks can attach to MPS. None is placed on the node otherwise.
+                    type: boolean
+                  message:
+                    description: Why not.
+                    type: string
+                required:
+                - healthy
+                type: object
+                description: Absent on the `cpu` back end.
+              deviceCount:
+                description: How many devices it has.
+                type: integer
+              readyDevices:
+                description: How many of them offer bubbles.
+                type: integer
+              sideTasks:
+                description: How many side tasks run on them.
+                type: integer
+              devices:
+                description: One entry per device.
+                items:
+                  properties:
+                    index:
+                      description: Side pods request `freeride.dev/gpu-INDEX`.
+                      type: integer
+                    id:
+                      description: A GPU's UUID, or `cpu-CORE`.
+                      type: string
+                    model:
+                      description: The product name.
+                      type: string
+                    state:
+                      description: '`Free`, `NoSignals`, `Unsupported`, `WarmingUp`, `Measuring`, `Exclusive`, `Ready`
+                        or `Faulted`.'
+                      type: string
+                    message:
+                      description: The state, in plain words.
+                      type: string
+                    totalBytes:
+                      description: All of its memory.
+                      type: integer
+                    offeredBytes:
+                      description: Memory for all side tasks together.
+                      type: integer
+                    trainerPeakBytes:
+                      description: The most memory that the trainer has used.
+                      type: integer
+                    freeSlots:
+                      type: integer
+                      description: How many more side pods the kubelet would admit.
+                    owner:
+                      type: string
+                      description: The UID of the trainer pod that holds it.
+                    job:
+                      type: string
+                      description: That pod's job, as `namespace/name`.
+                    stages:
+                      description: The pipeline stages that run on it.
+                      items:
+                        type: integer
+                      type: array
+                    iterations:
+                      description: Training iterations seen.
+                      type: integer
+                    iterationSeconds:
+                      type: number
+                      description: One iteration's length.
+                    bubbles:
+                      description: The bubbles of one iteration.
+                      items:
+                        properties:
+                          kind:
+                            description: What the trainer waits for.
+                            type: string
+                          seconds:
+                            description: Its usual length.
+                            type: number
+                          share:
+                            description: Its fraction of an iteration.
+                            type: number
+                        required:
+                        - kind
+                        - seconds
+                        - share
+                        type: object
+                      type: array
+                    bubbleShare:
+                      description: Their fraction of an iteration.
+                      type: number
+                    maxSlowdown:
+                      description: The budget, as a fraction.
+                      type: number
+                    slowdown:
+                      type: number
+                      description: The measured rise in the stage's compute time, as a fraction.
+                    timeIncrease:
+                      type: number
+                      description: The measured rise in iteration time, as a fraction.
+                    trainingSeconds:
+                      description: Time outside bubbles, since this trainer took the device.
+                      type: number
+                    bubbleSeconds:
+                      description: Time in bubbles, likewise.
+                      type: number
+                    harvestedSeconds:
+                      description: Bubble time that side tasks used, likewise.
+                      type: number
+                    unharvestedSeconds:
+                      additionalProperties:
+                        type: number
+                      description: 'The rest of the bubble time, by cause: `too_short`, `no_task` and `overhead`.'
+                      type: object
+                    tasks:
+                      description: Its side tasks, those that have lately ended included.
+                      items:
+                        properties:
+                          state:
+                            description: '`SUBMITTED`, `CREATED`, `PAUSED`, `RUNNING` or `STOPPED`.'
+                            type: string
+                          interface:
+                            description: '`Iterative` if the program calls the SDK, else `Imperative`.'
+                            type: string
+                          gate:
+                            description: 'The finest layer that pauses it: `LaunchGate`, `StepGate` or `Freezer`.'
+                            type: string
+                          message:
+                            description: Anything amiss, such as a launch gate that did not load.
+                            type: string
+                          steps:
+                            description: Steps done, those before the checkpoint that it resumed from included.
+                            type: integer
+                          checkpointedSteps:
+                            description: Steps that its latest checkpoint holds.
+                            type: integer
+                          stepsPerSecond:
+                            description: By the wall clock.
+                            type: number
+                          stepSeconds:
+                            type: number
+                            description: One step's own time.
+                          harvestedSeconds:
+                            description: Bubble time that it has used.
+                            type: number
+                          peakMemoryBytes:
+                            description: The most device memory that it has used.
+                            type: integer
+                          owner:
+                            description: The side pod's UID.
+                            type: string
+                          name:
+                            description: The SideTask, as `namespace/name`.
+                            type: string
+                          overruns:
+                            description: Times that it ran past the end of a grant.
+                            type: integer
+                          quotaBytes:
+                            description: The device memory that it may use.
+                            type: integer
+                          memoryBytes:
+                            description: The device memory that it uses.
+                            type: integer
+                          eviction:
+                            properties:
+                              reason:
+                                description: Why, in one word; see [troubleshooting](troubleshooting.md#evictions).
+                                type: string
+                              message:
+                                description: Why, in plain words.
+                                type: string
+                            required:
+                            - reason
+                            type: object
+                            description: Set as an eviction begins, before any signal is sent.
+                          ended:
+                            description: No process is left, and `eviction` is final.
+                            type: boolean
+                        required:
+                        - owner
+                        type: object
+                      type: array
+                  required:
+                  - index
+                  - id
+                  - state
+                  type: object
+                type: array
+            type: object
+        type: object

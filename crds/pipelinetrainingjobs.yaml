@@ -1,0 +1,469 @@
+# Generated from crds/freeride_api by `python -m freeride_api.generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: pipelinetrainingjobs.freeride.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: freeride.dev
+  scope: Namespaced
+  names:
+    kind: PipelineTrainingJob
+    listKind: PipelineTrainingJobList
+    plural: pipelinetrainingjobs
+    singular: pipelinetrainingjob
+    shortNames:
+    - ptj
+    categories:
+    - freeride
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Ready
+      type: string
+      jsonPath: .status.ready
+    - name: Restarts
+      type: integer
+      jsonPath: .status.restarts
+    - name: Harvest
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Harvesting")].reason
+    - name: Bubble%
+      type: integer
+      jsonPath: .status.bubblePercent
+    - name: Slowdown%
+      type: number
+      jsonPath: .status.slowdownPercent
+    - name: Tasks
+      type: integer
+      jsonPath: .status.sideTasks
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Running")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: A pipeline-parallel training run whose bubbles side tasks may use.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+            properties:
+              name:
+                type: string
+                maxLength: 253
+          spec:
+            properties:
+              template:
+                properties:
+                  metadata:
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  spec:
+                    properties:
+                      containers:
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 32
+                        minItems: 1
+                        type: array
+                      initContainers:
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 32
+                        type: array
+                    required:
+                    - containers
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - spec
+                type: object
+                description: The pod of each worker. Its first container gets the devices and torchrun's variables.
+                  Immutable.
+              selector:
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's name.
+                          type: string
+                        operator:
+                          description: How the label relates to `values`.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For `In` and `NotIn`.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                    maxItems: 64
+                    type: array
+                type: object
+                description: 'In place of `template`: harvest this namespace''s pods with these labels, unchanged.
+                  Immutable.'
+              workers:
+                description: How many pods to run. Immutable.
+                maximum: 2048
+                minimum: 1
+                type: integer
+              gpusPerWorker:
+                description: Devices, and torchrun processes, in each pod. Immutable.
+                maximum: 64
+                minimum: 1
+                type: integer
+              harvest:
+                properties:
+                  enabled:
+                    default: true
+                    description: With `false`, bubbles are measured and nothing runs in them.
+                    type: boolean
+                  maxSlowdownPercent:
+                    default: 1
+                    description: 'The budget: the most that side tasks may slow a stage or an iteration.'
+                    exclusiveMinimum: true
+                    maximum: 100
+                    type: number
+                    minimum: 0
+                  trainerMemory:
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be an amount of memory from 1Mi to 1Pi, such as 4Gi, 1.5Gi, 4G or 512Mi (m means
+                        thousandths of a byte, and no unit ends in B)
+                      rule: 'type(self) == int ? self >= 1048576 && self <= 1125899906842624 : self.matches(''^[0-9]{1,16}([.][0-9]{1,9})?([KMGT]i|[kMGT]|[eE][+]?[0-9]{1,2})?$'')
+                        && quantity(self).compareTo(quantity(''1048576'')) >= 0 && quantity(self).compareTo(quantity(''1125899906842624''))
+                        <= 0'
+                    description: Device memory that is always left to the trainer. Set it if the trainer's use can
+                      jump.
+                  memoryHeadroom:
+                    default: 2Gi
+                    description: Device memory kept free above the trainer's peak.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be an amount of memory from 0 to 1Pi, such as 4Gi, 1.5Gi, 4G or 512Mi (m means
+                        thousandths of a byte, and no unit ends in B)
+                      rule: 'type(self) == int ? self >= 0 && self <= 1125899906842624 : self.matches(''^[0-9]{1,16}([.][0-9]{1,9})?([KMGT]i|[kMGT]|[eE][+]?[0-9]{1,2})?$'')
+                        && quantity(self).compareTo(quantity(''0'')) >= 0 && quantity(self).compareTo(quantity(''1125899906842624''))
+                        <= 0'
+                  sharing:
+                    default: Isolated
+                    description: '`Shared` joins the trainer to MPS: more yield, but a side task''s GPU fault reaches
+                      it. Immutable.'
+                    enum:
+                    - Isolated
+                    - Shared
+                    type: string
+                  allowNamespaces:
+                    description: Other namespaces whose side tasks may ride this job. Its own always may.
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    maxItems: 1024
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .sharing
+                  message: is immutable; delete the resource and create it again
+                  rule: 'has(self.sharing) ? has(oldSelf.sharing) && self.sharing == oldSelf.sharing : !has(oldSelf.sharing)'
+                default: {}
+                description: What side tasks may take. Edits apply at once, and leave the pods alone.
+              suspend:
+                default: false
+                description: Deletes the pods until it is `false` again.
+                type: boolean
+              maxRestarts:
+                description: How often all workers are started again after one fails.
+                maximum: 1000000
+                minimum: 0
+                type: integer
+              activeDeadlineSeconds:
+                maximum: 2147483647
+                minimum: 1
+                type: integer
+                description: The job fails this long after its first start.
+              ttlSecondsAfterFinished:
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                description: The job is deleted this long after it completes or fails.
+            type: object
+            x-kubernetes-validations:
+            - message: set exactly one of template (to run the pods) and selector (to harvest others' pods)
+              rule: has(self.template) != has(self.selector)
+            - fieldPath: .workers
+              message: 'needs template: the pods that a selector matches are run by their owner'
+              rule: '!has(self.selector) || !has(self.workers)'
+            - fieldPath: .gpusPerWorker
+              message: 'needs template: the pods that a selector matches are run by their owner'
+              rule: '!has(self.selector) || !has(self.gpusPerWorker)'
+            - fieldPath: .maxRestarts
+              message: 'needs template: the pods that a selector matches are run by their owner'
+              rule: '!has(self.selector) || !has(self.maxRestarts)'
+            - fieldPath: .activeDeadlineSeconds
+              message: 'needs template: the pods that a selector matches are run by their owner'
+              rule: '!has(self.selector) || !has(self.activeDeadlineSeconds)'
+            - fieldPath: .ttlSecondsAfterFinished
+              message: 'needs template: the pods that a selector matches are run by their owner'
+              rule: '!has(self.selector) || !has(self.ttlSecondsAfterFinished)'
+            - fieldPath: .suspend
+              message: 'needs template: the pods that a selector matches are run by their owner'
+              rule: '!has(self.selector) || !self.suspend'
+            - fieldPath: .harvest.sharing
+              message: 'Shared needs template: the pods that a selector matches are run by their owner'
+              rule: '!has(self.selector) || self.harvest.sharing != ''Shared'''
+            - fieldPath: .template
+              message: is immutable; delete the resource and create it again
+              rule: 'has(self.template) ? has(oldSelf.template) && self.template == oldSelf.template : !has(oldSelf.template)'
+            - fieldPath: .selector
+              message: is immutable; delete the resource and create it again
+              rule: 'has(self.selector) ? has(oldSelf.selector) && self.selector == oldSelf.selector : !has(oldSelf.selector)'
+            - fieldPath: .workers
+              message: is immutable; delete the resource and create it again
+              rule: 'has(self.workers) ? has(oldSelf.workers) && self.workers == oldSelf.workers : !has(oldSelf.workers)'
+            - fieldPath: .gpusPerWorker
+              message: is immutable; delete the resource and create it again
+              rule: 'has(self.gpusPerWorker) ? has(oldSelf.gpusPerWorker) && self.gpusPerWorker == oldSelf.gpusPerWorker
+                : !has(oldSelf.gpusPerWorker)'
+          status:
+            properties:
+              phase:
+                type: string
+                description: '`Pending`, `Running`, `Restarting` (jobs only), `Suspended`, `Complete` or `Failed`.'
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                type: integer
+              conditions:
+                description: See [troubleshooting](troubleshooting.md) for every type and reason.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in plain words.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              startTime:
+                format: date-time
+                type: string
+                description: The first start, from which `activeDeadlineSeconds` counts.
+              completionTime:
+                format: date-time
+                type: string
+                description: When it completed or failed.
+              ready:
+                type: string
+                description: Running pods out of all, such as `3/4`.
+              restarts:
+                description: Restarts that counted against `maxRestarts`.
+                type: integer
+              attempt:
+                description: Rises whenever the pods are replaced, on suspension too.
+                type: integer
+              workers:
+                description: The pods of this attempt. Empty for a selector job.
+                items:
+                  properties:
+                    index:
+                      description: Its node rank.
+                      type: integer
+                    pod:
+                      description: Its pod's name.
+                      type: string
+                    phase:
+                      type: string
+                      description: That pod's phase when last seen.
+                    linked:
+                      description: '`false` once it has been recreated without `freeride.dev/link`, which had kept
+                        it from running.'
+                      type: boolean
+                  required:
+                  - index
+                  - pod
+                  type: object
+                type: array
+              bubblePercent:
+                type: integer
+                description: The mean share of bubbles over the devices.
+              slowdownPercent:
+                type: number
+                description: The worst stage's slowdown.
+              sideTasks:
+                description: Side pods placed on this job's devices.
+                type: integer
+              stages:
+                description: One entry per device, for the first 256.
+                items:
+                  properties:
+                    stages:
+                      description: The pipeline stages on this device.
+                      items:
+                        type: integer
+                      type: array
+                    pod:
+                      description: The trainer pod.
+                      type: string
+                    node:
+                      description: Its node.
+                      type: string
+                    device:
+                      description: A GPU's UUID, or `cpu-CORE`.
+                      type: string
+                    state:
+                      description: As in the HarvestNode.
+                      type: string
+                    bubbles:
+                      description: The longest bubbles of one iteration.
+                      items:
+                        properties:
+                          kind:
+                            description: What the trainer waits for.
+                            type: string
+                          seconds:
+                            description: Its usual length.
+                            type: number
+                          share:
+                            description: Its fraction of an iteration.
+                            type: number
+                        required:
+                        - kind
+                        - seconds
+                        - share
+                        type: object
+                      type: array
+                    bubbleShare:
+                      description: The fraction of an iteration that all bubbles take.
+                      type: number
+                    offeredBytes:
+                      description: Memory for all side tasks together.
+                      type: integer
+                    freeBytes:
+                      description: What is left of that after their quotas.
+                      type: integer
+                    sideTasks:
+                      description: How many are placed here.
+                      type: integer
+                    slowdown:
+                      type: number
+                      description: The measured rise in compute time, as a fraction.
+                  required:
+                  - pod
+                  - node
+                  - device
+                  - state
+                  type: object
+                type: array
+              savings:
+                properties:
+                  timeIncrease:
+                    type: number
+                    description: 'I: the measured rise in iteration time, as a fraction.'
+                  costSaving:
+                    type: number
+                    description: S, as a fraction, at the prices below. It takes a harvested second for one on a
+                      device of its own.
+                  trainingPricePerHour:
+                    description: The price of one training device.
+                    type: number
+                  sidePricePerHour:
+                    description: The price of the device that side work would otherwise rent.
+                    type: number
+                  bubbleSeconds:
+                    description: Bubble time on all devices, since the present pods started.
+                    type: number
+                  harvestedSeconds:
+                    description: How much of it side tasks used.
+                    type: number
+                  unharvestedSeconds:
+                    additionalProperties:
+                      type: number
+                    description: 'The rest, by cause: `too_short`, `no_task` and `overhead`.'
+                    type: object
+                required:
+                - trainingPricePerHour
+                - sidePricePerHour
+                type: object
+                description: What harvesting has cost and saved.
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: 'metadata.name also names a Service and hosts: it must start with a letter and have at most 58
+            lower-case letters, digits and hyphens, with no dots'
+          rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,56}[a-z0-9])?$')

@@ -1,0 +1,790 @@
+# Generated from crds/freeride_api by `python -m freeride_api.generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sidetasks.freeride.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: freeride.dev
+  scope: Namespaced
+  names:
+    kind: SideTask
+    listKind: SideTaskList
+    plural: sidetasks
+    singular: sidetask
+    shortNames:
+    - st
+    categories:
+    - freeride
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Running")].reason
+    - name: Completions
+      type: string
+      jsonPath: .status.completed
+    - name: Job
+      type: string
+      jsonPath: .status.placements[0].job
+    - name: Node
+      type: string
+      jsonPath: .status.placements[0].node
+    - name: Steps
+      type: integer
+      jsonPath: .status.steps
+    - name: Evictions
+      type: integer
+      jsonPath: .status.evictions
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Device
+      type: string
+      jsonPath: .status.placements[0].device
+      priority: 1
+    - name: Steps/s
+      type: number
+      jsonPath: .status.stepsPerSecond
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Running")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: Work that runs in the bubbles of training jobs, as an Indexed Job would on GPUs of its own.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+            properties:
+              name:
+                type: string
+                maxLength: 253
+          spec:
+            properties:
+              template:
+                description: The pod to run. Its first container gets the device. Immutable.
+                properties:
+                  metadata:
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  spec:
+                    properties:
+                      containers:
+                        items:
+                          properties:
+                            resources:
+                              properties:
+                                limits:
+                                  properties:
+                                    nvidia.com/gpu:
+                                      x-kubernetes-int-or-string: true
+                                      x-kubernetes-validations:
+                                      - message: 'must not be set: a side task is given its trainer''s GPU; use
+                                          spec.gpuMemory'
+                                        rule: 'false'
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                requests:
+                                  properties:
+                                    nvidia.com/gpu:
+                                      x-kubernetes-int-or-string: true
+                                      x-kubernetes-validations:
+                                      - message: 'must not be set: a side task is given its trainer''s GPU; use
+                                          spec.gpuMemory'
+                                        rule: 'false'
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            env:
+                              items:
+                                properties:
+                                  name:
+                                    maxLength: 256
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: 'must not start with NVIDIA_, CUDA_MPS_, CUDA_INJECTION, FREERIDE_:
+                                        FreeRide sets these to keep a side task on its device and within its quota'
+                                      rule: '!self.startsWith(''NVIDIA_'') && !self.startsWith(''CUDA_MPS_'') &&
+                                        !self.startsWith(''CUDA_INJECTION'') && !self.startsWith(''FREERIDE_'')'
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 512
+                              type: array
+                            livenessProbe:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              x-kubernetes-validations:
+                              - message: 'must not be set: a side task is frozen between bubbles, so the probe would
+                                  kill it'
+                                rule: 'false'
+                            startupProbe:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              x-kubernetes-validations:
+                              - message: 'must not be set: a side task is frozen between bubbles, so the probe would
+                                  kill it'
+                                rule: 'false'
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 32
+                        minItems: 1
+                        type: array
+                      initContainers:
+                        items:
+                          properties:
+                            resources:
+                              properties:
+                                limits:
+                                  properties:
+                                    nvidia.com/gpu:
+                                      x-kubernetes-int-or-string: true
+                                      x-kubernetes-validations:
+                                      - message: 'must not be set: a side task is given its trainer''s GPU; use
+                                          spec.gpuMemory'
+                                        rule: 'false'
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                requests:
+                                  properties:
+                                    nvidia.com/gpu:
+                                      x-kubernetes-int-or-string: true
+                                      x-kubernetes-validations:
+                                      - message: 'must not be set: a side task is given its trainer''s GPU; use
+                                          spec.gpuMemory'
+                                        rule: 'false'
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            env:
+                              items:
+                                properties:
+                                  name:
+                                    maxLength: 256
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: 'must not start with NVIDIA_, CUDA_MPS_, CUDA_INJECTION, FREERIDE_:
+                                        FreeRide sets these to keep a side task on its device and within its quota'
+                                      rule: '!self.startsWith(''NVIDIA_'') && !self.startsWith(''CUDA_MPS_'') &&
+                                        !self.startsWith(''CUDA_INJECTION'') && !self.startsWith(''FREERIDE_'')'
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 512
+                              type: array
+                            livenessProbe:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              x-kubernetes-validations:
+                              - message: 'must not be set: a side task is frozen between bubbles, so the probe would
+                                  kill it'
+                                rule: 'false'
+                            startupProbe:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              x-kubernetes-validations:
+                              - message: 'must not be set: a side task is frozen between bubbles, so the probe would
+                                  kill it'
+                                rule: 'false'
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 32
+                        type: array
+                      priorityClassName:
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'must not be set: side pods must rank below every trainer; use spec.priority'
+                          rule: 'false'
+                      nodeName:
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'must not be set: the operator chooses the node; use nodeSelector'
+                          rule: 'false'
+                    required:
+                    - containers
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - spec
+                type: object
+              completions:
+                default: 1
+                description: How many indexes must each succeed once. A pod finds its own in `JOB_COMPLETION_INDEX`.
+                  Immutable.
+                maximum: 100000
+                minimum: 1
+                type: integer
+              parallelism:
+                default: 1
+                description: The most pods at a time.
+                maximum: 1024
+                minimum: 1
+                type: integer
+              gpuMemory:
+                maxLength: 32
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be an amount of memory from 1Mi to 1Pi, such as 4Gi, 1.5Gi, 4G or 512Mi (m means
+                    thousandths of a byte, and no unit ends in B)
+                  rule: 'type(self) == int ? self >= 1048576 && self <= 1125899906842624 : self.matches(''^[0-9]{1,16}([.][0-9]{1,9})?([KMGT]i|[kMGT]|[eE][+]?[0-9]{1,2})?$'')
+                    && quantity(self).compareTo(quantity(''1048576'')) >= 0 && quantity(self).compareTo(quantity(''1125899906842624''))
+                    <= 0'
+                description: Each pod's quota of device memory; profiled when absent. An edit checkpoints and restarts
+                  the pods.
+              gpuThreadPercent:
+                default: 100
+                description: Each pod's quota of the GPU's threads. An edit checkpoints and restarts the pods.
+                maximum: 100
+                minimum: 1
+                type: integer
+              priority:
+                default: 0
+                description: Among side tasks, higher goes first, and evicts lower when memory requires. The chart
+                  caps it.
+                maximum: 1000000
+                minimum: -1000000
+                type: integer
+              jobSelector:
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's name.
+                          type: string
+                        operator:
+                          description: How the label relates to `values`.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For `In` and `NotIn`.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                    maxItems: 64
+                    type: array
+                type: object
+                description: The labels of the jobs that it may ride. By default, all that allow it.
+              pauseTimeout:
+                default: 500ms
+                description: How long it may go on using the device after a bubble ends, before eviction. Edits
+                  bind new pods.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 1ms to 1m, written like 500ms, 30s or 5m
+                  rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(us|ms|s|m|h)){1,4}$') && duration(self) >= duration('1ms')
+                    && duration(self) <= duration('1m')
+              suspendMode:
+                default: Pod
+                description: Between bubbles, `Pod` freezes the container and `GPU` holds only GPU work. Edits bind
+                  new pods.
+                enum:
+                - Pod
+                - GPU
+                type: string
+              checkpoint:
+                properties:
+                  path:
+                    description: A folder on a volume of the first container. `FREERIDE_CHECKPOINT_DIR` is `PATH/NAME/INDEX`.
+                    maxLength: 1024
+                    pattern: ^/
+                    type: string
+                  interval:
+                    default: 5m
+                    description: How often to save, besides before an eviction.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1ms to 168h, written like 500ms, 30s or 5m
+                      rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(us|ms|s|m|h)){1,4}$') && duration(self) >=
+                        duration('1ms') && duration(self) <= duration('168h')
+                required:
+                - path
+                type: object
+                description: Where the task saves its state. Without it, an evicted task starts over. Immutable.
+              suspend:
+                default: false
+                description: Checkpoints and deletes the pods, until it is `false` again.
+                type: boolean
+              backoffLimit:
+                default: 3
+                description: How many failed pods are tried again, over all indexes. Evictions do not count.
+                maximum: 1000000
+                minimum: 0
+                type: integer
+              activeDeadlineSeconds:
+                maximum: 2147483647
+                minimum: 1
+                type: integer
+                description: The task fails this long after its first placement.
+              ttlSecondsAfterFinished:
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                description: The task is deleted this long after it completes or fails.
+            required:
+            - template
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .template
+              message: is immutable; delete the resource and create it again
+              rule: 'has(self.template) ? has(oldSelf.template) && self.template == oldSelf.template : !has(oldSelf.template)'
+            - fieldPath: .completions
+              message: is immutable; delete the resource and create it again
+              rule: 'has(self.completions) ? has(oldSelf.completions) && self.completions == oldSelf.completions
+                : !has(oldSelf.completions)'
+            - fieldPath: .checkpoint
+              message: is immutable; delete the resource and create it again
+              rule: 'has(self.checkpoint) ? has(oldSelf.checkpoint) && self.checkpoint == oldSelf.checkpoint : !has(oldSelf.checkpoint)'
+          status:
+            properties:
+              phase:
+                type: string
+                description: '`Pending`, `Running`, `Restarting` (jobs only), `Suspended`, `Complete` or `Failed`.'
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                type: integer
+              conditions:
+                description: See [troubleshooting](troubleshooting.md) for every type and reason.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in plain words.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              startTime:
+                format: date-time
+                type: string
+                description: The first start, from which `activeDeadlineSeconds` counts.
+              completionTime:
+                format: date-time
+                type: string
+                description: When it completed or failed.
+              completed:
+                type: string
+                description: Indexes that have succeeded out of all, such as `2/6`.
+              completedIndexes:
+                description: Which, such as `0-2,5`.
+                type: string
+              active:
+                description: Pods that are placed.
+                type: integer
+              succeeded:
+                description: Indexes that have succeeded.
+                type: integer
+              failed:
+                description: Failures that counted against `backoffLimit`.
+                type: integer
+              evictions:
+                description: Pods that were evicted or lost.
+                type: integer
+              attempts:
+                description: Placements made so far.
+                type: integer
+              steps:
+                description: Steps done, over all indexes.
+                type: integer
+              completedSteps:
+                description: The part of `steps` that belongs to completed indexes.
+                type: integer
+              stepsPerSecond:
+                description: Over all pods, by the wall clock.
+                type: number
+              placements:
+                description: Where its pods are, and how far each has come.
+                items:
+                  description: One attempt at one index. The sidecar lets only the pod with this UID start, with
+                    these settings.
+                  properties:
+                    state:
+                      description: '`SUBMITTED`, `CREATED`, `PAUSED`, `RUNNING` or `STOPPED`.'
+                      type: string
+                    interface:
+                      description: '`Iterative` if the program calls the SDK, else `Imperative`.'
+                      type: string
+                    gate:
+                      description: 'The finest layer that pauses it: `LaunchGate`, `StepGate` or `Freezer`.'
+                      type: string
+                    message:
+                      description: Anything amiss, such as a launch gate that did not load.
+                      type: string
+                    steps:
+                      description: Steps done, those before the checkpoint that it resumed from included.
+                      type: integer
+                    checkpointedSteps:
+                      description: Steps that its latest checkpoint holds.
+                      type: integer
+                    stepsPerSecond:
+                      description: By the wall clock.
+                      type: number
+                    stepSeconds:
+                      type: number
+                      description: One step's own time.
+                    harvestedSeconds:
+                      description: Bubble time that it has used.
+                      type: number
+                    peakMemoryBytes:
+                      description: The most device memory that it has used.
+                      type: integer
+                    index:
+                      description: Its `JOB_COMPLETION_INDEX`.
+                      type: integer
+                    pod:
+                      description: The pod's name, unique to this attempt.
+                      type: string
+                    podUID:
+                      type: string
+                      description: The pod's UID, once it has been created.
+                    node:
+                      description: The trainer's node.
+                      type: string
+                    device:
+                      description: A GPU's UUID, or `cpu-CORE`.
+                      type: string
+                    deviceIndex:
+                      description: The pod requests `freeride.dev/gpu-INDEX`.
+                      type: integer
+                    job:
+                      description: The job that it rides, as `namespace/name`.
+                      type: string
+                    trainerPodUID:
+                      description: The pod that must hold the device.
+                      type: string
+                    stages:
+                      description: The pipeline stages on the device.
+                      items:
+                        type: integer
+                      type: array
+                    quotaBytes:
+                      description: The device memory that it may use.
+                      type: integer
+                    threadPercent:
+                      description: Its quota of the GPU's threads.
+                      type: integer
+                    priority:
+                      description: '`spec.priority`, after the chart''s cap.'
+                      type: integer
+                    pauseTimeout:
+                      description: As in the spec when it was placed.
+                      type: string
+                    suspendMode:
+                      description: As in the spec when it was placed.
+                      type: string
+                    profiling:
+                      description: Whether the quota is a cap to be profiled under, and not a known need.
+                      type: boolean
+                    placedAt:
+                      description: When it was placed.
+                      format: date-time
+                      type: string
+                    eviction:
+                      properties:
+                        reason:
+                          description: Why, in one word; see [troubleshooting](troubleshooting.md#evictions).
+                          type: string
+                        message:
+                          description: Why, in plain words.
+                          type: string
+                      required:
+                      - reason
+                      type: object
+                      description: Set while the pod is being evicted.
+                  required:
+                  - index
+                  - pod
+                  - node
+                  - device
+                  - deviceIndex
+                  - job
+                  - trainerPodUID
+                  - quotaBytes
+                  - placedAt
+                  type: object
+                type: array
+              lastPlacement:
+                description: The placement that ended most recently.
+                properties:
+                  state:
+                    description: '`SUBMITTED`, `CREATED`, `PAUSED`, `RUNNING` or `STOPPED`.'
+                    type: string
+                  interface:
+                    description: '`Iterative` if the program calls the SDK, else `Imperative`.'
+                    type: string
+                  gate:
+                    description: 'The finest layer that pauses it: `LaunchGate`, `StepGate` or `Freezer`.'
+                    type: string
+                  message:
+                    description: Anything amiss, such as a launch gate that did not load.
+                    type: string
+                  steps:
+                    description: Steps done, those before the checkpoint that it resumed from included.
+                    type: integer
+                  checkpointedSteps:
+                    description: Steps that its latest checkpoint holds.
+                    type: integer
+                  stepsPerSecond:
+                    description: By the wall clock.
+                    type: number
+                  stepSeconds:
+                    type: number
+                    description: One step's own time.
+                  harvestedSeconds:
+                    description: Bubble time that it has used.
+                    type: number
+                  peakMemoryBytes:
+                    description: The most device memory that it has used.
+                    type: integer
+                  index:
+                    description: Its `JOB_COMPLETION_INDEX`.
+                    type: integer
+                  pod:
+                    description: The pod's name, unique to this attempt.
+                    type: string
+                  podUID:
+                    type: string
+                    description: The pod's UID, once it has been created.
+                  node:
+                    description: The trainer's node.
+                    type: string
+                  device:
+                    description: A GPU's UUID, or `cpu-CORE`.
+                    type: string
+                  deviceIndex:
+                    description: The pod requests `freeride.dev/gpu-INDEX`.
+                    type: integer
+                  job:
+                    description: The job that it rides, as `namespace/name`.
+                    type: string
+                  trainerPodUID:
+                    description: The pod that must hold the device.
+                    type: string
+                  stages:
+                    description: The pipeline stages on the device.
+                    items:
+                      type: integer
+                    type: array
+                  quotaBytes:
+                    description: The device memory that it may use.
+                    type: integer
+                  threadPercent:
+                    description: Its quota of the GPU's threads.
+                    type: integer
+                  priority:
+                    description: '`spec.priority`, after the chart''s cap.'
+                    type: integer
+                  pauseTimeout:
+                    description: As in the spec when it was placed.
+                    type: string
+                  suspendMode:
+                    description: As in the spec when it was placed.
+                    type: string
+                  profiling:
+                    description: Whether the quota is a cap to be profiled under, and not a known need.
+                    type: boolean
+                  placedAt:
+                    description: When it was placed.
+                    format: date-time
+                    type: string
+                  eviction:
+                    properties:
+                      reason:
+                        description: Why, in one word; see [troubleshooting](troubleshooting.md#evictions).
+                        type: string
+                      message:
+                        description: Why, in plain words.
+                        type: string
+                    required:
+                    - reason
+                    type: object
+                    description: Set while the pod is being evicted.
+                required:
+                - index
+                - pod
+                - node
+                - device
+                - deviceIndex
+                - job
+                - trainerPodUID
+                - quotaBytes
+                - placedAt
+                type: object
+              profile:
+                properties:
+                  peakMemoryBytes:
+                    description: The most device memory that a pod has used.
+                    type: integer
+                  stepSeconds:
+                    type: number
+                    description: One step's own time, for an Iterative task.
+                  gate:
+                    description: The finest layer that pauses it.
+                    type: string
+                  quotaBytes:
+                    type: integer
+                    description: The quota that stands in for `gpuMemory`. Absent until a pod has run long enough
+                      to tell.
+                  exceededBytes:
+                    description: The largest quota that proved too small.
+                    type: integer
+                type: object
+                description: What its pods were measured to need.
+              retries:
+                description: Unfinished indexes whose last pod failed or was evicted.
+                items:
+                  properties:
+                    index:
+                      description: An index that has been tried, and has not succeeded.
+                      type: integer
+                    notBefore:
+                      description: When it may be placed again.
+                      format: date-time
+                      type: string
+                    reason:
+                      description: Why its last pod ended.
+                      type: string
+                    message:
+                      description: The same in plain words.
+                      type: string
+                    setbacks:
+                      description: Attempts in a row that saved no progress. The delay doubles with each.
+                      type: integer
+                    evictions:
+                      description: How many of those were evicted after they had started.
+                      type: integer
+                    checkpointedSteps:
+                      description: Steps that its latest checkpoint holds.
+                      type: integer
+                  required:
+                  - index
+                  - notBefore
+                  - reason
+                  type: object
+                type: array
+              avoidedNodes:
+                description: Nodes that placement passes over for now.
+                items:
+                  properties:
+                    node:
+                      description: A node on which a pod could not be scheduled.
+                      type: string
+                    until:
+                      description: When it will be tried again.
+                      format: date-time
+                      type: string
+                    message:
+                      description: What the scheduler said.
+                      type: string
+                  required:
+                  - node
+                  - until
+                  - message
+                  type: object
+                type: array
+              obstacles:
+                description: 'While it waits: why, for up to 8 of the devices that come nearest to taking it.'
+                items:
+                  properties:
+                    node:
+                      description: The device's node.
+                      type: string
+                    device:
+                      description: A GPU's UUID, or `cpu-CORE`.
+                      type: string
+                    job:
+                      description: Its job, as `namespace/name`.
+                      type: string
+                    reason:
+                      description: Why the task is not placed there, in one word.
+                      type: string
+                    message:
+                      description: The same with the numbers.
+                      type: string
+                  required:
+                  - node
+                  - device
+                  - job
+                  - reason
+                  - message
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: 'metadata.name labels its pods: use at most 63 characters'
+          rule: size(self.metadata.name) <= 63
