@@ -1,0 +1,124 @@
+import numpy
+import pytest
+import torch
+import torchvision
+from PIL import ExifTags, Image
+
+from freeride_workloads import images, networks, resnet18, resnet50, vgg19, watermark
+from freeride_workloads.errors import InputError
+
+GREY = numpy.arange(6 * 8, dtype=numpy.uint8).reshape(6, 8) * 5
+
+
+def train(program, output, *arguments):
+    program.main([str(argument) for argument in ("--output", output, *arguments)])
+    return torch.load(output)
+
+
+def mark(source, output, *arguments):
+    watermark.main([str(argument) for argument in ("--data", source, "--output", output, *arguments)])
+
+
+@pytest.mark.parametrize("form", ["L", "LA", "P", "RGBA", "CMYK", "16-bit", "rotated"])
+def test_an_image_reads_the_same_however_it_was_saved(tmp_path, form):
+    path = tmp_path / ("image.tif" if form == "CMYK" else "image.png")
+    if form == "16-bit":
+        Image.fromarray(GREY.astype(numpy.uint16) * 257).save(path)
+    elif form == "rotated":
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = 6
+        Image.fromarray(numpy.rot90(GREY)).save(path, exif=exif)
+    else:
+        Image.fromarray(GREY).convert(form).save(path)
+    assert numpy.array_equal(images.open_rgb(path), numpy.stack([GREY] * 3, axis=2))
+
+
+def test_what_is_transparent_reads_as_white(tmp_path):
+    Image.new("RGBA", (2, 2), (9, 9, 9, 0)).save(tmp_path / "clear.png")
+    assert images.open_rgb(tmp_path / "clear.png").getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_an_image_past_the_limit_is_refused(pictures, monkeypatch):
+    monkeypatch.setattr(images, "MAX_PIXELS", 100)
+    with pytest.raises(InputError, match=r"0\.png: has more than 100 pixels"):
+        images.open_rgb(pictures / "left" / "0.png")
+
+
+@pytest.mark.parametrize("program", [resnet18, resnet50, vgg19])
+def test_a_classifier_learns_a_folder(tmp_path, pictures, program):
+    result = train(program, tmp_path / "model.pt", "--data", pictures)
+    assert result["last_loss"] < result["first_loss"] / 2
+    assert (result["classes"], result["generated"]) == (["above", "left"], False)
+    getattr(networks, program.__name__.rpartition(".")[2])(2, full_size=False).load_state_dict(
+        result["model"]
+    )
+
+
+def test_a_full_size_model_loads_into_torchvision(tmp_path):
+    result = train(resnet18, tmp_path / "model.pt", "--size", "full", "--batch", 2, "--steps", 1)
+    torchvision.models.resnet18(num_classes=len(result["classes"])).load_state_dict(result["model"])
+    assert result["generated"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_stray_files_and_loader_workers_do_not_change_the_model(tmp_path, pictures):
+    clean = train(resnet18, tmp_path / "clean.pt", "--data", pictures, "--steps", 3)
+    for stray in ("notes.txt", "left/Thumbs.db", "left/._0.png", ".git/a.png", "__MACOSX/left/0.png"):
+        (pictures / stray).parent.mkdir(parents=True, exist_ok=True)
+        (pictures / stray).write_text("no image")
+    (pictures / "empty").mkdir()
+    (pictures / "left" / "loop").symlink_to(pictures)
+    messy = train(resnet18, tmp_path / "messy.pt", "--data", pictures, "--steps", 3, "--workers", 1)
+    torch.testing.assert_close(messy["model"], clean["model"], rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_classifier_names_a_broken_image(pictures, refusal, workers):
+    broken = pictures / "left" / "3.png"
+    broken.write_bytes(broken.read_bytes()[:200])
+    said = refusal(resnet18, "--data", pictures, "--workers", workers)
+    assert f"{broken}: cannot read the image" in said
+    assert "Traceback" not in said
+
+
+def test_a_classifier_needs_a_folder_for_each_class(pictures, refusal):
+    assert "two or more classes" in refusal(resnet18, "--data", pictures / "left")
+    assert "No such file" in refusal(resnet18, "--data", pictures / "missing")
+
+
+def test_the_watermark_agrees_with_pillow(tmp_path, pictures):
+    original = images.open_rgb(pictures / "left" / "0.png").resize((960, 800))
+    original.save(pictures / "large.PNG")
+    mark(pictures, tmp_path / "marked", "--longest-side", 480, "--text", "© Sample")
+
+    expected = original.resize((480, 400), Image.Resampling.BILINEAR).convert("RGBA")
+    unmarked = numpy.array(expected.convert("RGB"), dtype=int)
+    stamp = watermark.draw_mark("© Sample")
+    stamp = stamp.resize((120, round(stamp.height * 120 / stamp.width)), Image.Resampling.BILINEAR)
+    stamp.putalpha(stamp.getchannel("A").point(lambda alpha: round(alpha / 2)))
+    expected.alpha_composite(stamp, (480 - stamp.width, 400 - stamp.height))
+
+    marked = numpy.array(Image.open(tmp_path / "marked" / "large.PNG"), dtype=int)
+    assert numpy.abs(marked - numpy.array(expected.convert("RGB"))).max() <= 3
+    assert numpy.abs(marked - unmarked).max() > 50
+
+
+def test_the_watermark_keeps_names_and_formats_and_never_enlarges(tmp_path, pictures):
+    Image.new("L", (1, 3)).save(pictures / "tiny.jpeg")
+    mark(pictures, tmp_path / "marked")
+    assert images.find_images(tmp_path / "marked", print) == images.find_images(pictures, print)
+    with Image.open(tmp_path / "marked" / "tiny.jpeg") as tiny:
+        assert (tiny.format, tiny.size) == ("JPEG", (1, 3))
+
+
+def test_the_watermark_names_a_broken_image_and_does_the_rest(tmp_path, pictures, refusal):
+    (pictures / "above" / "0.png").write_text("no image")
+    said = refusal(watermark, "--data", pictures, "--output", tmp_path / "marked")
+    assert f"{pictures / 'above' / '0.png'}: cannot read the image" in said
+    assert len(list((tmp_path / "marked").rglob("*.png"))) == 11
+
+
+@pytest.mark.parametrize("place", [".", "marked", ".."])
+def test_the_watermark_never_writes_among_the_originals(pictures, refusal, place):
+    assert "originals" in refusal(watermark, "--data", pictures, "--output", pictures / place)
