@@ -16,7 +16,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(INSTALLED): pyproject.toml $(wildcard sdk/gate/*)
+$(INSTALLED): pyproject.toml $(wildcard sdk/freeride/gate/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
+
+-include cluster.mk

@@ -1,0 +1,67 @@
+/* The launch gate. interpose.c catches the driver's calls, pacer.c decides when each may go,
+ * durations.c learns how long they take, and link.c talks to the sidecar. */
+#pragma once
+#define _GNU_SOURCE
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "pages.h"
+
+/* Bind to glibc's oldest versions of these, so that one build loads in images far older than its builder. */
+#if defined(__x86_64__)
+#define OLDEST_GLIBC "GLIBC_2.2.5"
+#elif defined(__aarch64__)
+#define OLDEST_GLIBC "GLIBC_2.17"
+#else
+#error "the launch gate supports x86-64 and AArch64"
+#endif
+#define USE_OLDEST(name) __asm__(".symver " #name "," #name "@" OLDEST_GLIBC)
+
+#define US 1000LL
+#define MS 1000000LL
+static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline uint64_t mix(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9E3779B97F4A7C15ULL;
+  return hash ^ (hash >> 29);
+}
+
+/* One kernel, graph, copy or fill. */
+struct work {
+  void *stream;
+  uint64_t family; /* the function or graph */
+  uint64_t shape;  /* the family with its dimensions */
+  uint64_t size;   /* blocks or bytes; 0 if unknown */
+  /* Set by the pacer. */
+  uint64_t key;
+  int64_t cost_ns, began_ns;
+  void *context, *start_event;
+  bool paced;
+};
+
+/* interpose.c */
+void *driver_function(const char *name);
+
+/* pacer.c */
+void pacer_start(void);
+void pacer_admit(struct work *work);
+void pacer_submitted(struct work *work, bool succeeded);
+void pacer_before_capture(void);
+void pacer_before_stream_ends(void);
+void pacer_before_context_ends(void);
+
+/* durations.c; the caller holds the pacer's lock. */
+struct estimate {
+  int64_t ns;
+  bool confirmed, wants_timing;
+};
+struct estimate durations_estimate(const struct work *work);
+void durations_learn(const struct work *work, int64_t ns, bool host_was_slow);
+
+/* link.c */
+bool link_open(void); /* false if no sidecar is configured */
+void link_keep(void);
+void link_forget(void);
+int64_t grant_word(int word);
+void report_word(int word, int64_t value);
+void await_grant_change(int64_t sequence, int64_t timeout_ns);
