@@ -12,7 +12,9 @@ def build(target: Path) -> None:
     flags = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden"]
     # Before glibc 2.34 these were libraries of their own, which a newer linker would leave out.
     libraries = ["-Wl,-Bsymbolic,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0", "-l:librt.so.1"]
-    partial = target.with_suffix(".partial.so")  # overwriting in place would crash programs that have it loaded
+    partial = target.with_suffix(
+        ".partial.so"
+    )  # overwriting in place would crash programs that have it loaded
     compiler = shlex.split(os.environ.get("CC", "cc"))
     subprocess.run([*compiler, *flags, "-o", partial, *sources, *libraries], check=True)
     partial.replace(target)

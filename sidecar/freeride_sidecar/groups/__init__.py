@@ -17,3 +17,6 @@ class ProcessGroup(Protocol):
     def thaw(self) -> None: ...
 
     def is_frozen(self) -> bool: ...
+
+    def kill(self) -> None:
+        """SIGKILL every process, frozen or not."""

@@ -1,0 +1,200 @@
+"""The sidecar: one thread owns all state and runs the fast loop; other threads post calls to it."""
+
+import contextlib
+import logging
+import os
+import queue
+import select
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from freeride_sidecar import ending
+from freeride_sidecar.arbiter import Tuning
+from freeride_sidecar.assignment import Assignment
+from freeride_sidecar.devices import Backend
+from freeride_sidecar.harvester import Harvester
+from freeride_sidecar.ledger import Ledger
+from freeride_sidecar.reception import Reception
+from freeride_sidecar.server import Server
+from freeride_sidecar.snapshot import DeviceSnapshot, Span
+from freeride_sidecar.watchdog import Reading, Subject, Watchdog
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+_POLL_NS = 150_000
+_MEASURING_POLL_NS = 400_000
+_IDLE_NS = 1_000_000_000
+_CALL_TIMEOUT_SECONDS = 10
+
+
+class Sidecar:
+    def __init__(
+        self,
+        backend: Backend,
+        socket_path: Path,
+        identify: Callable[[int], str | None],
+        state_dir: Path,
+        tuning: Tuning | None = None,
+    ) -> None:
+        """`identify` gives the owner of a caller's pid. It runs on the fast loop."""
+        self._backend, self._socket_path, self._identify = backend, socket_path, identify
+        self._ledger = Ledger(state_dir)
+        self._harvesters = [
+            Harvester(d, backend, self._ledger, tuning or Tuning()) for d in backend.devices()
+        ]
+        self._reception = Reception(self._harvesters, backend.queues_work)
+        self._calls: queue.SimpleQueue[tuple[Callable[[int], Any], Future[Any]]] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="sidecar", daemon=True)
+        self._watchdog = Watchdog(backend, self._exchange)
+        self._assignment: Assignment | None = None
+        self._running = False
+
+    def start(self) -> None:
+        # By default a busy thread keeps the interpreter for 5 ms, which is several bubbles' margin.
+        sys.setswitchinterval(0.0001)
+        self._server = Server(self._socket_path, self._identify_assigned, self._reception.greet)
+        self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._running = True
+        self._ledger.beat()
+        self._thread.start()
+        self._watchdog.start()
+
+    def stop(self) -> None:
+        """Side tasks stay suspended, for the next sidecar to adopt or the warden to evict."""
+        self._watchdog.stop()
+        self._running = False
+        os.eventfd_write(self._doorbell, 1)
+        self._thread.join(_CALL_TIMEOUT_SECONDS)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def assign(self, assignment: Assignment) -> None:
+        """Give the whole truth each time. A side task that is left out is killed."""
+        self._call(lambda now_ns: self._assign(assignment, now_ns))
+        self._watchdog.hurry()
+
+    def snapshot(self) -> tuple[DeviceSnapshot, ...]:
+        """Raises TimeoutError if the loop is stuck or dead."""
+        # A call for each device, so that markers are read in between.
+        return tuple(map(self._snapshot, self._harvesters))
+
+    def spans(self) -> tuple[Span, ...]:
+        recent = self._call(
+            lambda _: [(h.device.id, list(h.arbiter.accounts.spans)) for h in self._harvesters]
+        )
+        return tuple(Span(device, *span) for device, spans in recent for span in spans)
+
+    def _snapshot(self, harvester: Harvester) -> DeviceSnapshot:
+        return self._call(lambda _: harvester.snapshot())
+
+    def _call(self, function: Callable[[int], Result]) -> Result:
+        if not self._thread.is_alive():
+            raise TimeoutError("the sidecar's loop is not running")
+        future: Future[Result] = Future()
+        self._calls.put((function, future))
+        os.eventfd_write(self._doorbell, 1)
+        return future.result(_CALL_TIMEOUT_SECONDS)
+
+    def _identify_assigned(self, pid: int) -> str | None:
+        owner = self._identify(pid)
+        return owner if owner in self._owners() else None
+
+    def _owners(self) -> set[str]:
+        trainers = {each.trainer.owner for each in self._harvesters if each.trainer}
+        return trainers.union(*(each.riders for each in self._harvesters))
+
+    def _assign(self, assignment: Assignment, now_ns: int) -> None:
+        if self._assignment is None:
+            self._end_orphans({task.owner for task in assignment.tasks})
+        self._assignment = assignment
+        for harvester in self._harvesters:
+            device = harvester.device.id
+            trainer = next((each for each in assignment.trainers if device in each.devices), None)
+            if harvester.trainer and (trainer is None or trainer.owner != harvester.trainer.owner):
+                links = {*harvester.ranks, *harvester.problems, *harvester.exclusions}
+                for link in [each for each in self._server.links.values() if each in links]:
+                    self._server.drop(link, now_ns)
+            harvester.assign(trainer, [task for task in assignment.tasks if task.device == device], now_ns)
+
+    def _end_orphans(self, assigned: set[str]) -> None:
+        """Side tasks of an earlier sidecar that nobody wants any more may still be frozen."""
+        for entry in self._ledger.entries():
+            if entry.owner not in assigned:
+                if group := entry.group():
+                    threading.Thread(
+                        target=ending.end, args=(group, self._backend.release), daemon=True
+                    ).start()
+                self._ledger.remove(entry.owner)
+
+    def _exchange(self, readings: Sequence[Reading]) -> Sequence[Subject]:
+        def review(now_ns: int) -> list[Subject]:
+            for harvester, reading in zip(self._harvesters, readings, strict=False):
+                harvester.review(reading, now_ns)
+            self._reception.answer_exclusions()
+            self._server.drop_silent(now_ns)
+            return [] if readings else [harvester.subject() for harvester in self._harvesters]
+
+        subjects = self._call(review)
+        # Until it knows its side tasks, a sidecar is no reason for the warden to hold back.
+        if readings and self._assignment is not None:
+            self._ledger.beat()
+        return subjects
+
+    def _run(self) -> None:
+        with contextlib.suppress(OSError):  # allowed only to privileged users
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), -10)
+        try:
+            self._loop()
+        except Exception:
+            log.exception("the sidecar's loop failed; harvesting has stopped")
+        finally:
+            for harvester in self._harvesters:
+                harvester.halt(time.monotonic_ns())
+            self._server.close()
+
+    def _loop(self) -> None:
+        harvesters, server = self._harvesters, self._server.fileno()
+        sources = [server, self._doorbell]
+        period_ns = _IDLE_NS
+        while self._running:
+            now_ns = time.monotonic_ns()
+            wake_at_ns = now_ns + period_ns
+            for harvester in harvesters:
+                harvester.poll(now_ns)
+                if harvester.wake_at_ns < wake_at_ns:
+                    wake_at_ns = harvester.wake_at_ns
+            # select, because epoll rounds its timeout up to a millisecond.
+            ready, _, _ = select.select(sources, [], [], max(wake_at_ns - time.monotonic_ns(), 0) / 1e9)
+            if ready:
+                if server in ready:
+                    self._server.serve(time.monotonic_ns())
+                if self._doorbell in ready:
+                    self._run_calls()
+                period_ns = self._period_ns()
+
+    def _run_calls(self) -> None:
+        os.eventfd_read(self._doorbell)
+        while not self._calls.empty():
+            function, future = self._calls.get()
+            try:
+                future.set_result(function(time.monotonic_ns()))
+            except Exception as error:
+                future.set_exception(error)
+
+    def _period_ns(self) -> int:
+        polled = [each for each in self._harvesters if any(rank.polled for rank in each.ranks.values())]
+        if not polled:
+            return _IDLE_NS
+        return _POLL_NS if any(each.riders for each in polled) else _MEASURING_POLL_NS

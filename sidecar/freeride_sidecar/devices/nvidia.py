@@ -1,0 +1,73 @@
+"""The `nvidia` back end, and the only module that talks to NVML. It never changes a GPU's settings."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pynvml
+
+from freeride_sidecar.devices import Device, DeviceError, Usage
+from freeride_sidecar.mps import MpsControl
+
+
+@contextmanager
+def _nvml(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except pynvml.NVMLError as error:
+        raise DeviceError(f"NVML cannot {doing}: {error}") from error
+
+
+class NvidiaBackend:
+    name = "nvidia"
+    queues_work = True
+
+    def __init__(self, mps: MpsControl | None) -> None:
+        """Without `mps`, the watchdog alone enforces quotas."""
+        self._mps = mps
+        self._attached: frozenset[int] = frozenset()
+        with _nvml("list the GPUs"):
+            pynvml.nvmlInit()
+            self._handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
+            self._devices = [_describe(index, handle) for index, handle in enumerate(self._handles)]
+        if not self._devices:
+            raise DeviceError("NVML sees no GPU")
+
+    def devices(self) -> Sequence[Device]:
+        return self._devices
+
+    def usage(self, device: Device, pids: frozenset[int]) -> Usage:
+        handle = self._handles[device.index]
+        with _nvml(f"read {device.id}"):
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+            running = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+            running += pynvml.nvmlDeviceGetMPSComputeRunningProcesses(handle)
+        return Usage(memory.total - memory.free, {each.pid: each.usedGpuMemory or 0 for each in running})
+
+    def bind(self, device: Device, pids: frozenset[int], *, side: bool) -> None:
+        """A process's environment already decides which GPU it sees."""
+
+    def outside_quota(self, pids: frozenset[int]) -> frozenset[int]:
+        # A client that cannot reach the daemon silently runs without MPS, and so without its quotas.
+        if self._mps is None:
+            return frozenset()
+        if not pids <= self._attached:
+            self._attached = frozenset(self._mps.clients())
+        return pids - self._attached
+
+    def release(self, pids: frozenset[int]) -> bool:
+        return self._mps is None or self._mps.release(pids)
+
+
+def _describe(index: int, handle: Any) -> Device:
+    try:
+        partitioned = pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    except pynvml.NVMLError:  # GPUs without MIG
+        partitioned = False
+    return Device(
+        index,
+        pynvml.nvmlDeviceGetUUID(handle),
+        pynvml.nvmlDeviceGetName(handle),
+        pynvml.nvmlDeviceGetMemoryInfo(handle).total,
+        "it is partitioned by MIG, and FreeRide harvests whole GPUs only" if partitioned else "",
+    )

@@ -1,0 +1,80 @@
+"""The sidecar's side of a side task's gates: its grant page, and what each gate reports."""
+
+import fcntl
+import os
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from freeride import pages
+from freeride.pages import GrantWord, Page, ReportWord
+from freeride.wire import WireError
+from freeride_sidecar.snapshot import Gate
+
+MAX_GATES = 64
+_SEAL_FUTURE_WRITE = 0x10  # F_SEAL_FUTURE_WRITE: our mapping stays the only writable one
+
+
+@dataclass
+class _Client:
+    gate: Gate
+    pid: int
+    report: Page
+    counted_ns: int = 0
+
+
+class Gates:
+    def __init__(self) -> None:
+        self._descriptor = pages.create("freeride-grant", pages.PAGE_BYTES)
+        self._grant = Page(self._descriptor)
+        fcntl.fcntl(self._descriptor, fcntl.F_ADD_SEALS, _SEAL_FUTURE_WRITE)
+        self._clients: dict[Hashable, _Client] = {}
+        self._parting: dict[ReportWord, int] = {}
+        self._uncounted_ns = 0
+        self.has_stepped = False
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def connect(self, link: Hashable, gate: Gate, pid: int) -> list[int]:
+        """The descriptors to send, which the caller closes."""
+        if len(self._clients) >= MAX_GATES:
+            raise WireError(f"a side task may have at most {MAX_GATES} gates")
+        report = pages.create("freeride-report", pages.PAGE_BYTES)
+        self._clients[link] = _Client(gate, pid, Page(report))
+        self.has_stepped |= gate is Gate.STEP
+        return [os.dup(self._descriptor), report]
+
+    def disconnect(self, link: Hashable, gate: Gate) -> None:
+        """`gate` is the one whose work counts."""
+        self._uncounted_ns = self.take_worked_ns(gate)
+        if self._clients[link].gate is Gate.STEP:
+            words = (ReportWord.STEPS, ReportWord.STEP_NS, ReportWord.CHECKPOINTED_STEPS)
+            self._parting = {word: self.progress(word) for word in words}
+        del self._clients[link]
+
+    def pids(self, gate: Gate) -> frozenset[int]:
+        return frozenset(client.pid for client in self._clients.values() if client.gate is gate)
+
+    def most(self, gate: Gate, word: ReportWord) -> int:
+        reported = (each.report.words[word] for each in self._clients.values() if each.gate is gate)
+        return min(max(reported, default=0), 1 << 62)
+
+    def progress(self, word: ReportWord) -> int:
+        """What the step gate reports, or last did."""
+        return self.most(Gate.STEP, word) or self._parting.get(word, 0)
+
+    def take_worked_ns(self, gate: Gate) -> int:
+        """Work reported since the last call."""
+        worked_ns, self._uncounted_ns = self._uncounted_ns, 0
+        for client in self._clients.values():
+            total_ns = client.report.words[ReportWord.WORKED_NS]
+            if client.gate is gate:
+                worked_ns += max(total_ns - client.counted_ns, 0)
+            client.counted_ns = total_ns
+        return worked_ns
+
+    def write(self, word: GrantWord, value: int) -> None:
+        self._grant.words[word] = value
+
+    def wake(self) -> None:
+        self._grant.wake()

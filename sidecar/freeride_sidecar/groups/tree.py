@@ -1,0 +1,63 @@
+"""A process and its descendants, suspended by signals: for where there is no access to cgroups."""
+
+import contextlib
+import os
+import signal
+import threading
+
+from freeride_sidecar import processes
+
+
+class ProcessTree:
+    """Started as a session of its own, a tree also keeps the descendants that lose their parent."""
+
+    def __init__(self, pid: int, started_ticks: int | None = None) -> None:
+        root = processes.describe(pid)
+        self._root = pid
+        self._started_ticks = started_ticks or (root.started_ticks if root else 0)
+        self._reused = root is not None and root.started_ticks != self._started_ticks
+        self._members = frozenset([pid] if root and not self._reused else [])
+        self._strangers: set[int] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def address(self) -> str:
+        return f"tree:{self._root}:{self._started_ticks}"
+
+    def pids(self) -> frozenset[int]:
+        if self._reused:
+            return frozenset()
+        with self._lock:
+            present = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+            self._strangers &= present
+            unsorted = {p.pid: p for p in map(processes.describe, present - self._strangers) if p}
+            members = set(self._members & unsorted.keys())
+            while joining := {
+                process.pid
+                for process in unsorted.values()
+                if process.pid not in members and (process.parent in members or process.session == self._root)
+            }:
+                members |= joining
+            self._strangers |= unsorted.keys() - members
+            self._members = frozenset(members)
+            return self._members
+
+    def freeze(self) -> None:
+        self._send(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._send(signal.SIGCONT)
+
+    def is_frozen(self) -> bool:
+        return all(process.stopped for process in map(processes.describe, self._members) if process)
+
+    def kill(self) -> None:
+        self.pids()
+        self._send(signal.SIGKILL)
+
+    def _send(self, number: signal.Signals) -> None:
+        members = self._members
+        if members:
+            with contextlib.suppress(OSError):
+                os.killpg(self._root, number)  # reaches children too young to have been listed
+        processes.send(members, number)

@@ -1,0 +1,213 @@
+"""One side task's stay on a device: its checks, and its eviction."""
+
+import logging
+import threading
+from collections import deque
+from dataclasses import replace
+
+from freeride.pages import ReportWord, State
+from freeride_sidecar import ending, processes
+from freeride_sidecar.accounts import Accounts
+from freeride_sidecar.arbiter import Arbiter, Claim
+from freeride_sidecar.assignment import Task
+from freeride_sidecar.devices import Backend
+from freeride_sidecar.ledger import Entry, Ledger
+from freeride_sidecar.memory import Holding
+from freeride_sidecar.snapshot import Eviction, EvictionReason, Gate, Interface, TaskSnapshot
+from freeride_sidecar.suspension import Suspension
+from freeride_sidecar.watchdog import Reading
+
+log = logging.getLogger(__name__)
+
+_SECOND_NS = 1_000_000_000
+_ATTACH_PATIENCE_NS = 3 * _SECOND_NS  # NVML may list a process before MPS does
+_STARVED_ITERATIONS = 12
+_UNGATED = "the launch gate did not load, so it runs under the freezer and stops early in each bubble"
+
+
+class Rider:
+    def __init__(self, task: Task, backend: Backend, ledger: Ledger) -> None:
+        self.suspension = Suspension(task, backend.queues_work)
+        self.ended = False
+        self.memory_bytes = self._peak_memory_bytes = 0
+        self._backend = backend
+        self._ledger = ledger
+        self._kill_at_ns: int | None = None
+        self._killer: threading.Thread | None = None
+        self._unattached_since_ns: int | None = None
+        self._worked_in_iteration = 0
+        self._step_counts: deque[tuple[int, int, int]] = deque(maxlen=30)  # when, steps, harvested
+        earlier = ledger.read(task.owner)
+        self.eviction = earlier.eviction if earlier else None
+        self._entry: Entry | None = None
+        self.update(task)
+
+    @property
+    def task(self) -> Task:
+        return self.suspension.task
+
+    @property
+    def present(self) -> bool:
+        return not self.ended and self.task.group is not None
+
+    def update(self, task: Task) -> None:
+        known = self.task.group
+        if known is not None and (task.group is None or task.group.address == known.address):
+            task = replace(task, group=known)
+        self.suspension.adopt(task)
+        self._record()
+
+    def claim(self) -> Claim | None:
+        suspension = self.suspension
+        wants = suspension.started or suspension.gate is Gate.STEP
+        if not wants or not self.present or self._killer is not None or self._kill_at_ns == 0:
+            return None
+        need_ns = suspension.report(ReportWord.NEED_NS)
+        leaving = suspension.leaving
+        # A leaving step gate gives up the step that it was waiting to start.
+        need_ns = 0 if leaving and suspension.gate is Gate.STEP else need_ns
+        return Claim(self.task.owner, self.task.priority, need_ns, suspension.stops_late, leaving)
+
+    def holding(self) -> Holding:
+        task = self.task
+        return Holding(
+            task.owner, task.priority, task.memory_bytes, self.memory_bytes, self.eviction is not None
+        )
+
+    def evict(self, eviction: Eviction, now_ns: int, window_ns: int | None = None) -> None:
+        """Give it a window to checkpoint, then kill it. A later call can only shorten the window."""
+        if self.ended:
+            return
+        group = self.task.group
+        if self.eviction is None:
+            if group is not None and not group.pids():  # it ended by itself first, and its exit counts
+                self.ended = True
+                return
+            self.eviction = eviction
+            self._record()
+            log.info("evicting %s (%s): %s", self.task.name, eviction.reason, eviction.message)
+        if group is None:
+            return
+        window_ns = min(self.task.checkpoint_window_ns, 1 << 62 if window_ns is None else window_ns)
+        if window_ns and not self.suspension.leaving:
+            self.suspension.leaving = True
+            self.suspension.classify()
+            self.suspension.gates.wake()
+            if not self.suspension.gates.pids(Gate.STEP) and not processes.ask_to_end(group.pids()):
+                window_ns = 0
+        kill_at_ns = now_ns + window_ns if window_ns else 0
+        self._kill_at_ns = kill_at_ns if self._kill_at_ns is None else min(self._kill_at_ns, kill_at_ns)
+
+    def kill_if_due(self, now_ns: int) -> None:
+        """Call with its grant already withdrawn, or about to be."""
+        group = self.task.group
+        if self._kill_at_ns is None or now_ns < self._kill_at_ns or self.ended or group is None:
+            return
+        if self._killer is None or not self._killer.is_alive():
+            self.suspension.released = True
+            arguments = (group, self._backend.release, lambda: self.suspension.drained)
+            self._killer = threading.Thread(target=ending.end, args=arguments, name="ending", daemon=True)
+            self._killer.start()
+
+    def review(self, reading: Reading, arbiter: Arbiter, now_ns: int) -> None:
+        """Take in a reading, and evict it if it misbehaves."""
+        seen = reading.groups.get(self.task.owner)
+        if seen is None or self.ended:
+            return
+        self._count(arbiter.accounts, now_ns)
+        if not seen.pids:
+            self.ended, self.memory_bytes = True, 0
+            self.suspension.released = True
+            return
+        if not reading.error:
+            on_device = seen.pids.intersection(reading.usage.bytes_by_pid)
+            self.memory_bytes = sum(reading.usage.bytes_by_pid[pid] for pid in on_device)
+            self._peak_memory_bytes = max(self._peak_memory_bytes, self.memory_bytes)
+            self.suspension.classify(on_device)
+        if not seen.frozen and not self.suspension.released:
+            self.suspension.notice_thaw(reading.taken_ns)
+        unattached = bool(seen.pids & reading.outside_quota)
+        self._unattached_since_ns = (self._unattached_since_ns or now_ns) if unattached else None
+
+        if (
+            self.eviction is not None and self._kill_at_ns is None
+        ):  # begun before its container, or our, start
+            self.evict(self.eviction, now_ns)
+        if offence := self._offence(arbiter, now_ns):
+            self.evict(offence, now_ns, window_ns=0)
+
+    def _offence(self, arbiter: Arbiter, now_ns: int) -> Eviction | None:
+        if self.suspension.problem:
+            return Eviction(EvictionReason.DEVICE_FAULT, self.suspension.problem)
+        if self.suspension.overrun_ns(now_ns) > self.task.pause_timeout_ns:
+            message = f"it kept working for over {self.task.pause_timeout_ns / 1e6:g} ms after its bubble"
+            return Eviction(EvictionReason.PAUSE_TIMEOUT, message + "; shorten its steps or kernels")
+        if now_ns - (self._unattached_since_ns or now_ns) > _ATTACH_PATIENCE_NS:
+            message = "it opened the GPU without MPS, so no quota binds it; check the node's MPS daemon"
+            return Eviction(EvictionReason.MPS_NOT_ATTACHED, message)
+        need_ns = self.suspension.report(ReportWord.NEED_NS)
+        if not 0 < arbiter.longest_bubble_ns * 0.85 < need_ns:
+            self._worked_in_iteration = arbiter.accounts.iterations
+        elif arbiter.accounts.iterations - self._worked_in_iteration > _STARVED_ITERATIONS:
+            piece = "kernel, graph or copy" if self.suspension.gate is Gate.LAUNCH else "step"
+            message = f"one {piece} takes {need_ns / 1e6:.0f} ms, and the longest bubble is "
+            message += f"{arbiter.longest_bubble_ns / 1e6:.0f} ms; split it, or use a smaller batch"
+            return Eviction(EvictionReason.CANNOT_FIT, message)
+        return None
+
+    def _count(self, accounts: Accounts, now_ns: int) -> None:
+        if self.suspension.count_work(accounts):
+            self._worked_in_iteration = accounts.iterations
+        steps = self.suspension.gates.progress(ReportWord.STEPS)
+        stepping = self.suspension.gates.progress(ReportWord.STEP_NS)  # or the count is only a checkpoint's
+        if stepping and (not self._step_counts or now_ns - self._step_counts[-1][0] >= _SECOND_NS):
+            self._step_counts.append((now_ns, steps, self.suspension.harvested_ns))
+
+    def _record(self) -> None:
+        entry = Entry(self.task.owner, self.task.group and self.task.group.address, self.eviction)
+        if entry != self._entry:
+            self._entry = entry
+            self._ledger.write(entry)
+
+    def _state(self) -> State:
+        suspension = self.suspension
+        if self.ended:
+            return State.STOPPED
+        if suspension.gates.pids(Gate.STEP):
+            reported = State(min(suspension.gates.most(Gate.STEP, ReportWord.STATE), State.STOPPED))
+            if reported not in (State.PAUSED, State.RUNNING):
+                return reported
+        elif not suspension.started:
+            return State.SUBMITTED if self.task.group is None else State.CREATED
+        return State.PAUSED if suspension.grant is None else State.RUNNING
+
+    def snapshot(self) -> TaskSnapshot:
+        suspension, gates = self.suspension, self.suspension.gates
+        rate, step_ns = 0.0, gates.progress(ReportWord.STEP_NS)
+        if len(self._step_counts) > 1:
+            first, last = self._step_counts[0], self._step_counts[-1]
+            elapsed_ns, steps, harvested_ns = (
+                after - before for before, after in zip(first, last, strict=True)
+            )
+            rate = 0.0 if self.ended else max(steps, 0) / elapsed_ns * 1e9
+            if suspension.gate is Gate.LAUNCH and steps > 0:
+                step_ns = harvested_ns // steps  # the step gate's own clock then runs through the pauses
+        return TaskSnapshot(
+            owner=self.task.owner,
+            name=self.task.name,
+            state=self._state().name,
+            interface=Interface.ITERATIVE if gates.has_stepped else Interface.IMPERATIVE,
+            gate=suspension.gate,
+            message=_UNGATED if suspension.stops_late and suspension.started and not self.ended else "",
+            steps=gates.progress(ReportWord.STEPS),
+            checkpointed_steps=gates.progress(ReportWord.CHECKPOINTED_STEPS),
+            steps_per_second=rate,
+            step_seconds=step_ns / 1e9 or None,
+            harvested_seconds=suspension.harvested_ns / 1e9,
+            overruns=suspension.overruns,
+            quota_bytes=self.task.memory_bytes,
+            memory_bytes=self.memory_bytes,
+            peak_memory_bytes=self._peak_memory_bytes,
+            eviction=self.eviction,
+            ended=self.ended,
+        )

@@ -1,0 +1,196 @@
+"""Suspends and resumes one side task, through its gates and the freezer."""
+
+import time
+from collections.abc import Hashable
+
+from freeride.pages import Busy, GrantFlag, GrantWord, ReportWord
+from freeride_sidecar.accounts import Accounts
+from freeride_sidecar.arbiter import Grant
+from freeride_sidecar.assignment import SuspendMode, Task
+from freeride_sidecar.gates import Gates
+from freeride_sidecar.snapshot import Gate
+
+
+class Suspension:
+    def __init__(self, task: Task, queues_work: bool) -> None:
+        self.task = task
+        self.gates = Gates()
+        self.gate = Gate.FREEZER
+        self.grant: Grant | None = None
+        self.leaving = False
+        self.released = False  # being killed, so never to be frozen again
+        self.overruns = 0
+        self.harvested_ns = 0
+        self.problem = ""
+        self._queues_work = queues_work
+        self._on_device: frozenset[int] = frozenset()
+        self._gate_has_worked = False
+        self._frozen: bool | None = None  # unknown at first: an earlier sidecar may have frozen it
+        self._switched_ns = self._frozen_ns = 0
+        self._granted_at_ns = self._unclaimed_ns = self._worked_before_ns = 0
+        self._overrun: tuple[int, tuple[int, int]] | None = None  # since when, and its progress then
+        self._counted_overrun = self._was_busy = False
+
+    @property
+    def started(self) -> bool:
+        """Whether it has got as far as wanting the device. On a GPU, what comes before runs freely."""
+        if self.task.group is None:
+            return False
+        if self.gate is Gate.LAUNCH:  # not while it creates its context, which other MPS clients may wait on
+            words = (ReportWord.BUSY, ReportWord.NEED_NS, ReportWord.WORKED_NS)
+            self._gate_has_worked = self._gate_has_worked or any(map(self.report, words))
+            return self._gate_has_worked
+        return not self._queues_work or bool(self._on_device)
+
+    @property
+    def draining(self) -> bool:
+        """Whether work that the launch gate let through is still on the device, after its grant."""
+        return self.grant is None and self.gate is Gate.LAUNCH and bool(self.report(ReportWord.BUSY))
+
+    @property
+    def drained(self) -> bool:
+        if not self._queues_work or not self._on_device:
+            return True
+        return self.grant is None and self.gate is not Gate.FREEZER and not self.report(ReportWord.BUSY)
+
+    @property
+    def stops_late(self) -> bool:
+        return self._queues_work and self.gate is Gate.FREEZER
+
+    def report(self, word: ReportWord) -> int:
+        return self.gates.most(self.gate, word)
+
+    def classify(self, on_device: frozenset[int] | None = None) -> None:
+        """Find the finest gate that covers every process with the device open."""
+        if on_device is not None:
+            self._on_device = on_device
+        launch, step = self.gates.pids(Gate.LAUNCH), self.gates.pids(Gate.STEP)
+        users = self._on_device if self._queues_work else frozenset()
+        if launch and self._queues_work and users <= launch:
+            self.gate = Gate.LAUNCH
+        else:
+            self.gate = Gate.STEP if step and users <= step else Gate.FREEZER
+        may_span = not self._queues_work and self.task.suspend_mode is SuspendMode.POD
+        flags = (
+            GrantFlag.EVICTING * self.leaving
+            | GrantFlag.LAUNCH_GATED * (self.gate is Gate.LAUNCH)
+            | GrantFlag.MAY_SPAN * may_span
+        )
+        self.gates.write(GrantWord.FLAGS, flags)
+
+    def disconnect(self, link: Hashable) -> None:
+        self.gates.disconnect(link, self.gate)
+        self.classify()
+
+    def resume(self, grant: Grant, now_ns: int, longest_ns: int, in_flight_ns: int) -> None:
+        self.grant, self._granted_at_ns = grant, now_ns
+        self._worked_before_ns, self._counted_overrun = self.report(ReportWord.WORKED_NS), False
+        self._was_busy = bool(self.report(ReportWord.BUSY))
+        self.gates.write(GrantWord.LONGEST_NS, longest_ns)
+        self.gates.write(GrantWord.IN_FLIGHT_NS, in_flight_ns)
+        self.gates.write(GrantWord.DEADLINE_NS, grant.deadline_ns)
+        self.gates.wake()
+        self._set_frozen(False)
+
+    def suspend(self, now_ns: int, accounts: Accounts) -> None:
+        """End its grant, if it has one. `settle` freezes it."""
+        grant, self.grant = self.grant, None
+        if grant is None:
+            return
+        self.gates.write(GrantWord.DEADLINE_NS, 0)
+        if now_ns < grant.deadline_ns:
+            self.gates.wake()
+        if self.report(ReportWord.BUSY) == Busy.TIMED and self._overrun is None and self._must_stop_itself():
+            self._overrun = (self._thawed_clock_ns(now_ns), self._progress())
+        self._record(grant, now_ns, accounts)
+
+    def settle(self, in_bubble: bool) -> None:
+        """Freeze or thaw a task that has no grant."""
+        if self.grant is not None:
+            return
+        busy = self.report(ReportWord.BUSY)
+        if self._overrun is not None and busy and not in_bubble and not self._counted_overrun:
+            self._counted_overrun = True
+            self.overruns += 1
+        if self.released or not self.started:
+            frozen = False
+        elif self.gate is Gate.FREEZER:
+            frozen = True
+        elif busy:  # freezing stops a step's further launches, but would stop the launch gate from draining
+            frozen = self.gate is Gate.STEP
+        else:
+            writing_checkpoint = self.leaving and self._queues_work
+            frozen = self.task.suspend_mode is SuspendMode.POD and not writing_checkpoint
+        self._set_frozen(frozen)
+
+    def overrun_ns(self, now_ns: int) -> int:
+        """How long it has gone on with work that should have ended with an earlier grant."""
+        if self._overrun is not None:
+            since_ns, progress = self._overrun
+            if self.report(ReportWord.BUSY) and self._progress() == progress:
+                return self._thawed_clock_ns(now_ns) - since_ns
+            self._overrun = None
+        return 0
+
+    def count_work(self, accounts: Accounts) -> int:
+        """Credit the work reported since the last call, up to what was granted."""
+        reported_ns = self.gates.take_worked_ns(self.gate)
+        worked_ns = self._unclaimed_ns if self.gate is Gate.FREEZER else min(reported_ns, self._unclaimed_ns)
+        self._unclaimed_ns -= worked_ns
+        self.harvested_ns += worked_ns
+        accounts.harvested_ns += worked_ns
+        return worked_ns
+
+    def notice_thaw(self, seen_at_ns: int) -> None:
+        """Container runtimes thaw cgroups by themselves."""
+        if self._frozen and self._switched_ns < seen_at_ns:
+            self._switch(True)
+
+    def adopt(self, task: Task) -> None:
+        addresses = [None if each.group is None else each.group.address for each in (self.task, task)]
+        if addresses[0] != addresses[1]:
+            self._frozen = None
+        self.task = task
+        self.classify()
+
+    def _must_stop_itself(self) -> bool:
+        return self._queues_work or self.task.suspend_mode is SuspendMode.GPU
+
+    def _progress(self) -> tuple[int, int]:
+        return self.report(ReportWord.WORKED_NS), self.report(ReportWord.RESUMED_NS)
+
+    def _thawed_clock_ns(self, now_ns: int) -> int:
+        return (self._switched_ns if self._frozen else now_ns) - self._frozen_ns
+
+    def _record(self, grant: Grant, now_ns: int, accounts: Accounts) -> None:
+        start_ns, end_ns = self._granted_at_ns, now_ns
+        self._unclaimed_ns += end_ns - start_ns
+        resumed_ns = self.report(ReportWord.RESUMED_NS)
+        if self.gate is not Gate.FREEZER:
+            if start_ns <= resumed_ns <= end_ns and not self._was_busy:
+                start_ns = resumed_ns
+                accounts.resume_latencies_ns.append(resumed_ns - grant.opened_ns)
+            if not self.report(ReportWord.BUSY):
+                worked_ns = self.report(ReportWord.WORKED_NS) - self._worked_before_ns
+                end_ns = min(end_ns, start_ns + worked_ns)
+        if end_ns > start_ns:
+            accounts.spans.append(("side", self.task.name, start_ns, end_ns))
+
+    def _set_frozen(self, frozen: bool) -> None:
+        if frozen is self._frozen or self.task.group is None:
+            return
+        now_ns = time.monotonic_ns()
+        if self._frozen:
+            self._frozen_ns += now_ns - self._switched_ns
+            self.gates.write(GrantWord.FROZEN_NS, self._frozen_ns)
+        self._frozen = frozen
+        self._switch(frozen)
+        self._switched_ns = time.monotonic_ns()
+
+    def _switch(self, frozen: bool) -> None:
+        group = self.task.group
+        try:
+            if group is not None:
+                group.freeze() if frozen else group.thaw()
+        except OSError as error:
+            self.problem = f"it cannot be suspended: {error}"
