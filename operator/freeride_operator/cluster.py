@@ -1,0 +1,272 @@
+"""The operator's copy of the cluster: who is affected by each change, and what each planner is shown."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+from freeride_api import names
+from freeride_api.fields import Json
+from freeride_api.job import PipelineTrainingJob
+from freeride_api.matching import job_of, owner_of
+from freeride_api.node import DeviceReport, HarvestNode, NodeStatus
+from freeride_api.task import Placement, SideTask
+from freeride_operator import api
+from freeride_operator.cache import Cache
+from freeride_operator.jobs.harvest import HeldDevice
+from freeride_operator.jobs.planner import JobView
+from freeride_operator.nodes import Amounts, Node, remaining
+from freeride_operator.placement.hosts import Host, Resident
+from freeride_operator.placement.survey import survey
+from freeride_operator.plan import Refusal
+from freeride_operator.pods import Pod
+from freeride_operator.settings import Settings
+from freeride_operator.tasks.manifests import needs_of
+from freeride_operator.tasks.profiling import spare_bytes
+from freeride_operator.tasks.view import Claim, TaskView
+from freeride_operator.templates import TemplateError
+
+
+class Listener(Protocol):
+    def changed(self, uid: str) -> None:
+        """This job or side task may need something done."""
+
+    def progressed(self, uid: str) -> None:
+        """Only the figures in its status are out of date."""
+
+    def opened(self, node: str) -> None:
+        """A waiting task may now fit on this node."""
+
+
+class Cluster:
+    def __init__(self, settings: Settings, listener: Listener) -> None:
+        self._settings = settings
+        self._listener = listener
+        self.jobs = Cache(PipelineTrainingJob.model_validate, self._job_changed)
+        self.tasks = Cache(SideTask.model_validate, self._task_changed)
+        self.pods = Cache(Pod.from_json, self._pod_changed)
+        self._nodes = Cache(Node.from_json, self._node_changed)
+        self._reports = Cache(HarvestNode.model_validate, self._report_changed)
+        self._services = Cache(_owner_uid, self._service_changed)
+        self.caches: Mapping[api.Kind, Cache[Any]] = {
+            api.JOBS: self.jobs,
+            api.TASKS: self.tasks,
+            api.PODS: self.pods,
+            api.NODES: self._nodes,
+            api.HARVEST_NODES: self._reports,
+            api.SERVICES: self._services,
+        }
+        self._selector_jobs = self.jobs.index(
+            lambda job: [job.metadata.namespace] if job.spec.selector else []
+        )
+        self._tasks_on = self.tasks.index(lambda task: [each.node for each in task.status.placements])
+        self._pods_of = self.pods.index(lambda pod: [(pod.namespace, pod.owner and pod.owner.uid)])
+        self._pods_on = self.pods.index(lambda pod: [pod.node] if pod.node and not pod.finished else [])
+        self._node_named = self._nodes.index(lambda node: [node.name])
+        self._report_named = self._reports.index(lambda report: [report.metadata.name])
+        self._services_of = self._services.index(lambda owner: [owner])
+        self.created_pods: set[str] = set()
+        self._requests: dict[str, Amounts] = {}
+        self._hosts: dict[str, Host] = {}
+        self._stale_hosts: set[str] = set()
+
+    def job_view(self, job: PipelineTrainingJob, refusal: Refusal | None) -> JobView:
+        pods = sorted(self._pods_of_job(job), key=lambda pod: pod.name)
+        by_uid = {pod.uid: pod for pod in pods}
+        devices = []
+        for node in sorted({pod.node for pod in pods}):
+            placements = [placement for _, placement in self._placements_on(node)]
+            for report in self._status_of(node).devices:
+                if report.owner in by_uid and by_uid[report.owner].node == node:
+                    quotas = tuple(each.quota_bytes for each in placements if each.device == report.id)
+                    devices.append(HeldDevice(by_uid[report.owner], report, quotas))
+        return JobView(
+            tuple(pods), tuple(devices), bool(self._services_of[job.metadata.uid]), refusal, self._room
+        )
+
+    def task_view(self, task: SideTask, claims: tuple[Claim, ...], refusal: Refusal | None) -> TaskView:
+        placements = task.status.placements
+        trainers = {each.trainer_pod_uid: self._harvested_job(each.trainer_pod_uid) for each in placements}
+        return TaskView(
+            pods={pod.name: pod for pod in self._pods_of[task.metadata.namespace, task.metadata.uid]},
+            created=self.created_pods,
+            node_status=self._status_of,
+            jobs={uid: job for uid, job in trainers.items() if job},
+            hosts=self.hosts,
+            claims=claims,
+            refusal=refusal,
+        )
+
+    def hosts(self) -> Mapping[str, Host]:
+        for name in sorted(self._stale_hosts):
+            host = self._survey(name)
+            if host and host.sites:
+                self._hosts[name] = host
+            else:
+                self._hosts.pop(name, None)
+        self._stale_hosts.clear()
+        return self._hosts
+
+    def _survey(self, name: str) -> Host | None:
+        node, status = self._node_named.first(name), self._status_of(name)
+        if node is None or not status.devices:
+            return None
+        pods = self._pods_on[name]
+        jobs = {pod.uid: job for pod in pods if (job := self._harvested_job(pod.uid))}
+        residents: dict[str, list[Resident]] = {}
+        placed = set()
+        for task, placement in self._placements_on(name):
+            residents.setdefault(placement.device, []).append(self._resident(task, placement))
+            placed.add((task.metadata.namespace, placement.pod))
+        others = (pod.requests for pod in pods if (pod.namespace, pod.name) not in placed)
+        return survey(node, remaining(node.allocatable, others), status, jobs, residents)
+
+    def _resident(self, task: SideTask, placement: Placement) -> Resident:
+        uid = task.metadata.uid
+        if uid not in self._requests:
+            try:
+                self._requests[uid] = needs_of(task, self._settings).requests
+            except TemplateError:
+                self._requests[uid] = {}
+        return Resident(
+            task_uid=uid,
+            pod=placement.pod,
+            quota_bytes=placement.quota_bytes,
+            priority=self._settings.capped(task.spec.priority),
+            requests=self._requests[uid],
+            leaving=placement.eviction is not None,
+            spare_bytes=spare_bytes(task, placement),
+            order=placement.placed_at.timestamp(),
+        )
+
+    def _room(self) -> Iterator[tuple[Node, Amounts]]:
+        """What a trainer could have on each node. The scheduler preempts side pods for it."""
+        for node in self._nodes.items.values():
+            staying = (pod for pod in self._pods_on[node.name] if names.TASK_LABEL not in pod.labels)
+            yield node, remaining(node.allocatable, (pod.requests for pod in staying))
+
+    def _status_of(self, node: str) -> NodeStatus:
+        report = self._report_named.first(node)
+        return report.status if report else NodeStatus()
+
+    def _placements_on(self, node: str) -> list[tuple[SideTask, Placement]]:
+        return [
+            (task, each)
+            for task in self._tasks_on[node]
+            for each in task.status.placements
+            if each.node == node
+        ]
+
+    def _job_of(self, pod: Pod) -> PipelineTrainingJob | None:
+        owner = self.jobs.items.get(pod.owner.uid) if pod.owner else None
+        return job_of(
+            pod.namespace, pod.labels, pod.owner, [owner] if owner else self._selector_jobs[pod.namespace]
+        )
+
+    def _harvested_job(self, trainer_pod_uid: str) -> PipelineTrainingJob | None:
+        pod = self.pods.items.get(trainer_pod_uid)
+        return self._job_of(pod) if pod and pod.alive and pod.exit is None else None
+
+    def _pods_of_job(self, job: PipelineTrainingJob) -> list[Pod]:
+        if job.spec.selector is None:
+            return self._pods_of[job.metadata.namespace, job.metadata.uid]
+        return [pod for pod in self._pods_of[job.metadata.namespace, None] if self._job_of(pod) is job]
+
+    def _host_changed(self, node: str) -> None:
+        self._stale_hosts.add(node)
+        self._listener.opened(node)
+
+    def _trainer_changed(self, pod: Pod) -> None:
+        self._host_changed(pod.node)
+        for task in self._tasks_on[pod.node]:
+            self._listener.changed(task.metadata.uid)
+
+    def _job_changed(self, old: PipelineTrainingJob | None, new: PipelineTrainingJob | None) -> None:
+        job = new or old
+        assert job is not None
+        self._listener.changed(job.metadata.uid)
+        if old and new and (old.spec, old.metadata.labels) == (new.spec, new.metadata.labels):
+            return
+        namespace, selector = job.metadata.namespace, job.spec.selector
+        for rival in self._selector_jobs[namespace] if selector else ():
+            self._listener.changed(rival.metadata.uid)
+        for pod in self._pods_of[namespace, None if selector else job.metadata.uid]:
+            if selector is None or selector.matches(pod.labels):
+                self._trainer_changed(pod)
+
+    def _task_changed(self, old: SideTask | None, new: SideTask | None) -> None:
+        task = new or old
+        assert task is not None
+        self._listener.changed(task.metadata.uid)
+        before, after = (
+            {
+                (each.node, each.trainer_pod_uid, each.pod): self._resident(version, each)
+                for each in version.status.placements
+            }
+            if version
+            else {}
+            for version in (old, new)
+        )
+        for key in before.keys() | after.keys():
+            node, trainer_pod_uid, _ = key
+            if before.get(key) != after.get(key):
+                self._stale_hosts.add(node)
+                if key in before:
+                    self._listener.opened(node)
+                if job := self._harvested_job(trainer_pod_uid):
+                    self._listener.progressed(job.metadata.uid)
+        if new is None:
+            self._requests.pop(task.metadata.uid, None)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        for pod in filter(None, (old, new)):
+            if job := self._job_of(pod):
+                self._listener.changed(job.metadata.uid)
+                self._trainer_changed(pod)
+            elif pod.owner:
+                self._listener.changed(pod.owner.uid)
+            self._stale_hosts.add(pod.node)
+        if old and not old.finished and (new is None or new.finished):
+            self._listener.opened(old.node)
+        if old and new is None:
+            self.created_pods.discard(old.uid)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        for node in filter(None, (old, new)):
+            self._host_changed(node.name)
+
+    def _report_changed(self, old: HarvestNode | None, new: HarvestNode | None) -> None:
+        report = new or old
+        assert report is not None
+        node = report.metadata.name
+        before, after = (version.status if version else NodeStatus() for version in (old, new))
+        self._stale_hosts.add(node)
+        offers_changed = _offers(before) != _offers(after)
+        if offers_changed:
+            self._listener.opened(node)
+        for uid in {device.owner for device in before.devices + after.devices}:
+            if uid in self.pods.items and (job := self._job_of(self.pods.items[uid])):
+                (self._listener.changed if offers_changed else self._listener.progressed)(job.metadata.uid)
+        was, now = _milestones(before), _milestones(after)
+        for task, placement in self._placements_on(node):
+            # Of a pod that it does not mention, a report's mere date may settle the verdict.
+            steady = placement.pod_uid in now and was.get(placement.pod_uid) == now[placement.pod_uid]
+            (self._listener.progressed if steady else self._listener.changed)(task.metadata.uid)
+
+    def _service_changed(self, old: str | None, new: str | None) -> None:
+        for owner in filter(None, (old, new)):
+            self._listener.changed(owner)
+
+
+def _owner_uid(service: Json) -> str:
+    owner = owner_of(service["metadata"])
+    return owner.uid if owner else ""
+
+
+def _offers(status: NodeStatus) -> object:
+    def offer(device: DeviceReport) -> object:
+        return device.id, device.state, device.owner, device.offered_bytes
+
+    return status.mps, [offer(device) for device in status.devices]
+
+
+def _milestones(status: NodeStatus) -> dict[str | None, object]:
+    return {task.owner: (task.eviction, task.ended) for device in status.devices for task in device.tasks}

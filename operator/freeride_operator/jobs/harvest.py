@@ -1,0 +1,162 @@
+"""The part of a job's status that tells of its bubbles."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from freeride_api import names
+from freeride_api.job import JobStatus, PipelineTrainingJob, Savings, Stage
+from freeride_api.names import ConditionType, Reason
+from freeride_api.node import DeviceReport
+from freeride_api.savings import Prices, cost_saving
+from freeride_operator.plan import Draft
+from freeride_operator.pods import Pod
+from freeride_operator.settings import Settings
+
+# These keep the largest job's status well under etcd's limit for one object.
+_MAX_STAGES = 256
+_MAX_BUBBLES = 16
+
+# What a device's state means for its job, the most pressing first.
+_STATES = {
+    "Faulted": (Reason.DEVICE_FAULT, "has a device that cannot be harvested"),
+    "Unsupported": (Reason.HOOK_UNSUPPORTED, "has a trainer that the hook cannot attach to"),
+    "NoSignals": (
+        Reason.HOOK_MISSING,
+        "has the link, but no hook has connected; install freeride-k8s in its image and call freeride.attach",
+    ),
+    "WarmingUp": (Reason.WARMING_UP, "is warming up, while its bubbles and memory are learned"),
+    "Exclusive": (Reason.EXCLUSIVE, "has its device to itself, through freeride.exclusive()"),
+}
+
+
+@dataclass(frozen=True)
+class HeldDevice:
+    pod: Pod
+    report: DeviceReport
+    quotas_bytes: tuple[int, ...] = ()
+
+
+def report_harvest(
+    draft: Draft[JobStatus],
+    job: PipelineTrainingJob,
+    pods: Sequence[Pod],
+    devices: Sequence[HeldDevice],
+    settings: Settings,
+) -> None:
+    running = [pod for pod in pods if pod.running]
+    if draft.finished or not running:
+        draft.condition(ConditionType.HARVESTING, False, Reason.NOT_RUNNING, "no trainer pod is running")
+        # The last figures stay, as the record of the run.
+        stages = tuple(
+            stage.but(side_tasks=0, offered_bytes=0, free_bytes=0) for stage in draft.status.stages
+        )
+        draft.set(side_tasks=0, stages=stages)
+        return
+    reason, message = _verdict(job, running, devices, settings)
+    draft.condition(ConditionType.HARVESTING, reason is Reason.BUBBLES_OFFERED, reason, message)
+    draft.set(side_tasks=sum(len(device.quotas_bytes) for device in devices))
+    reports = [device.report for device in devices]
+    measured = [report for report in reports if report.iteration_seconds]
+    # Devices go quiet one by one as a run ends, and must not take its figures with them.
+    if len(devices) < len(draft.status.stages) and any(pod.finished or pod.exit for pod in pods):
+        return
+    stages = tuple(sorted(map(_stage, devices), key=lambda stage: (stage.stages, stage.pod, stage.device)))
+    draft.set(stages=stages[:_MAX_STAGES])
+    if measured:
+        slowdowns = [report.slowdown for report in measured if report.slowdown is not None]
+        draft.set(
+            bubble_percent=round(100 * fmean(report.bubble_share for report in measured)),
+            slowdown_percent=round(100 * max(slowdowns), 2) if slowdowns else None,
+            savings=_savings(measured, len(reports), settings.prices),
+        )
+
+
+def _verdict(
+    job: PipelineTrainingJob, running: Sequence[Pod], devices: Sequence[HeldDevice], settings: Settings
+) -> tuple[Reason, str]:
+    if not settings.harvest:
+        return Reason.HARVEST_DISABLED, "harvesting is switched off for the whole cluster"
+    obstacle = _obstacle(job, running, devices)
+    ready = sum(device.report.state == "Ready" for device in devices)
+    if ready and job.spec.harvest.enabled:
+        summary = f"{ready} of {len(devices)} reported devices offer their bubbles"
+        return Reason.BUBBLES_OFFERED, f"{summary}; {obstacle[1]}" if obstacle else summary
+    if obstacle:
+        return obstacle
+    if job.spec.harvest.enabled:
+        return Reason.WARMING_UP, "the sidecars have yet to offer any bubbles"
+    return Reason.HARVEST_DISABLED, "spec.harvest.enabled is false: bubbles are measured, and not used"
+
+
+def _obstacle(
+    job: PipelineTrainingJob, running: Sequence[Pod], devices: Sequence[HeldDevice]
+) -> tuple[Reason, str] | None:
+    heard = {device.pod.uid for device in devices if device.report.state != "NoSignals"}
+    for pod in running:
+        if not pod.linked and pod.uid not in heard:
+            remedy = (
+                "it kept the pod from running, and is tried again at the next restart"
+                if job.spec.template
+                else f"add {names.LINK_RESOURCE}: 1 to its limits, or mount {names.SOCKET_DIR} by hostPath"
+            )
+            return Reason.LINK_MISSING, f"pod {pod.name} has no link to the sidecar: {remedy}"
+    for state, (reason, meaning) in _STATES.items():
+        for device in devices:
+            if device.report.state == state:
+                detail = f" ({device.report.message})" if device.report.message else ""
+                return reason, f"pod {device.pod.name} {meaning}{detail}"
+    holders = {device.pod.uid for device in devices}
+    for pod in running:
+        if pod.uid not in holders:
+            return (
+                Reason.NO_DEVICE_REPORTED,
+                f"no device of pod {pod.name} is reported: it holds none, or {pod.node} runs no sidecar",
+            )
+    return None
+
+
+def _stage(device: HeldDevice) -> Stage:
+    report = device.report
+    longest = sorted(range(len(report.bubbles)), key=lambda at: -report.bubbles[at].seconds)[:_MAX_BUBBLES]
+    return Stage(
+        stages=report.stages,
+        pod=device.pod.name,
+        node=device.pod.node,
+        device=report.id,
+        state=report.state,
+        bubbles=tuple(report.bubbles[at] for at in sorted(longest)),
+        bubble_share=report.bubble_share,
+        offered_bytes=report.offered_bytes,
+        free_bytes=max(report.offered_bytes - sum(device.quotas_bytes), 0),
+        side_tasks=len(device.quotas_bytes),
+        slowdown=report.slowdown,
+    )
+
+
+def _savings(reports: Sequence[DeviceReport], device_count: int, prices: Prices) -> Savings:
+    harvested = sum(report.harvested_seconds for report in reports)
+    device_seconds = device_count * fmean(
+        report.training_seconds + report.bubble_seconds for report in reports
+    )
+    # Stages share one iteration time, so each of them measures the same quantity.
+    increases = [report.time_increase for report in reports if report.time_increase is not None]
+    increase = fmean(increases) if increases else None
+    saving = None
+    if increase is not None and increase > -1 and device_seconds:
+        saving = cost_saving(
+            prices, side_seconds=harvested, device_seconds=device_seconds, time_increase=increase
+        )
+    unharvested: Counter[str] = Counter()
+    for report in reports:
+        unharvested.update(report.unharvested_seconds)
+    return Savings(
+        time_increase=None if increase is None else round(increase, 4),
+        cost_saving=None if saving is None else round(saving, 4),
+        training_price_per_hour=prices.training_per_hour,
+        side_price_per_hour=prices.side_per_hour,
+        bubble_seconds=round(sum(report.bubble_seconds for report in reports), 1),
+        harvested_seconds=round(harvested, 1),
+        unharvested_seconds={cause: round(seconds, 1) for cause, seconds in unharvested.items()},
+    )

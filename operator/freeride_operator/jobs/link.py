@@ -1,0 +1,31 @@
+"""The link must never keep training from running. This tells when it does."""
+
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+
+from freeride_api import names
+from freeride_api.names import Backend
+from freeride_operator.nodes import Amounts, Needs, Node
+
+# Long enough for a restarting sidecar to register again.
+PATIENCE = timedelta(seconds=10)
+
+_RESOURCES = frozenset({names.LINK_RESOURCE, names.MPS_RESOURCE})
+
+Room = Callable[[], Iterable[tuple[Node, Amounts]]]
+
+
+def is_named_in(message: str) -> bool:
+    return any(resource in message for resource in _RESOURCES)
+
+
+def blocks_scheduling(needs: Needs, room: Room, backend: Backend) -> bool:
+    """Judged from the nodes: the scheduler names the link also when a pod merely queues for busy GPUs."""
+    suitable = [(node, free) for node, free in room() if not needs.objection_to(node)]
+    shortages = [set(needs.shortages(free)) for _, free in suitable]
+    if any(short and short <= _RESOURCES for short in shortages):
+        return all(shortages)
+    # An autoscaler adds no node for a resource that it has never seen. On the cpu back end the devices
+    # come from the sidecar too, so nothing is gained there.
+    offered = any(node.allocatable.get(names.LINK_RESOURCE) for node, _ in suitable)
+    return backend is Backend.NVIDIA and not offered

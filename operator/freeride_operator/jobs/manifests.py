@@ -1,0 +1,73 @@
+"""The Service and the pods of a job."""
+
+from freeride_api import names
+from freeride_api.fields import Json
+from freeride_api.job import PipelineTrainingJob, Worker
+from freeride_api.names import Backend
+from freeride_operator import templates
+from freeride_operator.settings import Settings
+from freeride_operator.templates import TemplateError
+
+MASTER_PORT = 29500
+
+
+def service(job: PipelineTrainingJob) -> Json:
+    labels = {names.JOB_LABEL: job.metadata.name}
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": templates.owned_by(job.metadata, names.JOB_KIND, job.metadata.name, labels),
+        # Workers must find each other before any of them can be ready.
+        "spec": {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": labels},
+    }
+
+
+@templates.reading_template()
+def trainer_pod(job: PipelineTrainingJob, worker: Worker, settings: Settings) -> Json:
+    assert job.spec.template is not None
+    name = job.metadata.name
+    spec = templates.spec_from(job.spec.template, settings)
+    spec |= {"hostname": f"{name}-{worker.index}", "subdomain": name}
+    trainer = spec["containers"][0]
+    _refuse_own_devices(job, spec, settings.backend)
+    templates.request(trainer, settings.backend.trainer_resource, job.spec.gpus_per_worker)
+    torchrun = {
+        "PET_NNODES": str(job.spec.workers),
+        "PET_NPROC_PER_NODE": str(job.spec.gpus_per_worker),
+        "PET_NODE_RANK": str(worker.index),
+        "PET_MASTER_ADDR": f"{name}-0.{name}",
+        "PET_MASTER_PORT": str(MASTER_PORT),
+    }
+    templates.set_env(trainer, torchrun, overridable=True)
+    if worker.linked:
+        _link(trainer, shared=job.spec.harvest.sharing == "Shared" and settings.backend is Backend.NVIDIA)
+    labels = {names.JOB_LABEL: name, names.WORKER_LABEL: str(worker.index)}
+    metadata = templates.owned_by(job.metadata, names.JOB_KIND, worker.pod, labels)
+    return templates.pod_from(job.spec.template, metadata, spec)
+
+
+def _link(trainer: Json, *, shared: bool) -> None:
+    templates.request(trainer, names.LINK_RESOURCE, 1)
+    templates.set_env(
+        trainer, {names.SOCKET_ENV: names.SOCKET_PATH, names.AUTO_ATTACH_ENV: "1"}, overridable=True
+    )
+    if shared:
+        templates.request(trainer, names.MPS_RESOURCE, 1)
+        templates.set_env(trainer, {names.MPS_PIPE_ENV: names.MPS_PIPE_DIR, names.MPS_PRIORITY_ENV: "0"})
+        templates.use_mps_shared_memory(trainer)
+
+
+def _refuse_own_devices(job: PipelineTrainingJob, spec: Json, backend: Backend) -> None:
+    for resource in sorted(templates.resources_named(spec)):
+        if resource.startswith(f"{names.GROUP}/"):
+            raise TemplateError(
+                f"spec.template requests {resource}, which only the operator may add; remove it"
+            )
+    resources = spec["containers"][0].get("resources") or {}
+    for bound in ("requests", "limits"):
+        count = (resources.get(bound) or {}).get(backend.trainer_resource)
+        if count is not None and str(count) != str(job.spec.gpus_per_worker):
+            raise TemplateError(
+                f"spec.template asks for {count} of {backend.trainer_resource}, but spec.gpusPerWorker is"
+                f" {job.spec.gpus_per_worker}; set gpusPerWorker alone"
+            )

@@ -1,0 +1,223 @@
+"""Runs a job's workers as one group, or observes the pods that its selector matches."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from freeride_api import names
+from freeride_api.job import JobStatus, PipelineTrainingJob, Worker
+from freeride_api.names import Phase, Reason
+from freeride_operator.jobs import link, manifests
+from freeride_operator.jobs.harvest import HeldDevice, report_harvest
+from freeride_operator.nodes import Needs
+from freeride_operator.plan import Draft, Plan, Refusal
+from freeride_operator.pods import Pod, first_trouble
+from freeride_operator.settings import Settings
+from freeride_operator.templates import TemplateError, pod_name, reading_template
+
+# Replacing rejected pods spends no restart, so only this keeps a broken node from causing a tight loop.
+_REJECTION_DELAY = timedelta(seconds=5)
+
+
+@dataclass(frozen=True)
+class JobView:
+    pods: tuple[Pod, ...] = ()
+    devices: tuple[HeldDevice, ...] = ()
+    has_service: bool = False
+    refusal: Refusal | None = None
+    room: link.Room = tuple
+
+
+def plan_job(job: PipelineTrainingJob, view: JobView, settings: Settings, now: datetime) -> Plan[JobStatus]:
+    draft = Draft(job.status, job.metadata.generation, now)
+    if job.spec.template is None:
+        _observe(draft, view.pods)
+    else:
+        try:
+            _run(draft, job, view, settings)
+        except TemplateError as error:
+            draft.fail(Reason.INVALID_TEMPLATE, str(error))
+        _clear_away(draft, job, view.pods)
+    report_harvest(draft, job, view.pods, view.devices, settings)
+    return draft.plan()
+
+
+def _observe(draft: Draft[JobStatus], pods: Collection[Pod]) -> None:
+    live = [pod for pod in pods if pod.alive]
+    running = sum(pod.running for pod in live)
+    draft.set(ready=f"{running}/{len(live)}")
+    if running:
+        draft.start()
+        draft.phase(Phase.RUNNING, Reason.PODS_RUNNING, f"{running} of {len(live)} matching pods are running")
+    elif live:
+        draft.phase(
+            Phase.PENDING, Reason.PODS_STARTING, f"none of the {len(live)} matching pods is running yet"
+        )
+    else:
+        message = "spec.selector matches no live pod of this namespace that another job has not taken"
+        draft.phase(Phase.PENDING, Reason.NO_MATCHING_PODS, message)
+
+
+def _run(draft: Draft[JobStatus], job: PipelineTrainingJob, view: JobView, settings: Settings) -> None:
+    if draft.finished:
+        return
+    pods = {pod.name: pod for pod in view.pods}
+    draft.set(workers=tuple(_seen(worker, pods.get(worker.pod)) for worker in draft.status.workers))
+    if draft.status.workers and all(worker.phase == "Succeeded" for worker in draft.status.workers):
+        draft.complete(f"all {job.spec.workers} workers succeeded")
+        return
+    draft.enforce_deadline(job.spec.active_deadline_seconds)
+    if view.refusal and view.refusal.permanent:
+        draft.fail(Reason.INVALID_TEMPLATE, view.refusal.message)
+    if draft.finished:
+        return
+    draft.suspend(job.spec.suspend)
+    if job.spec.suspend:
+        draft.set(workers=())
+        return
+    if not draft.status.workers:
+        _begin_attempt(draft, job, unlinked=())
+        draft.enforce_deadline(job.spec.active_deadline_seconds)
+    _restart_if_broken(draft, job, pods)
+    if not draft.finished:
+        draft.set(
+            workers=tuple(_unblock(draft, job, each, pods, view, settings) for each in draft.status.workers)
+        )
+        _launch(draft, job, pods, view, settings)
+
+
+def _seen(worker: Worker, pod: Pod | None) -> Worker:
+    # A trainer may exit 0 on the SIGTERM of a deletion, and a rejected pod's phase is not its own doing.
+    if pod is None or pod.rejection or pod.delete_by:
+        return worker
+    return worker.but(phase=pod.phase)
+
+
+def _has_run(worker: Worker) -> bool:
+    return worker.phase not in (None, "Pending")
+
+
+def _begin_attempt(draft: Draft[JobStatus], job: PipelineTrainingJob, unlinked: Collection[int]) -> None:
+    attempt = draft.status.attempt + 1
+    workers = (
+        Worker(index=index, pod=pod_name(job.metadata, index, attempt), linked=index not in unlinked)
+        for index in range(job.spec.workers)
+    )
+    draft.start()
+    draft.set(attempt=attempt, workers=tuple(workers))
+
+
+def _restart_if_broken(draft: Draft[JobStatus], job: PipelineTrainingJob, pods: Mapping[str, Pod]) -> None:
+    failures: list[tuple[datetime, str]] = []
+    rejected: dict[int, Pod] = {}
+    for worker in draft.status.workers:
+        pod = pods.get(worker.pod)
+        if not _has_run(worker) or worker.phase == "Succeeded":
+            continue
+        if pod is None or pod.delete_by:
+            cause = f": {pod.disruption}" if pod and pod.disruption else ""
+            failures.append((job.status.start_time or draft.now, f"pod {worker.pod} was deleted{cause}"))
+        elif pod.rejection:
+            rejected[worker.index] = pod
+        elif pod.failed:
+            failures.append((pod.exit.at if pod.exit else draft.now, pod.failure))
+    restarts, limit = draft.status.restarts, job.spec.max_restarts
+    if rejected:
+        # A node has rebooted, and its device plugins were not up in time. The job is not to blame.
+        draft.event(Reason.RESTARTING, f"{next(iter(rejected.values())).failure}; this spends no restart")
+        _begin_attempt(
+            draft, job, [index for index, pod in rejected.items() if link.is_named_in(pod.rejection)]
+        )
+    elif failures:
+        # The earliest is the cause: the others fail because they lost a peer.
+        _, cause = min(failures)
+        if restarts >= limit:
+            draft.fail(Reason.MAX_RESTARTS_EXCEEDED, f"{restarts} of {limit} restarts are spent, and {cause}")
+        else:
+            draft.event(Reason.RESTARTING, f"restart {restarts + 1} of {limit}, because {cause}")
+            draft.set(restarts=restarts + 1)
+            _begin_attempt(draft, job, unlinked=())
+
+
+def _unblock(
+    draft: Draft[JobStatus],
+    job: PipelineTrainingJob,
+    worker: Worker,
+    pods: Mapping[str, Pod],
+    view: JobView,
+    settings: Settings,
+) -> Worker:
+    """Replaces a pod that could not start. Its peers keep their devices, and wait at the rendezvous."""
+    pod = pods.get(worker.pod)
+    if pod is None or pod.delete_by or _has_run(worker):
+        return worker
+    cause = ""
+    if worker.linked and link.is_named_in(pod.rejection):
+        cause = f"was rejected ({pod.rejection})"
+    elif worker.linked and pod.trouble and pod.trouble.reason is Reason.UNSCHEDULABLE:
+        with reading_template():
+            needs = Needs.from_pod_spec(manifests.trainer_pod(job, worker, settings)["spec"])
+        waited = draft.reached((pod.trouble.since or pod.created_at) + link.PATIENCE)
+        if waited and link.blocks_scheduling(needs, view.room, settings.backend):
+            cause = pod.trouble.message
+        elif waited:
+            # Room may appear on a node without the link, and no event of this job would tell.
+            draft.wake_at(draft.now + link.PATIENCE)
+    if cause:
+        draft.event(
+            Reason.LINK_DROPPED, f"recreating pod {pod.name} without {names.LINK_RESOURCE}: it {cause}"
+        )
+        return worker.but(
+            linked=False, phase=None, pod=pod_name(job.metadata, worker.index, -draft.status.attempt)
+        )
+    if pod.rejection and draft.reached(pod.created_at + _REJECTION_DELAY):
+        draft.event(Reason.RESTARTING, f"{pod.failure}; replacing it spends no restart")
+        draft.delete([pod])
+    return worker
+
+
+def _launch(
+    draft: Draft[JobStatus],
+    job: PipelineTrainingJob,
+    pods: Mapping[str, Pod],
+    view: JobView,
+    settings: Settings,
+) -> None:
+    workers = draft.status.workers
+    current = {worker.pod: pods[worker.pod] for worker in workers if worker.pod in pods}
+    # An old worker that still ran would join the new group's rendezvous.
+    leaving = [pod for name, pod in pods.items() if name not in current and not draft.has_stopped(pod)]
+    missing = [worker for worker in workers if worker.pod not in pods and not _has_run(worker)]
+    refusal = view.refusal if missing or not view.has_service else None
+    if not leaving and (refusal is None or draft.reached(refusal.retry_at)):
+        wanted = [manifests.trainer_pod(job, worker, settings) for worker in missing]
+        for manifest in wanted if view.has_service else [manifests.service(job), *wanted]:
+            draft.create(manifest)
+
+    started = sum(worker.phase == "Succeeded" for worker in workers) + sum(
+        pod.running for pod in current.values()
+    )
+    restarting = draft.before.phase == Phase.RESTARTING or 0 < draft.before.attempt < draft.status.attempt
+    waiting = Phase.RESTARTING if restarting and draft.before.phase != Phase.SUSPENDED else Phase.PENDING
+    if started == len(workers):
+        draft.phase(Phase.RUNNING, Reason.PODS_RUNNING, f"all {len(workers)} workers have started")
+    elif refusal:
+        draft.phase(waiting, Reason.CREATE_FAILED, refusal.message)
+    elif trouble := first_trouble(current.values()):
+        draft.phase(waiting, trouble.reason, trouble.message)
+    elif leaving:
+        draft.phase(waiting, Reason.PODS_STARTING, f"waiting for the earlier pod {leaving[0].name} to stop")
+    else:
+        draft.phase(waiting, Reason.PODS_STARTING, f"{started} of {len(workers)} workers have started")
+
+
+def _clear_away(draft: Draft[JobStatus], job: PipelineTrainingJob, pods: Collection[Pod]) -> None:
+    current = {worker.pod for worker in draft.status.workers}
+    if draft.finished:
+        # Pods that have ended stay for their logs. The others hold devices.
+        draft.delete(pod for pod in pods if not pod.finished)
+        draft.enforce_ttl(job.spec.ttl_seconds_after_finished)
+        current = set()
+    else:
+        draft.delete(pod for pod in pods if pod.name not in current)
+    draft.set(ready=f"{sum(pod.running and pod.name in current for pod in pods)}/{job.spec.workers}")

@@ -1,0 +1,1 @@
+"""Which device a side task should ride. Pure."""

@@ -1,0 +1,96 @@
+"""What placement knows of the cluster, and what it is asked for."""
+
+from dataclasses import dataclass, field, replace
+
+from freeride_api.fields import LabelSelector
+from freeride_api.job import PipelineTrainingJob
+from freeride_api.names import Reason
+from freeride_operator.nodes import Amounts, Needs, Node, remaining
+
+
+@dataclass(frozen=True, slots=True)
+class Resident:
+    """A side pod that has, or is about to have, a share of a device."""
+
+    task_uid: str
+    pod: str
+    quota_bytes: int
+    priority: int = 0
+    requests: Amounts = field(default_factory=dict)
+    leaving: bool = False
+    # How much less it would take if it were restarted, now that it has been profiled.
+    spare_bytes: int = 0
+    order: float = 0  # when it was placed
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A device that a trainer holds."""
+
+    device: str
+    index: int
+    job: PipelineTrainingJob
+    trainer_pod_uid: str
+    offered_bytes: int
+    slots: int
+    stages: tuple[int, ...] = ()
+    # The length in seconds, and the share of an iteration, of each bubble.
+    bubbles: tuple[tuple[float, float], ...] = ()
+    residents: tuple[Resident, ...] = ()
+    # Why it takes no side task at present.
+    closed: tuple[Reason, str] | None = None
+    free_bytes: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(
+            self, "free_bytes", self.offered_bytes - sum(each.quota_bytes for each in self.residents)
+        )
+
+    def __str__(self) -> str:
+        where = f"stage {','.join(map(str, self.stages))}" if self.stages else f"device {self.device}"
+        return f"job {self.job.metadata.key}, {where}"
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    node: Node
+    free: Amounts  # after every pod and every resident
+    sites: tuple[Site, ...]
+
+    def with_resident(self, device: str, resident: Resident) -> "Host":
+        sites = (
+            replace(site, residents=(*site.residents, resident)) if site.device == device else site
+            for site in self.sites
+        )
+        return Host(self.node, remaining(self.free, [resident.requests]), tuple(sites))
+
+    def without_resident(self, task_uid: str, pod: str) -> "Host":
+        free, sites = dict(self.free), []
+        for site in self.sites:
+            gone = [each for each in site.residents if (each.task_uid, each.pod) == (task_uid, pod)]
+            for name, amount in gone[0].requests.items() if gone else ():
+                free[name] += amount
+            sites.append(replace(site, residents=tuple(each for each in site.residents if each not in gone)))
+        return Host(self.node, free, tuple(sites))
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """One pod of a side task."""
+
+    task_uid: str
+    namespace: str
+    # While it is to be profiled, the least that it is known to need.
+    memory_bytes: int
+    profiling: bool = False
+    priority: int = 0
+    job_selector: LabelSelector | None = None
+    needs: Needs = field(default_factory=Needs)
+    # Set when the task can pause only between steps of this length.
+    step_seconds: float | None = None
+    # The scheduler's words on nodes where it could not put an earlier pod.
+    avoided_nodes: dict[str, str] = field(default_factory=dict)
+
+    def may_ride(self, job: PipelineTrainingJob) -> bool:
+        selected = self.job_selector is None or self.job_selector.matches(job.metadata.labels)
+        return selected and job.allows(self.namespace)

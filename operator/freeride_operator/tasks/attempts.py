@@ -1,0 +1,165 @@
+"""Follows a task's attempts, and keeps the account of those that end."""
+
+from datetime import timedelta
+
+from freeride_api.names import ConditionType, Reason
+from freeride_api.node import Progress
+from freeride_api.quantity import format_bytes
+from freeride_api.task import AvoidedNode, Placement, Retry, SideTask, TaskStatus
+from freeride_operator.plan import Draft, backoff
+from freeride_operator.settings import Settings
+from freeride_operator.tasks import profiling
+from freeride_operator.tasks.endings import Cause, Ending, Outcome, ending_of, eviction_of
+from freeride_operator.tasks.indexes import format_indexes, parse_indexes
+from freeride_operator.tasks.view import TaskView
+
+_ASKED_FOR = (Cause.SUSPENDED, Cause.QUOTA_CHANGED, Cause.SCALED_DOWN, Cause.TASK_ENDED)
+_TASKS_OWN = (Cause.PAUSE_TIMEOUT, Cause.QUOTA_EXCEEDED, Cause.MPS_NOT_ATTACHED)
+_AVOIDANCE = timedelta(minutes=2)
+_STALLED_AFTER_EVICTIONS = 3
+# A plain program's checkpoints cannot be seen. Having run this long, it is taken to have made one.
+_PRESUMED_PROGRESS_SECONDS = 30
+
+
+def follow_attempts(draft: Draft[TaskStatus], task: SideTask, view: TaskView, settings: Settings) -> None:
+    kept = []
+    for placement in draft.status.placements:
+        placement = _refreshed(placement, view)
+        if placement.eviction is None and (eviction := eviction_of(draft, task, placement, view, settings)):
+            placement = placement.but(eviction=eviction)
+            where = f"pod {placement.pod} on {placement.node}"
+            draft.event(Reason.EVICTED, f"{eviction.reason}: {eviction.message} ({where})")
+        if placement.eviction and placement.pod in view.pods:
+            draft.delete([view.pods[placement.pod]])
+        ending = ending_of(draft, placement, view)
+        _profile(draft, placement, succeeded=ending is not None and ending.outcome is Outcome.SUCCEEDED)
+        if ending is None:
+            kept.append(placement)
+        else:
+            _account(draft, task, placement, ending)
+    draft.set(placements=tuple(kept))
+
+
+def report_stalls(draft: Draft[TaskStatus], task: SideTask) -> None:
+    saved = {placement.index: placement.checkpointed_steps for placement in draft.status.placements}
+    for retry in draft.status.retries:
+        if (
+            retry.evictions >= _STALLED_AFTER_EVICTIONS
+            and saved.get(retry.index, 0) <= retry.checkpointed_steps
+        ):
+            remedy = "" if task.spec.checkpoint else "; without spec.checkpoint it starts over each time"
+            message = (
+                f"index {retry.index} was evicted {retry.evictions} times in a row without saving progress,"
+                f" last for {retry.reason}: {retry.message}{remedy}"
+            )
+            draft.condition(ConditionType.STALLED, True, Reason.EVICTED_WITHOUT_PROGRESS, message)
+            return
+    if draft.status.condition(ConditionType.STALLED):
+        draft.condition(ConditionType.STALLED, False, Reason.PROGRESSING, "it has saved progress again")
+
+
+def _refreshed(placement: Placement, view: TaskView) -> Placement:
+    pod = view.pods.get(placement.pod)
+    # Anyone who can read the status could have made a pod of this name first.
+    if placement.pod_uid is None and pod is not None and pod.uid in view.created:
+        placement = placement.but(pod_uid=pod.uid)
+    report = view.report_of(placement)
+    return (
+        placement.but(**{name: getattr(report, name) for name in Progress.model_fields})
+        if report
+        else placement
+    )
+
+
+def _profile(draft: Draft[TaskStatus], placement: Placement, *, succeeded: bool) -> None:
+    before = draft.status.profile
+    after = profiling.observed(before, placement, succeeded=succeeded)
+    draft.set(profile=after)
+    if after and after.quota_bytes and not (before and before.quota_bytes):
+        peak, quota = format_bytes(after.peak_memory_bytes), format_bytes(after.quota_bytes)
+        draft.event(Reason.PROFILED, f"it used at most {peak}, so its next pods get a quota of {quota}")
+
+
+def _account(draft: Draft[TaskStatus], task: SideTask, placement: Placement, ending: Ending) -> None:
+    status = draft.status
+    others = tuple(retry for retry in status.retries if retry.index != placement.index)
+    if ending.outcome is not Outcome.REFUSED:
+        draft.set(last_placement=placement)
+    if ending.outcome is Outcome.SUCCEEDED:
+        done = parse_indexes(status.completed_indexes) | {placement.index}
+        draft.set(
+            completed_indexes=format_indexes(done),
+            succeeded=len(done),
+            completed_steps=status.completed_steps + placement.steps,
+            retries=others,
+        )
+        return
+    earlier = next((retry for retry in status.retries if retry.index == placement.index), None)
+    draft.set(retries=(*others, _retry(draft, task, placement, ending, earlier)))
+    if ending.outcome is Outcome.FAILED:
+        _count_failure(draft, task, placement, ending)
+    elif ending.outcome is Outcome.EVICTED:
+        _count_eviction(draft, task, placement, ending)
+
+
+def _count_failure(draft: Draft[TaskStatus], task: SideTask, placement: Placement, ending: Ending) -> None:
+    ours = task.spec.gpu_memory is None
+    cramped = ours and profiling.was_near_quota(placement)
+    if cramped or (ours and not placement.profiling):
+        draft.set(profile=profiling.outgrown(draft.status.profile, placement))
+    if cramped:
+        cap = format_bytes(placement.quota_bytes)
+        draft.event(
+            Reason.POD_FAILED, f"{ending.message}; it had filled the {cap} chosen for it, and gets more"
+        )
+        return
+    failed = draft.status.failed + 1
+    draft.set(failed=failed)
+    draft.event(Reason.POD_FAILED, ending.message)
+    if failed > task.spec.backoff_limit:
+        count = f"{failed} failed, and backoffLimit is {task.spec.backoff_limit}"
+        draft.fail(Reason.BACKOFF_LIMIT_EXCEEDED, f"of its pods, {count}; {ending.message}")
+
+
+def _count_eviction(draft: Draft[TaskStatus], task: SideTask, placement: Placement, ending: Ending) -> None:
+    draft.set(evictions=draft.status.evictions + 1)
+    if ending.reason == Cause.CANNOT_FIT:
+        draft.fail(Reason.CANNOT_FIT, ending.message)
+    elif ending.reason == Cause.QUOTA_EXCEEDED and task.spec.gpu_memory is None:
+        draft.set(profile=profiling.outgrown(draft.status.profile, placement))
+    elif ending.reason == Cause.UNSCHEDULABLE:
+        others = [each for each in draft.status.avoided_nodes if each.node != placement.node]
+        avoided = AvoidedNode(node=placement.node, until=draft.now + _AVOIDANCE, message=ending.message)
+        draft.set(avoided_nodes=(*others, avoided))
+
+
+def _retry(
+    draft: Draft[TaskStatus], task: SideTask, placement: Placement, ending: Ending, earlier: Retry | None
+) -> Retry:
+    setbacks, evictions, saved = (
+        (earlier.setbacks, earlier.evictions, earlier.checkpointed_steps) if earlier else (0, 0, 0)
+    )
+    unseen = task.spec.checkpoint is not None and placement.interface == "Imperative"
+    if placement.checkpointed_steps > saved or (
+        unseen and placement.harvested_seconds >= _PRESUMED_PROGRESS_SECONDS
+    ):
+        setbacks = evictions = 0
+    elif ending.reason not in _ASKED_FOR:
+        setbacks += 1
+        evictions += ending.outcome is Outcome.EVICTED and bool(placement.state)
+    if ending.reason in _ASKED_FOR:
+        delay = timedelta()
+    elif ending.outcome is Outcome.EVICTED and ending.reason not in _TASKS_OWN:
+        # A first eviction that is no fault of the task's costs it no time.
+        delay = backoff(max(setbacks - 1, 0))
+    else:
+        delay = backoff(max(setbacks, 1))
+    return Retry(
+        index=placement.index,
+        not_before=draft.now + delay,
+        reason=ending.reason,
+        message=ending.message[:600],
+        setbacks=setbacks,
+        evictions=evictions,
+        checkpointed_steps=max(saved, placement.checkpointed_steps),
+    )

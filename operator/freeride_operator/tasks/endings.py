@@ -1,0 +1,164 @@
+"""When an attempt must be evicted, and how it ended."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import Enum, StrEnum, auto
+
+from freeride_api import names
+from freeride_api.names import Reason
+from freeride_api.node import Eviction
+from freeride_api.quantity import format_bytes
+from freeride_api.task import Placement, SideTask, TaskStatus
+from freeride_operator.plan import Draft
+from freeride_operator.pods import Pod
+from freeride_operator.settings import Settings
+from freeride_operator.tasks.view import TaskView
+
+# A sidecar that reports this long after an exit, and does not mention the pod, never evicted it.
+_REPORT_LAG = timedelta(seconds=15)
+_VERDICT_PATIENCE = timedelta(seconds=120)
+_SCHEDULING_PATIENCE = timedelta(seconds=20)
+
+
+class Cause(StrEnum):
+    """The reasons for an eviction that the operator gives, or acts on. The sidecar has more."""
+
+    SUSPENDED = "Suspended"
+    QUOTA_CHANGED = "QuotaChanged"
+    SCALED_DOWN = "ScaledDown"
+    TASK_ENDED = "TaskEnded"
+    PREEMPTED = "Preempted"
+    NOT_ALLOWED = "NotAllowed"
+    HARVEST_DISABLED = "HarvestDisabled"
+    TRAINER_ENDED = "TrainerEnded"
+    UNSCHEDULABLE = "Unschedulable"
+    REJECTED = "Rejected"
+    DELETED = "Deleted"
+    UNVERIFIED = "Unverified"
+    SIDECAR_LOST = "SidecarLost"
+    INTERRUPTED = "Interrupted"
+    PAUSE_TIMEOUT = "PauseTimeout"
+    QUOTA_EXCEEDED = "QuotaExceeded"
+    MPS_NOT_ATTACHED = "MpsNotAttached"
+    CANNOT_FIT = "CannotFit"
+
+
+class Outcome(Enum):
+    SUCCEEDED = auto()
+    FAILED = auto()
+    EVICTED = auto()
+    REFUSED = auto()  # no pod came of it
+
+
+@dataclass(frozen=True)
+class Ending:
+    outcome: Outcome
+    reason: str = ""
+    message: str = ""
+
+
+def eviction_of(
+    draft: Draft[TaskStatus], task: SideTask, placement: Placement, view: TaskView, settings: Settings
+) -> Eviction | None:
+    """Why this attempt's pod is to be deleted, if it is."""
+    pod, report = view.pods.get(placement.pod), view.report_of(placement)
+    if report and report.eviction:
+        # Deleting the pod any sooner would cut short the sidecar's window for a checkpoint.
+        return report.eviction if report.ended or pod is None or pod.finished else None
+    if placement.pod_uid is None and pod is not None:
+        return _because(Cause.UNVERIFIED, "the operator cannot tell that it created this pod")
+    if placement.pod_uid is not None and (pod is None or pod.uid != placement.pod_uid or pod.delete_by):
+        return _because(Cause.DELETED, (pod and pod.disruption) or "its pod was deleted")
+    if pod and (pod.rejection or pod.disruption):
+        return _because(
+            Cause.REJECTED if pod.rejection else Cause.INTERRUPTED, pod.rejection or pod.disruption
+        )
+    if pod and (pod.finished or pod.exit):
+        return _unexplained_exit(draft, placement, pod, view)
+    unwanted = _unwanted(draft, task, placement, view, settings)
+    # The program has ended by itself, and the kubelet has yet to say how.
+    if unwanted and report and report.ended and not (draft.finished or task.spec.suspend):
+        return None
+    if unwanted or pod is None or pod.trouble is None or pod.trouble.reason is not Reason.UNSCHEDULABLE:
+        return unwanted
+    waited = draft.reached((pod.trouble.since or pod.created_at) + _SCHEDULING_PATIENCE)
+    return _because(Cause.UNSCHEDULABLE, f"its pod {pod.trouble.message}") if waited else None
+
+
+def ending_of(draft: Draft[TaskStatus], placement: Placement, view: TaskView) -> Ending | None:
+    """Nothing until the device is free again, and it is certain whether the exit was an eviction."""
+    pod = view.pods.get(placement.pod)
+    if placement.eviction:
+        stopped = pod is None or draft.has_stopped(pod)
+        return (
+            Ending(Outcome.EVICTED, placement.eviction.reason, placement.eviction.message)
+            if stopped
+            else None
+        )
+    if pod is None:
+        refusal = view.refusal if placement.pod_uid is None else None
+        return Ending(Outcome.REFUSED, Reason.CREATE_FAILED, refusal.message) if refusal else None
+    if not (pod.finished or pod.failed) or not _has_verdict(placement, pod, view):
+        return None
+    return Ending(Outcome.FAILED, Reason.POD_FAILED, pod.failure) if pod.failed else Ending(Outcome.SUCCEEDED)
+
+
+def _because(cause: Cause, message: str) -> Eviction:
+    return Eviction(reason=cause, message=message[:400])
+
+
+def _has_verdict(placement: Placement, pod: Pod, view: TaskView) -> bool:
+    """A plain program may exit 0 on an eviction's SIGTERM, so an exit code alone proves nothing."""
+    if report := view.report_of(placement):
+        return report.ended and report.eviction is None
+    reported_at = view.node_status(placement.node).updated_at
+    return pod.exit is None or (reported_at is not None and reported_at >= pod.exit.at + _REPORT_LAG)
+
+
+def _unexplained_exit(
+    draft: Draft[TaskStatus], placement: Placement, pod: Pod, view: TaskView
+) -> Eviction | None:
+    if _has_verdict(placement, pod, view):
+        interrupted = pod.exit is not None and pod.exit.code == names.EVICTED_EXIT_CODE
+        return _because(Cause.INTERRUPTED, "it was told to stop, and exited 75") if interrupted else None
+    if draft.reached((pod.exit.at if pod.exit else pod.created_at) + _VERDICT_PATIENCE):
+        return _because(Cause.SIDECAR_LOST, f"no sidecar on {placement.node} said whether it ran to its end")
+    return None
+
+
+def _unwanted(
+    draft: Draft[TaskStatus], task: SideTask, placement: Placement, view: TaskView, settings: Settings
+) -> Eviction | None:
+    spec, job = task.spec, view.jobs.get(placement.trainer_pod_uid)
+    if draft.finished:
+        return _because(Cause.TASK_ENDED, "the task has ended")
+    if spec.suspend:
+        return _because(Cause.SUSPENDED, "spec.suspend is true")
+    if not settings.harvest:
+        return _because(Cause.HARVEST_DISABLED, "harvesting is switched off for the whole cluster")
+    if job is None or job.metadata.key != placement.job:
+        return _because(Cause.TRAINER_ENDED, f"its trainer in job {placement.job} has ended")
+    if not job.spec.harvest.enabled:
+        return _because(Cause.HARVEST_DISABLED, f"job {placement.job} has switched harvesting off")
+    if not job.allows(task.metadata.namespace):
+        return _because(Cause.NOT_ALLOWED, f"job {placement.job} no longer allows this namespace")
+    if spec.job_selector and not spec.job_selector.matches(job.metadata.labels):
+        return _because(Cause.NOT_ALLOWED, f"job {placement.job} no longer matches spec.jobSelector")
+    if spec.gpu_memory_bytes not in (None, placement.quota_bytes):
+        change = f"{format_bytes(placement.quota_bytes)} to {format_bytes(spec.gpu_memory_bytes or 0)}"
+        return _because(Cause.QUOTA_CHANGED, f"its memory quota changes from {change}")
+    if spec.gpu_thread_percent != placement.thread_percent:
+        change = f"{placement.thread_percent}% to {spec.gpu_thread_percent}%"
+        return _because(Cause.QUOTA_CHANGED, f"its thread quota changes from {change}")
+    if draft.before.placements[spec.parallelism :] and _is_surplus(draft.before, placement, spec.parallelism):
+        return _because(Cause.SCALED_DOWN, f"spec.parallelism is now {spec.parallelism}")
+    for claim in view.claims:
+        for victim, eviction in claim.victims:
+            if (victim.task_uid, victim.pod) == (task.metadata.uid, placement.pod):
+                return eviction
+    return None
+
+
+def _is_surplus(status: TaskStatus, placement: Placement, parallelism: int) -> bool:
+    staying = [each.pod for each in status.placements if each.eviction is None]
+    return placement.pod in staying[parallelism:]

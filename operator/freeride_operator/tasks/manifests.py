@@ -1,0 +1,117 @@
+"""The pod of a side task."""
+
+from pathlib import PurePosixPath
+
+from freeride_api import names
+from freeride_api.fields import Json
+from freeride_api.names import Backend
+from freeride_api.node import NodeStatus
+from freeride_api.quantity import MIB, parse_quantity, parse_seconds
+from freeride_api.task import Placement, SideTask
+from freeride_operator import templates
+from freeride_operator.nodes import Needs
+from freeride_operator.settings import Settings
+from freeride_operator.templates import TemplateError, child
+
+# A small request also makes the side pod the first that the kernel kills when the node runs out.
+_MEMORY_REQUEST_BYTES = 256 * MIB
+
+
+@templates.reading_template()
+def needs_of(task: SideTask, settings: Settings) -> Needs:
+    return Needs.from_pod_spec(_unplaced_spec(task, settings, resident_bytes=0))
+
+
+@templates.reading_template()
+def side_pod(task: SideTask, placement: Placement, node: NodeStatus, settings: Settings) -> Json:
+    on_gpu = settings.backend is Backend.NVIDIA
+    # On the cpu back end the quota is host memory, which the container's limit must leave room for.
+    spec = _unplaced_spec(task, settings, resident_bytes=0 if on_gpu else placement.quota_bytes)
+    _pin_to_node(spec, placement.node)
+    first, *others = spec["containers"]
+    for container in [*others, *(spec.get("initContainers") or ())]:
+        # CUDA images set this to "all", and NVIDIA's runtime would obey.
+        templates.set_env(
+            container, {names.VISIBLE_DEVICES_ENV: "void", names.INDEX_ENV: str(placement.index)}
+        )
+    templates.request(first, names.slot_resource(placement.device_index), 1)
+    environment = {names.SOCKET_ENV: names.SOCKET_PATH, names.INDEX_ENV: str(placement.index)}
+    if checkpoint := task.spec.checkpoint:
+        directory = PurePosixPath(checkpoint.path, task.metadata.name, str(placement.index))
+        environment[names.CHECKPOINT_DIR_ENV] = str(directory)
+        environment[names.CHECKPOINT_INTERVAL_ENV] = f"{parse_seconds(checkpoint.interval):g}"
+    if on_gpu:
+        environment |= _gpu_environment(first, placement, node)
+        templates.use_mps_shared_memory(first)
+    else:
+        environment[names.VISIBLE_DEVICES_ENV] = "void"
+    templates.set_env(first, environment)
+    labels = {names.TASK_LABEL: task.metadata.name, names.INDEX_LABEL: str(placement.index)}
+    metadata = templates.owned_by(task.metadata, names.TASK_KIND, placement.pod, labels)
+    return templates.pod_from(task.spec.template, metadata, spec)
+
+
+def _unplaced_spec(task: SideTask, settings: Settings, resident_bytes: int) -> Json:
+    spec = templates.spec_from(task.spec.template, settings)
+    _refuse_devices(spec)
+    if task.spec.checkpoint:
+        _require_volume(spec["containers"][0], task.spec.checkpoint.path)
+    if settings.side_priority_class:
+        spec["priorityClassName"] = settings.side_priority_class
+    spec["tolerations"] = [*(spec.get("tolerations") or ()), *settings.side_tolerations]
+    for container in [*spec["containers"], *(spec.get("initContainers") or ())]:
+        limits, requests = child(container, "resources", "limits"), child(container, "resources", "requests")
+        if "memory" not in limits:
+            limit = settings.side_memory_limit_bytes + resident_bytes
+            requests.setdefault(
+                "memory", _mebibytes(min(_MEMORY_REQUEST_BYTES, settings.side_memory_limit_bytes))
+            )
+            limits["memory"] = _mebibytes(max(limit, int(parse_quantity(requests["memory"]))))
+    return spec
+
+
+def _mebibytes(amount: int) -> str:
+    return f"{-(-amount // MIB)}Mi"
+
+
+def _refuse_devices(spec: Json) -> None:
+    for resource in sorted(templates.resources_named(spec)):
+        if resource.startswith(("nvidia.com/", f"{names.GROUP}/")):
+            raise TemplateError(
+                f"spec.template requests {resource}, but a side task is given its trainer's device;"
+                " remove it, and use spec.gpuMemory"
+            )
+
+
+def _require_volume(container: Json, path: str) -> None:
+    mounts = [each for each in container.get("volumeMounts") or () if not each.get("readOnly")]
+    if not any(PurePosixPath(path).is_relative_to(mount["mountPath"]) for mount in mounts):
+        raise TemplateError(
+            f"spec.checkpoint.path {path} is on no writable volume of the first container, so checkpoints"
+            " would be lost with the pod; mount a volume there"
+        )
+
+
+def _pin_to_node(spec: Json, node: str) -> None:
+    required = child(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    pin = {"key": "metadata.name", "operator": "In", "values": [node]}
+    terms = required.get("nodeSelectorTerms") or [{}]
+    required["nodeSelectorTerms"] = [
+        term | {"matchFields": [*(term.get("matchFields") or ()), pin]} for term in terms
+    ]
+
+
+def _gpu_environment(container: Json, placement: Placement, node: NodeStatus) -> dict[str, str]:
+    environment = {
+        names.VISIBLE_DEVICES_ENV: "void" if node.cdi else placement.device,
+        names.MPS_PIPE_ENV: names.MPS_PIPE_DIR,
+        names.MPS_PRIORITY_ENV: "1",
+        names.MPS_MEMORY_ENV: f"0={placement.quota_bytes // MIB}M",
+        names.MPS_THREADS_ENV: str(placement.thread_percent),
+    }
+    if node.launch_gate:
+        theirs = [
+            each.get("value") for each in container.get("env") or () if each["name"] == names.PRELOAD_ENV
+        ]
+        environment[names.PRELOAD_ENV] = ":".join(filter(None, [names.GATE_LIBRARY, *theirs]))
+    return environment

@@ -1,0 +1,264 @@
+"""Keeps as many of a side task's indexes placed as it asks for, until each has succeeded."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+
+from freeride_api.names import ConditionType, Phase, Reason
+from freeride_api.node import Eviction
+from freeride_api.quantity import format_bytes
+from freeride_api.task import Placement, SideTask, TaskStatus
+from freeride_operator.placement.hosts import Demand, Host, Resident
+from freeride_operator.placement.policy import MakeRoom, Start, Wait, place
+from freeride_operator.plan import Draft, Plan
+from freeride_operator.pods import first_trouble
+from freeride_operator.settings import Settings
+from freeride_operator.tasks import manifests, profiling
+from freeride_operator.tasks.attempts import follow_attempts, report_stalls
+from freeride_operator.tasks.endings import Cause
+from freeride_operator.tasks.indexes import parse_indexes
+from freeride_operator.tasks.view import Claim, TaskView
+from freeride_operator.templates import TemplateError, pod_name
+
+# A wide task is placed over several plans, so that others get their turn between them.
+_PLACEMENTS_PER_PLAN = 16
+
+
+@dataclass(frozen=True)
+class Queued:
+    """What a task still waits for, so that it can be woken when that appears."""
+
+    demand: Demand
+    reason: Reason
+    claims: tuple[Claim, ...]
+
+
+def plan_task(
+    task: SideTask, view: TaskView, settings: Settings, now: datetime
+) -> tuple[Plan[TaskStatus], Queued | None]:
+    draft = Draft(task.status, task.metadata.generation, now)
+    if task.status.observed_generation != task.metadata.generation:
+        # An edit may be the remedy, and should not have to sit out a delay.
+        draft.set(
+            retries=tuple(retry.but(not_before=min(now, retry.not_before)) for retry in task.status.retries)
+        )
+    follow_attempts(draft, task, view, settings)
+    if draft.status.succeeded >= task.spec.completions:
+        draft.complete(f"{draft.status.succeeded} of {task.spec.completions} indexes succeeded")
+    if view.refusal and view.refusal.permanent:
+        draft.fail(Reason.INVALID_TEMPLATE, view.refusal.message)
+    queued = None
+    if not draft.finished:
+        draft.enforce_deadline(task.spec.active_deadline_seconds)
+    if not draft.finished:
+        draft.suspend(task.spec.suspend)
+        try:
+            queued = None if task.spec.suspend else _run(draft, task, view, settings)
+        except TemplateError as error:
+            draft.fail(Reason.INVALID_TEMPLATE, str(error))
+    if draft.finished or task.spec.suspend:
+        _rest(draft, task)
+    # Finished pods stay for their logs.
+    placed = {placement.pod for placement in draft.status.placements}
+    draft.delete(pod for pod in view.pods.values() if pod.name not in placed and not pod.finished)
+    report_stalls(draft, task)
+    _total(draft, task)
+    return draft.plan(), queued
+
+
+def _rest(draft: Draft[TaskStatus], task: SideTask) -> None:
+    running = draft.status.condition(ConditionType.RUNNING)
+    assert running is not None
+    draft.condition(ConditionType.PLACED, False, running.reason, running.message)
+    draft.set(obstacles=(), avoided_nodes=())
+    draft.enforce_ttl(task.spec.ttl_seconds_after_finished)
+
+
+def _run(draft: Draft[TaskStatus], task: SideTask, view: TaskView, settings: Settings) -> Queued | None:
+    draft.set(
+        avoided_nodes=tuple(each for each in draft.status.avoided_nodes if not draft.reached(each.until))
+    )
+    demand = _demand(draft.status, task, settings)
+    due, wait = _unplaced_indexes(draft, task)
+    queued = None
+    if due and not settings.harvest:
+        wait = Wait(Reason.HARVEST_DISABLED, "harvesting is switched off for the whole cluster")
+    elif due:
+        blocked, claims = _place(draft, task, due, demand, view)
+        if blocked:
+            wait, queued = blocked, Queued(demand, blocked.reason, claims)
+    for placement in draft.status.placements:
+        if placement.pod_uid is None and placement.eviction is None:
+            draft.create(manifests.side_pod(task, placement, view.node_status(placement.node), settings))
+    _describe(draft, view, wait)
+    return queued
+
+
+def _demand(status: TaskStatus, task: SideTask, settings: Settings) -> Demand:
+    memory_bytes, unknown = profiling.wanted_bytes(task, status.profile)
+    return Demand(
+        task_uid=task.metadata.uid,
+        namespace=task.metadata.namespace,
+        memory_bytes=memory_bytes,
+        profiling=unknown,
+        priority=settings.capped(task.spec.priority),
+        job_selector=task.spec.job_selector,
+        needs=manifests.needs_of(task, settings),
+        step_seconds=status.profile.step_seconds
+        if status.profile and status.profile.gate == "StepGate"
+        else None,
+        avoided_nodes={each.node: f"is passed over, because {each.message}" for each in status.avoided_nodes},
+    )
+
+
+def _unplaced_indexes(draft: Draft[TaskStatus], task: SideTask) -> tuple[list[int], Wait | None]:
+    """An index that sits out a delay keeps its turn: otherwise a fault would burn through all the others."""
+    status = draft.status
+    taken = parse_indexes(status.completed_indexes) | {placement.index for placement in status.placements}
+    open_indexes = (index for index in range(task.spec.completions) if index not in taken)
+    retries = {retry.index: retry for retry in status.retries}
+    due, wait = [], None
+    for index in islice(open_indexes, max(task.spec.parallelism - len(status.placements), 0)):
+        retry = retries.get(index)
+        if retry is None or draft.reached(retry.not_before):
+            due.append(index)
+        elif retry.reason == Reason.CREATE_FAILED:
+            wait = Wait(Reason.CREATE_FAILED, retry.message)
+        else:
+            when = f"{retry.not_before:%H:%M:%S} UTC"
+            wait = Wait(
+                Reason.BACKING_OFF, f"index {index} is tried again at {when}. {retry.reason}: {retry.message}"
+            )
+    return due, wait
+
+
+def _place(
+    draft: Draft[TaskStatus], task: SideTask, due: list[int], demand: Demand, view: TaskView
+) -> tuple[Wait | None, tuple[Claim, ...]]:
+    hosts = _hosts_for(draft, demand, view)
+    claims: list[Claim] = []
+    wait = None
+    for index in due[:_PLACEMENTS_PER_PLAN]:
+        decision = place(demand, hosts.values())
+        if isinstance(decision, Wait):
+            return wait or decision, tuple(claims)
+        name, device = decision.host.node.name, decision.site.device
+        pod = pod_name(task.metadata, index, draft.status.attempts + 1)
+        resident = Resident(
+            demand.task_uid, pod, decision.quota_bytes, demand.priority, demand.needs.requests
+        )
+        hosts[name] = decision.host.with_resident(device, resident)
+        if isinstance(decision, Start):
+            _record(draft, task, index, resident, decision, profiled=demand.profiling)
+            draft.enforce_deadline(task.spec.active_deadline_seconds)
+        else:
+            claims.append(
+                Claim(
+                    name, device, resident, tuple((each, _notice(each, demand)) for each in decision.victims)
+                )
+            )
+            wait = wait or _awaiting(decision)
+    return wait, tuple(claims)
+
+
+def _hosts_for(draft: Draft[TaskStatus], demand: Demand, view: TaskView) -> dict[str, Host]:
+    hosts = dict(view.hosts())
+    kept = {placement.pod for placement in draft.status.placements}
+    for ended in draft.before.placements:
+        if ended.pod not in kept and ended.node in hosts:
+            hosts[ended.node] = hosts[ended.node].without_resident(demand.task_uid, ended.pod)
+    for claim in view.claims:
+        if claim.resident.priority >= demand.priority and claim.node in hosts:
+            hosts[claim.node] = hosts[claim.node].with_resident(claim.device, claim.resident)
+    return hosts
+
+
+def _record(
+    draft: Draft[TaskStatus], task: SideTask, index: int, resident: Resident, start: Start, *, profiled: bool
+) -> None:
+    site = start.site
+    placement = Placement(
+        index=index,
+        pod=resident.pod,
+        node=start.host.node.name,
+        device=site.device,
+        device_index=site.index,
+        job=site.job.metadata.key,
+        trainer_pod_uid=site.trainer_pod_uid,
+        stages=site.stages,
+        quota_bytes=start.quota_bytes,
+        thread_percent=task.spec.gpu_thread_percent,
+        priority=resident.priority,
+        pause_timeout=task.spec.pause_timeout,
+        suspend_mode=task.spec.suspend_mode,
+        profiling=profiled,
+        placed_at=draft.now,
+    )
+    draft.start()
+    draft.set(placements=(*draft.status.placements, placement), attempts=draft.status.attempts + 1)
+    quota = ("to be profiled under a cap of " if profiled else "with a quota of ") + format_bytes(
+        start.quota_bytes
+    )
+    draft.event(Reason.PLACED, f"index {index} rides {site} ({site.device} on {placement.node}), {quota}")
+
+
+def _notice(victim: Resident, demand: Demand) -> Eviction:
+    # The other task goes unnamed: it may be another tenant's.
+    if victim.priority < demand.priority:
+        return Eviction(
+            reason=Cause.PREEMPTED, message=f"a task of priority {demand.priority} needs its room"
+        )
+    message = f"another task needs the {format_bytes(victim.spare_bytes)} that its profile shows it can spare"
+    return Eviction(reason=Cause.QUOTA_CHANGED, message=message)
+
+
+def _awaiting(decision: MakeRoom) -> Wait:
+    count = len(decision.victims) + sum(resident.leaving for resident in decision.site.residents)
+    needed = format_bytes(decision.quota_bytes)
+    return Wait(
+        Reason.AWAITING_EVICTION, f"needs {needed}; side pods still to leave: {count} ({decision.site})"
+    )
+
+
+def _describe(draft: Draft[TaskStatus], view: TaskView, wait: Wait | None) -> None:
+    placements = draft.status.placements
+    staying = [placement for placement in placements if placement.eviction is None]
+    pods = [view.pods[placement.pod] for placement in staying if placement.pod in view.pods]
+    refused = next((each for each in draft.status.retries if each.reason == Reason.CREATE_FAILED), None)
+    if wait is None and not staying:
+        wait = Wait(Reason.AWAITING_EVICTION, "waiting for its evicted pod to stop")
+    draft.set(obstacles=wait.obstacles if wait else ())
+    if wait:
+        draft.condition(ConditionType.PLACED, False, wait.reason, wait.message)
+    else:
+        draft.condition(ConditionType.PLACED, True, Reason.PLACED, f"indexes placed: {len(staying)}")
+    # A pod that has exited counts until its verdict is in.
+    if running := sum(pod.running or pod.finished for pod in pods):
+        unknown = any(each.profiling for each in staying) and not (
+            draft.status.profile and draft.status.profile.quota_bytes
+        )
+        reason = Reason.PROFILING if unknown else Reason.PODS_RUNNING
+        draft.phase(Phase.RUNNING, reason, f"{running} of {len(staying)} placed pods are running")
+    elif trouble := first_trouble(pods):
+        draft.phase(Phase.PENDING, trouble.reason, trouble.message)
+    elif refused and staying and not pods:
+        draft.phase(Phase.PENDING, Reason.CREATE_FAILED, refused.message)
+    elif staying:
+        draft.phase(
+            Phase.PENDING, Reason.PODS_STARTING, f"pod {staying[0].pod} is starting on {staying[0].node}"
+        )
+    elif wait:
+        draft.phase(Phase.PENDING, wait.reason, wait.message)
+
+
+def _total(draft: Draft[TaskStatus], task: SideTask) -> None:
+    status = draft.status
+    steps = {retry.index: retry.checkpointed_steps for retry in status.retries}
+    for placement in status.placements:
+        steps[placement.index] = max(placement.steps, steps.get(placement.index, 0))
+    draft.set(
+        completed=f"{status.succeeded}/{task.spec.completions}",
+        active=len(status.placements),
+        steps=status.completed_steps + sum(steps.values()),
+        steps_per_second=round(sum(placement.steps_per_second for placement in status.placements), 2),
+    )

@@ -1,0 +1,37 @@
+"""What the task planner is shown, and what it says beyond its plan."""
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field
+
+from freeride_api.job import PipelineTrainingJob
+from freeride_api.node import Eviction, NodeStatus, TaskReport
+from freeride_api.task import Placement
+from freeride_operator.placement.hosts import Host, Resident
+from freeride_operator.plan import Refusal
+from freeride_operator.pods import Pod
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Room that a waiting task has been promised, and the pods that must leave for it."""
+
+    node: str
+    device: str
+    resident: Resident
+    victims: tuple[tuple[Resident, Eviction], ...]
+
+
+@dataclass(frozen=True)
+class TaskView:
+    pods: Mapping[str, Pod] = field(default_factory=dict)  # those that name the task as their owner, by name
+    created: Container[str] = frozenset()  # the UIDs of the pods that this process created
+    node_status: Callable[[str], NodeStatus] = lambda node: NodeStatus()
+    # The job of each of its placements' trainers that is still alive, by pod UID.
+    jobs: Mapping[str, PipelineTrainingJob] = field(default_factory=dict)
+    hosts: Callable[[], Mapping[str, Host]] = dict
+    claims: tuple[Claim, ...] = ()  # other tasks'
+    refusal: Refusal | None = None
+
+    def report_of(self, placement: Placement) -> TaskReport | None:
+        reports = (report for device in self.node_status(placement.node).devices for report in device.tasks)
+        return next((report for report in reports if report.owner == placement.pod_uid), None)
