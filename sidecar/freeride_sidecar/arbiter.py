@@ -24,6 +24,8 @@ class Tuning:
     ungated_part: float = 0.5
     # Iterations to leave without side tasks, beside the guard's own: a benchmark's baseline.
     withheld: Callable[[int], bool] = lambda _: False
+    # No trainer will come, and a side task may have the device all the time: for profiling.
+    unshared: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from freeride_sidecar.watchdog import Reading, Subject
 
 NEVER = 1 << 62
 _DRAIN_POLL_NS = 200_000
-_VACANT_GRANT_NS = 200_000_000
+_VACANT_GRANT_NS = 500_000_000
 # A running trainer reconnects to a new sidecar within a second.
 _SILENCE_PATIENCE_NS = 15_000_000_000
 _PLANNED_ITERATIONS = 3
@@ -73,6 +73,8 @@ class Harvester:
             return DeviceState.UNSUPPORTED
         if self.exclusions:
             return DeviceState.EXCLUSIVE
+        if self._tuning.unshared:
+            return DeviceState.READY
         if not self.ranks:
             return DeviceState.NO_SIGNALS
         if not self.arbiter.warm:
@@ -137,7 +139,10 @@ class Harvester:
         grant = self.arbiter.decide(now_ns, claims)
         longest_ns = self.arbiter.longest_grant_ns
         if self._vacant and claims:
-            grant, longest_ns = self._grant_vacancy(claims[0].owner, now_ns), _VACANT_GRANT_NS // 2
+            grant = self._grant_vacancy(claims[0].owner, now_ns)
+            longest_ns = grant.deadline_ns - grant.opened_ns
+        else:
+            self._vacant_grant = None
         self.wake_at_ns = NEVER if grant is None else grant.deadline_ns
         for owner, rider in self.riders.items():
             suspension = rider.suspension
@@ -189,12 +194,14 @@ class Harvester:
         """Whether the trainer is known not to be using the device: it has ended, or waits in exclusive()."""
         if self.exclusions:
             return len(self.exclusions) >= len(self.ranks)
-        return self._trainer_ended
+        return self._trainer_ended or self._tuning.unshared
 
     def _grant_vacancy(self, owner: str, now_ns: int) -> Grant:
         grant = self._vacant_grant
         if grant is None or grant.owner != owner or now_ns >= grant.deadline_ns:
-            grant = self._vacant_grant = Grant(owner, now_ns, now_ns + _VACANT_GRANT_NS)
+            # Like any grant it runs out by itself, should we die; only a profile has nobody to harm.
+            length_ns = NEVER // 4 if self._tuning.unshared else _VACANT_GRANT_NS
+            grant = self._vacant_grant = Grant(owner, now_ns, now_ns + length_ns)
         return grant
 
     def _take_markers(self, link: Hashable, rank: Rank, now_ns: int) -> None:
@@ -251,7 +258,8 @@ class Harvester:
     def _enforce(self, now_ns: int) -> None:
         """Evict whatever the device's state leaves no place for."""
         state = self.state
-        self._silent_since_ns = None if self.ranks or self.clear else self._silent_since_ns or now_ns
+        silent = state is DeviceState.NO_SIGNALS and not self.clear
+        self._silent_since_ns = (self._silent_since_ns or now_ns) if silent else None
         if state is DeviceState.FAULTED:
             self._evict_all(EvictionReason.DEVICE_FAULT, self.device.refusal or self._fault, now_ns, 0)
         elif state is DeviceState.EXCLUSIVE:

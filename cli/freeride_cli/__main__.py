@@ -1,0 +1,3 @@
+from freeride_cli import main
+
+main()

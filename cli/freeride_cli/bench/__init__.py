@@ -1,0 +1,1 @@
+"""Measures what side tasks gain and what training pays."""

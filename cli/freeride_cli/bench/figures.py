@@ -1,0 +1,85 @@
+"""Yield, slowdown and time increase, from interleaved blocks of iterations."""
+
+import bisect
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from freeride_cli.bench.traces import TrainedIteration
+from freeride_sidecar.snapshot import Span
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Baseline, harvest, baseline, ... baseline: each harvest has a baseline on both sides."""
+
+    repeats: int
+    harvest: int
+    baseline: int
+    first: int = 0
+
+    @property
+    def end(self) -> int:
+        return self.first + self.repeats * (self.baseline + self.harvest) + self.baseline
+
+    def withholds(self, iteration: int) -> bool:
+        place = (iteration - self.first) % (self.baseline + self.harvest)
+        return self.first <= iteration < self.end and place < self.baseline
+
+    def baselines(self) -> list[range]:
+        return [
+            range(start, start + self.baseline)
+            for start in range(self.first, self.end, self.baseline + self.harvest)
+        ]
+
+
+@dataclass(frozen=True)
+class Figures:
+    bubble_share: float
+    yield_: float
+    slowdown: float
+    time_increase: float
+    side_share: float  # the side work's time alone, over the time that passed
+
+
+def measure(
+    blocks: Blocks,
+    iterations: Mapping[int, TrainedIteration],
+    step_ends_ns: Sequence[int],
+    alone_step_ns: float,
+) -> list[Figures]:
+    """One result for each repeat. The guard's own rests count as harvested iterations."""
+    results = []
+    for before, after in pairwise(blocks.baselines()):
+        # A baseline's first iteration still feels the harvest before it.
+        base = [iterations[number] for number in (*before[1:], *after[1:])]
+        harvested = [iterations[number] for number in range(before.stop, after.start)]
+        base_busy_ns = statistics.fmean(each.busy_ns for each in base)
+        base_total_ns = statistics.fmean(each.total_ns for each in base)
+        total_ns = sum(each.total_ns for each in harvested)
+        bounds = [bisect.bisect(step_ends_ns, at) for at in (harvested[0].start_ns, harvested[-1].end_ns)]
+        side_ns = (bounds[1] - bounds[0]) * alone_step_ns
+        results.append(
+            Figures(
+                bubble_share=1 - base_busy_ns / base_total_ns,
+                yield_=side_ns / max((base_total_ns - base_busy_ns) * len(harvested), 1),
+                slowdown=statistics.fmean(each.busy_ns for each in harvested) / base_busy_ns - 1,
+                time_increase=total_ns / len(harvested) / base_total_ns - 1,
+                side_share=side_ns / total_ns,
+            )
+        )
+    return results
+
+
+def mean(results: Sequence[Figures]) -> Figures:
+    return Figures(
+        *(statistics.fmean(column) for column in zip(*(vars(r).values() for r in results), strict=True))
+    )
+
+
+def resume_latencies_ns(iterations: Sequence[TrainedIteration], spans: Sequence[Span]) -> list[int]:
+    """From the trainer's finishing its work to the side task's first launch."""
+    idle_ns = sorted(end for iteration in iterations for _, end in iteration.compute)
+    starts_ns = [s.start_ns for s in spans if s.kind == "side" and idle_ns[0] < s.start_ns < idle_ns[-1]]
+    return [start - idle_ns[bisect.bisect(idle_ns, start) - 1] for start in starts_ns]

@@ -1,0 +1,228 @@
+"""One trainer, and side tasks tried beside it one after another."""
+
+import contextlib
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from freeride import wire
+from freeride_cli.bench import figures
+from freeride_cli.bench.figures import Blocks, Figures
+from freeride_cli.bench.modes import Mode
+from freeride_cli.bench.traces import Trace, TrainedIteration
+from freeride_cli.errors import UserError
+from freeride_cli.local.child import Child
+from freeride_cli.local.machine import Machine
+from freeride_cli.local.node import Node
+from freeride_sidecar.arbiter import Tuning
+from freeride_sidecar.assignment import Harvest, SuspendMode, Task
+from freeride_sidecar.snapshot import DeviceSnapshot, DeviceState, Span
+
+_PATIENCE_SECONDS = 300
+_WARM_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    blocks: Blocks
+    settle: int  # iterations for the guard to find its ration, before the first block
+    quota_bytes: int
+    suspend_mode: SuspendMode = SuspendMode.POD
+    task_arguments: Sequence[str] = ()
+    alone_seconds: float = 2.0
+
+
+@dataclass(frozen=True)
+class Standby:
+    """A workload that has been started, and waits."""
+
+    task: str
+    mode: Mode | None  # None: to run alone
+    owner: str
+    child: Child
+    trace: Trace
+    log: Path
+    ready: Path
+
+
+@dataclass(frozen=True)
+class Trial:
+    repeats: Sequence[Figures]
+    device: DeviceSnapshot
+    note: str = ""
+    iterations: Sequence[TrainedIteration] = ()  # of every stage, during the last harvest
+    spans: Sequence[Span] = ()
+    resume_latencies_ns: Sequence[int] = field(default_factory=list)
+
+
+class Session:
+    def __init__(self, node: Node, harvest: Harvest, plan: Plan, device: str, stage: int) -> None:
+        self.progress: Callable[[int, int], object] = lambda done, total: None
+        self.trainer_trace = Trace(node.machine.directory / "trainer.jsonl")
+        self._node, self._harvest, self._plan, self._device, self._stage = node, harvest, plan, device, stage
+        self._blocks: Blocks | None = None
+        self._mode: Mode | None = None
+        self._trainer: Child | None = None
+        self._trainer_log = node.machine.directory / "trainer.log"
+
+    def stand_by(self, task: str, mode: Mode | None) -> Standby:
+        machine, plan = self._node.machine, self._plan
+        stem = machine.directory / f"{task}-{mode}-{time.monotonic_ns()}"
+        trace, log, ready = (
+            Trace(stem.with_suffix(".jsonl")),
+            stem.with_suffix(".log"),
+            stem.with_suffix(".ready"),
+        )
+        environment = machine.device_environment(self._device)
+        if mode is not None:
+            environment |= machine.quota_environment(plan.quota_bytes)
+        if mode is not None and mode.ours:
+            environment |= machine.gate_environment()
+        if mode is None or not mode.follows_bubbles:
+            environment[wire.SOCKET_VARIABLE] = ""
+        command = [sys.executable, "-m", "freeride_cli.bench.standby", str(ready), task, "--steps", "0"]
+        command += ["--trace", str(trace.path), *plan.task_arguments]
+        command += [] if mode is not None and mode.uses_sdk else ["--plain"]
+        with log.open("wb") as output:
+            owner, child = self._node.prepare(command, environment, output)
+        return Standby(task, mode, owner, child, trace, log, ready)
+
+    def step_alone_ns(self, side: Standby) -> float:
+        """A step's time on the whole device, with no gate and no MPS. Call it before the trainer starts."""
+        self._await_ready(side)
+        if not self._node.machine.has_gpus:
+            os.sched_setaffinity(side.child.process.pid, {int(self._device.removeprefix("cpu-"))})
+        side.child.release()
+
+        def timed() -> Sequence[int]:
+            return side.trace.step_ends_ns()[_WARM_STEPS:]
+
+        seconds = self._plan.alone_seconds
+        self._await(lambda: len(timed()) > 3 and timed()[-1] - timed()[0] > seconds * 1e9, side)
+        ends_ns = timed()
+        self._node.end(side.owner)
+        return (ends_ns[-1] - ends_ns[0]) / (len(ends_ns) - 1)
+
+    def start_trainer(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        with self._trainer_log.open("wb") as output:
+            command = [*command, "--iterations", "0", "--trace", str(self.trainer_trace.path)]
+            self._trainer = self._node.start_trainer(command, environment, output)
+
+    def await_training(self) -> None:
+        # By then a modelled stage has fixed its neighbours' times.
+        self._await(lambda: self._snapshot().state is DeviceState.READY and self._latest() >= 5)
+
+    def trial(self, side: Standby, alone_step_ns: float) -> Trial:
+        mode, plan, node = side.mode, self._plan, self._node
+        assert mode is not None
+        self._set_mode(mode)
+        self._await_ready(side)
+        self.await_training()
+        if mode.follows_bubbles:
+            task = Task(side.owner, side.task, self._device, plan.quota_bytes, suspend_mode=plan.suspend_mode)
+            node.admit(task)
+        else:
+            self._bind(side)
+            side.child.release()
+
+        def stopped() -> bool:
+            return mode.follows_bubbles and node.task(side.owner).eviction is not None
+
+        self._await(lambda: len(side.trace.records()) >= _WARM_STEPS or stopped(), side, stopped)
+        began = self._latest()
+        # Deferrals are planned a few iterations ahead, so a baseline cannot begin sooner.
+        self._blocks = blocks = replace(plan.blocks, first=began + max(plan.settle if mode.ours else 0, 5))
+
+        def finished() -> bool:
+            latest = self._latest()
+            self.progress(latest - began, blocks.end - began)
+            if not mode.follows_bubbles:
+                side.child.group.freeze() if blocks.withholds(latest + 1) else side.child.group.thaw()
+            return latest >= blocks.end - 1
+
+        self._await(finished, side, stopped, 0.1 if mode.follows_bubbles else 0.005)
+        self._blocks = None
+        device, spans, note = self._snapshot(), node.sidecar.spans(), ""
+        if not mode.follows_bubbles:
+            node.end(side.owner)
+        else:
+            note = next((f"stopped: {t.eviction.message}" for t in device.tasks if t.eviction), "")
+            node.dismiss([side.owner])
+        return self._conclude(blocks, side, alone_step_ns, Trial([], device, note, spans=spans))
+
+    def _conclude(self, blocks: Blocks, side: Standby, alone_step_ns: float, trial: Trial) -> Trial:
+        every = self.trainer_trace.iterations()
+        own = {each.number: each for each in every if each.stage == self._stage}
+        last_harvest = range(blocks.end - blocks.baseline - blocks.harvest, blocks.end - blocks.baseline)
+        measured = [own[number] for number in range(blocks.first, blocks.end)]
+        return replace(
+            trial,
+            repeats=figures.measure(blocks, own, side.trace.step_ends_ns(), alone_step_ns),
+            iterations=[each for each in every if each.number in last_harvest],
+            resume_latencies_ns=figures.resume_latencies_ns(measured, trial.spans),
+        )
+
+    def _set_mode(self, mode: Mode) -> None:
+        if self._mode is not None and self._mode.ours == mode.ours:
+            return
+        self._mode = mode
+        tuning = Tuning(
+            withheld=lambda iteration: self._blocks is not None and self._blocks.withholds(iteration)
+        )
+        if mode.ours:
+            self._node.retune(self._harvest, tuning)
+        else:  # the same predictor and margin, and none of the guard's rests to pay for
+            paper = replace(tuning, deferral_lead_ns=None, ungated_part=1.0)
+            self._node.retune(replace(self._harvest, max_slowdown=math.inf), paper)
+
+    def _bind(self, side: Standby) -> None:
+        backend = self._node.machine.backend
+        device = next(each for each in backend.devices() if each.id == self._device)
+        backend.bind(device, side.child.group.pids(), side=side.mode is Mode.MPS_PRIORITY)
+
+    def _snapshot(self) -> DeviceSnapshot:
+        return next(each for each in self._node.sidecar.snapshot() if each.id == self._device)
+
+    def _latest(self) -> int:
+        records = reversed(self.trainer_trace.records())
+        return next((int(record["iteration"]) for record in records if record["stage"] == self._stage), -1)
+
+    def _await_ready(self, side: Standby) -> None:
+        self._await(side.ready.exists, side)
+
+    def _await(
+        self,
+        condition: Callable[[], bool],
+        side: Standby | None = None,
+        excused: Callable[[], bool] = lambda: False,
+        period_seconds: float = 0.05,
+    ) -> None:
+        latest, give_up_at = self._latest(), time.monotonic() + _PATIENCE_SECONDS
+        while not condition():
+            if self._trainer is not None and self._trainer.status is not None:
+                raise UserError(f"the trainer ended early:\n{_tail(self._trainer_log)}")
+            if side is not None and side.child.status is not None and not excused():
+                raise UserError(f"{side.task} ended early:\n{_tail(side.log)}")
+            if self._blocks is not None and latest != (latest := self._latest()):
+                give_up_at = time.monotonic() + _PATIENCE_SECONDS
+            if time.monotonic() > give_up_at:
+                raise UserError(
+                    f"no progress for {_PATIENCE_SECONDS} s; the device is {self._snapshot().state}"
+                )
+            time.sleep(period_seconds)
+
+
+def _tail(log: Path) -> str:
+    return "\n".join(log.read_text(errors="replace").splitlines()[-20:])
+
+
+@contextlib.contextmanager
+def open_session(
+    machine: Machine, harvest: Harvest, plan: Plan, device: str, stage: int
+) -> Iterator[Session]:
+    with Node(machine, harvest) as node:
+        yield Session(node, harvest, plan, device, stage)

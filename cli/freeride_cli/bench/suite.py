@@ -1,0 +1,115 @@
+"""The benchmark: each task in each mode, beside one real stage whose neighbours are modelled."""
+
+import contextlib
+import statistics
+import sys
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from freeride_api.savings import Prices, cost_saving
+from freeride_cli.bench import figures
+from freeride_cli.bench.modes import Mode
+from freeride_cli.bench.session import Plan, Session, Trial, open_session
+from freeride_cli.local.machine import Machine
+from freeride_sidecar import mps
+from freeride_sidecar.assignment import Harvest, Sharing
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    stage: int = 1
+    stages: int = 4
+    micro_batches: int = 4
+    layers: int | None = None
+    width: int | None = None
+    jitter: float = 0.0
+    nccl_receive: bool = False
+
+    def command(self) -> list[str]:
+        command = [sys.executable, "-m", "freeride_workloads.modelled_stage"]
+        for name, value in vars(self).items():
+            if value is not None and value is not False:
+                command += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        return command
+
+
+@dataclass(frozen=True)
+class Suite:
+    machine: Machine
+    pipeline: Pipeline
+    harvest: Harvest
+    plan: Plan
+    prices: Prices
+
+    def rows(
+        self,
+        tasks: Sequence[str],
+        modes: Sequence[Mode],
+        alone_step_ns: MutableMapping[str, float],
+        say: Callable[[str], object],
+    ) -> Iterator[dict[str, Any]]:
+        """Adds to `alone_step_ns` the tasks that it lacks."""
+        # Priorities exist only among the clients of one server, and a trainer joins one when it starts.
+        by_sharing: dict[Sharing, list[Mode]] = {}
+        for mode in sorted(modes, key=lambda each: each.ours):
+            by_sharing.setdefault(
+                Sharing.SHARED if mode is Mode.MPS_PRIORITY else self.harvest.sharing, []
+            ).append(mode)
+        for sharing, its_modes in by_sharing.items():
+            harvest, device = replace(self.harvest, sharing=sharing), self.machine.backend.devices()[0].id
+            with (
+                self._trainer_environment(sharing, device) as environment,
+                open_session(self.machine, harvest, self.plan, device, self.pipeline.stage) as session,
+            ):
+                lone = [session.stand_by(task, None) for task in tasks if task not in alone_step_ns]
+                waiting = [session.stand_by(task, its_modes[0]) for task in tasks]
+                for side in lone:
+                    say(f"{side.task} alone")
+                    alone_step_ns[side.task] = session.step_alone_ns(side)
+                session.start_trainer(self.pipeline.command(), environment)
+                for index, mode in enumerate(its_modes):
+                    for side in waiting if index == 0 else [session.stand_by(task, mode) for task in tasks]:
+                        say(f"{side.task}, {mode}")
+                        trial = session.trial(side, alone_step_ns[side.task])
+                        row = {"task": side.task, "mode": mode, "sharing": sharing}
+                        yield row | self._describe(trial, session, alone_step_ns[side.task])
+
+    @contextlib.contextmanager
+    def _trainer_environment(self, sharing: Sharing, device: str) -> Iterator[dict[str, str]]:
+        environment, directory = self.machine.device_environment(device), self.machine.directory
+        if not (self.pipeline.nccl_receive and sharing is Sharing.ISOLATED and mps.is_installed()):
+            yield environment
+            return
+        # A real peer has its own GPU. Ours would wait for a time slice of this one before each send, so it
+        # shares a second server with the stage: to the side task the two are still one foreign context.
+        with mps.MpsDaemon(directory / "trainer-mps", directory / "trainer-mps-log") as daemon:
+            yield environment | {mps.PIPE_VARIABLE: str(daemon.control.pipe_dir)}
+
+    def _describe(self, trial: Trial, session: Session, alone_step_ns: float) -> dict[str, Any]:
+        mean = figures.mean(trial.repeats)
+        saving = cost_saving(
+            self.prices, side_seconds=mean.side_share, device_seconds=1, time_increase=mean.time_increase
+        )
+        latencies = trial.resume_latencies_ns
+        return {
+            "nccl_receive": self.pipeline.nccl_receive,
+            "yield": mean.yield_,
+            "slowdown": mean.slowdown,
+            "time_increase": mean.time_increase,
+            "cost_saving": saving,
+            "repeats": [
+                {"yield": each.yield_, "slowdown": each.slowdown, "time_increase": each.time_increase}
+                for each in trial.repeats
+            ],
+            "bubble_share": mean.bubble_share,
+            "stage_parameters": session.trainer_trace.records()[0]["parameters"],
+            "alone_step_seconds": alone_step_ns / 1e9,
+            "guard_slowdown": trial.device.slowdown,
+            "resume_p99_seconds": (
+                statistics.quantiles(latencies, n=100, method="inclusive")[-1] / 1e9
+                if len(latencies) > 1
+                else None
+            ),
+            "note": trial.note,
+        }

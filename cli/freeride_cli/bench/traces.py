@@ -1,0 +1,53 @@
+"""The trainer's and the side tasks' own timestamps, from which every figure comes."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TrainedIteration:
+    stage: int
+    number: int
+    start_ns: int
+    end_ns: int
+    compute: tuple[tuple[int, int], ...]  # from input ready to result done
+
+    @property
+    def total_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+    @property
+    def busy_ns(self) -> int:
+        return sum(end - start for start, end in self.compute)
+
+
+class Trace:
+    """The complete lines of a file that is still being written."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._records: list[dict[str, Any]] = []
+        self._offset = 0
+        path.write_bytes(b"")
+
+    def records(self) -> list[dict[str, Any]]:
+        with self.path.open("rb") as file:
+            file.seek(self._offset)
+            text = file.read()
+        complete = text[: text.rfind(b"\n") + 1]
+        self._offset += len(complete)
+        self._records += map(json.loads, complete.splitlines())
+        return self._records
+
+    def iterations(self) -> list[TrainedIteration]:
+        return [
+            TrainedIteration(
+                r["stage"], r["iteration"], r["start_ns"], r["end_ns"], tuple(map(tuple, r["compute"]))
+            )
+            for r in self.records()
+        ]
+
+    def step_ends_ns(self) -> list[int]:
+        return [record["end_ns"] for record in self.records()]

@@ -1,0 +1,1 @@
+"""FreeRide on one machine, without Kubernetes."""

@@ -1,0 +1,76 @@
+"""A command in a session of its own, with everything that it starts."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from freeride_sidecar.groups import ProcessGroup
+from freeride_sidecar.groups.cgroup import Cgroup
+from freeride_sidecar.groups.tree import ProcessTree
+
+
+def shell(command: str) -> list[str]:
+    return ["/bin/sh", "-c", command]
+
+
+def held(command: Sequence[str]) -> list[str]:
+    """`command`, made to wait for `Child.release`: nothing of it may run before it can be frozen."""
+    return ["/bin/sh", "-c", 'read _ && exec "$@" </dev/null', "sh", *command]
+
+
+class Child:
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        waits: bool = False,
+        output: IO[bytes] | None = None,
+    ) -> None:
+        """A command that `waits` reads a line from its input before it starts its work."""
+        # Our own scripts' folder comes last, so that torchrun is found without activating the venv.
+        path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+        self.process = subprocess.Popen(
+            command,
+            env={**os.environ, "PATH": path, **environment},
+            stdin=subprocess.PIPE if waits else None,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        self.group: ProcessGroup = ProcessTree(self.process.pid)
+
+    def move_to_cgroup(self) -> None:
+        """Where allowed: unlike SIGSTOP, the freezer cannot be seen or escaped."""
+        with contextlib.suppress(OSError):
+            self.group = Cgroup.around(self.process.pid, f"freeride-{self.process.pid}")
+
+    def release(self) -> None:
+        if self.process.stdin is not None:
+            with contextlib.suppress(OSError), self.process.stdin as line:
+                line.write(b"\n")
+
+    @property
+    def status(self) -> int | None:
+        """As a shell would give it, or None while the command runs."""
+        code = self.process.poll()
+        return 128 - code if code is not None and code < 0 else code
+
+    def send(self, number: signal.Signals) -> None:
+        if self.status is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, number)
+
+    def clean_up(self) -> None:
+        """Once its processes have ended."""
+        if self.process.stdin is not None:
+            with contextlib.suppress(OSError):
+                self.process.stdin.close()
+        self.process.poll()
+        if isinstance(self.group, Cgroup):
+            self.group.remove()

@@ -1,0 +1,152 @@
+"""The real sidecar and its warden, with child processes in the place of pods."""
+
+import contextlib
+import itertools
+import logging
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import IO, Self
+
+from freeride import wire
+from freeride_cli.local.child import Child
+from freeride_cli.local.machine import Machine
+from freeride_sidecar import ending, mps, processes
+from freeride_sidecar.arbiter import Tuning
+from freeride_sidecar.assignment import Assignment, Harvest, Sharing, Task, Trainer
+from freeride_sidecar.daemon import Sidecar
+from freeride_sidecar.snapshot import TaskSnapshot
+
+log = logging.getLogger(__name__)
+
+_TRAINER = "trainer"
+_GRACE_SECONDS = 20
+
+
+class Node:
+    def __init__(self, machine: Machine, harvest: Harvest, tuning: Tuning | None = None) -> None:
+        self.machine = machine
+        self._harvest = harvest
+        self._socket = machine.directory / "freeride.sock"
+        self._state = machine.directory / "state"
+        self._children: dict[str, Child] = {}
+        self._tasks: dict[str, Task] = {}
+        self._serials = itertools.count()
+        self.sidecar = self._new_sidecar(tuning)
+
+    def __enter__(self) -> Self:
+        self.sidecar.start()
+        self._assign()
+        command = [sys.executable, "-m", "freeride_sidecar.warden", "--once", "--patience", "5"]
+        command += ["--state-dir", str(self._state)]
+        if self.machine.mps_pipe_dir is not None:
+            command += ["--mps-pipe-dir", str(self.machine.mps_pipe_dir)]
+        self._warden = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(TimeoutError):
+            self.dismiss(list(self._tasks))
+        self.sidecar.stop()
+        for owner in list(self._children):
+            self.end(owner)
+        self._warden.kill()
+        self._warden.wait()
+
+    def retune(self, harvest: Harvest, tuning: Tuning) -> None:
+        """Replace the sidecar. The trainer finds the new one by itself."""
+        self.sidecar.stop()
+        self._harvest, self.sidecar = harvest, self._new_sidecar(tuning)
+        self.sidecar.start()
+        self._assign()
+
+    def start_trainer(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        output: IO[bytes] | None = None,
+    ) -> Child:
+        ours = {wire.SOCKET_VARIABLE: str(self._socket), "FREERIDE_AUTO_ATTACH": "1"}
+        if not self.machine.has_gpus:
+            ours["CUDA_VISIBLE_DEVICES"] = ""
+        elif self._harvest.sharing is Sharing.SHARED and self.machine.mps_pipe_dir is not None:
+            ours |= {mps.PIPE_VARIABLE: str(self.machine.mps_pipe_dir), "CUDA_MPS_CLIENT_PRIORITY": "0"}
+        self._children[_TRAINER] = Child(command, {**ours, **(environment or {})}, output=output)
+        return self._children[_TRAINER]
+
+    def prepare(
+        self, command: Sequence[str], environment: Mapping[str, str], output: IO[bytes] | None = None
+    ) -> tuple[str, Child]:
+        """Start a command that waits to be released. Returns its owner's name too."""
+        owner = f"side-{next(self._serials)}"
+        ours = {wire.SOCKET_VARIABLE: str(self._socket), "FREERIDE_AUTO_ATTACH": ""}
+        child = Child(command, {**ours, **environment}, waits=True, output=output)
+        child.move_to_cgroup()
+        self._children[owner] = child
+        return owner, child
+
+    def admit(self, task: Task) -> None:
+        """Hand a prepared command to the sidecar, then release it."""
+        child = self._children[task.owner]
+        self._tasks[task.owner] = replace(task, group=child.group)
+        self._assign()
+        device = next(each for each in self.machine.backend.devices() if each.id == task.device)
+        self.machine.backend.bind(device, child.group.pids(), side=True)
+        child.release()
+
+    def task(self, owner: str) -> TaskSnapshot:
+        return next(
+            task for device in self.sidecar.snapshot() for task in device.tasks if task.owner == owner
+        )
+
+    def dismiss(self, owners: Sequence[str]) -> list[TaskSnapshot]:
+        """Evict those of these side tasks that still run, and forget them. Returns their last snapshots."""
+        for owner in owners:
+            self._tasks[owner] = replace(self._tasks[owner], leaving=True)
+        self._assign()
+        give_up_at = time.monotonic() + _GRACE_SECONDS + 10
+        while not all(self.task(owner).ended for owner in owners) and time.monotonic() < give_up_at:
+            time.sleep(0.05)
+        last = [self.task(owner) for owner in owners]
+        for owner in owners:
+            del self._tasks[owner]
+        self._assign()
+        for owner in owners:
+            self.end(owner)
+        return last
+
+    def end(self, owner: str) -> None:
+        """End a child that the sidecar does not control, with whatever it left behind."""
+        child = self._children.pop(owner)
+        child.group.thaw()
+        if processes.ask_to_end(child.group.pids()):
+            give_up_at = time.monotonic() + _GRACE_SECONDS
+            while child.group.pids() and time.monotonic() < give_up_at:
+                time.sleep(0.05)
+        if ending.end(child.group, self.machine.backend.release):
+            child.process.wait()
+        else:
+            log.error("MPS will not let go of %s, so it is left frozen", child.group.address)
+        child.clean_up()
+
+    def _new_sidecar(self, tuning: Tuning | None) -> Sidecar:
+        return Sidecar(self.machine.backend, self._socket, self._identify, self._state, tuning)
+
+    def _identify(self, pid: int) -> str | None:
+        return next(
+            (owner for owner, child in list(self._children.items()) if pid in child.group.pids()), None
+        )
+
+    def _assign(self) -> None:
+        devices = tuple(device.id for device in self.machine.backend.devices())
+        trainer = Trainer(_TRAINER, "local", devices, self._harvest)
+        self.sidecar.assign(Assignment((trainer,), tuple(self._tasks.values())))
+
+
+def interrupt_on_sigterm() -> None:
+    """So that `kill` and a closed terminal clean up as Ctrl-C does."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)

@@ -1,0 +1,99 @@
+"""What a local run gained and cost."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from freeride_api.quantity import format_bytes
+from freeride_api.savings import Prices, cost_saving
+from freeride_cli.local.launcher import Side
+from freeride_sidecar.snapshot import DeviceSnapshot, Unharvested
+
+FORMAT = 1
+_HOURS_A_MONTH = 730
+
+
+def percent(fraction: float | None, digits: int = 1) -> str:
+    return "-" if fraction is None else f"{fraction:.{digits}%}"
+
+
+def build(
+    backend: str, status: int, devices: Sequence[DeviceSnapshot], sides: Sequence[Side], prices: Prices
+) -> dict[str, Any]:
+    increases = [device.time_increase for device in devices if device.time_increase is not None]
+    increase = max(increases, default=None)
+    saving = None
+    if increase is not None:
+        saving = cost_saving(
+            prices,
+            side_seconds=sum(device.harvested_seconds for device in devices),
+            device_seconds=sum(device.training_seconds for device in devices),
+            time_increase=increase,
+        )
+    return {
+        "format": FORMAT,
+        "backend": backend,
+        "exit_status": status,
+        "time_increase": increase,
+        "cost_saving": saving,
+        "prices": asdict(prices),
+        "device_hours_a_month": sum(device.bubble_share for device in devices) * _HOURS_A_MONTH,
+        "devices": [
+            {
+                k: v
+                for k, v in asdict(device).items()
+                if k not in ("tasks", "owner", "resume_latencies_seconds")
+            }
+            for device in devices
+        ],
+        "side_tasks": [
+            {
+                **{
+                    k: getattr(side, k)
+                    for k in ("name", "command", "outcome", "message", "exit_status", "device")
+                },
+                "attempts": [asdict(attempt) for attempt in side.attempts],
+            }
+            for side in sides
+        ],
+    }
+
+
+def show(console: Console, report: dict[str, Any]) -> None:
+    if not report["devices"]:
+        console.print("FreeRide saw no bubbles. Does the trainer call freeride.attach(schedule)?")
+    table = Table(
+        "Device", "Stage", "Bubbles", "Offered", "Used", "Too short", "No task", "Overhead", "Slowdown"
+    )
+    for device in report["devices"]:
+        if not device["iterations"]:
+            console.print(Text(f"{device['id']}: {device['message']}"))
+            continue
+        parts = [
+            device["harvested_seconds"],
+            *(device["unharvested_seconds"][cause] for cause in Unharvested),
+        ]
+        table.add_row(
+            str(device["index"]),
+            ",".join(map(str, device["stages"])),
+            percent(device["bubble_share"], 0),
+            format_bytes(device["offered_bytes"]),
+            *(percent(part / (sum(parts) or 1), 0) for part in parts),
+            percent(device["slowdown"]),
+        )
+    if table.rows:
+        table.caption = "Used, too short, no task and overhead are parts of the bubble time."
+        table.box = None
+        console.print(table)
+        console.print(f"On offer: {report['device_hours_a_month']:.0f} device-hours a month.")
+    if report["cost_saving"] is not None:
+        increase, saving = percent(report["time_increase"]), percent(report["cost_saving"])
+        console.print(f"Time increase {increase}; cost saving {saving}, with {Prices(**report['prices'])}.")
+    for side in report["side_tasks"]:
+        seconds = sum(attempt["harvested_seconds"] for attempt in side["attempts"])
+        reason = f": {side['message']}" if side["message"] else ""
+        console.print(Text(f"{side['name']}: {side['outcome']} after {seconds:.1f} s of bubbles{reason}"))
