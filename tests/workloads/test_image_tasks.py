@@ -122,3 +122,8 @@ def test_the_watermark_names_a_broken_image_and_does_the_rest(tmp_path, pictures
 @pytest.mark.parametrize("place", [".", "marked", ".."])
 def test_the_watermark_never_writes_among_the_originals(pictures, refusal, place):
     assert "originals" in refusal(watermark, "--data", pictures, "--output", pictures / place)
+
+
+def test_the_watermark_refuses_text_that_its_font_cannot_draw(pictures, refusal):
+    assert "no '水'" in refusal(watermark, "--text", "a 水")
+    assert "cannot read the font" in refusal(watermark, "--font", pictures / "left" / "0.png")

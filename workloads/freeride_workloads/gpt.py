@@ -26,7 +26,7 @@ _SCHEDULES = {"1f1b": Schedule1F1B, "gpipe": ScheduleGPipe}
 _HEAD_WIDTH = 64
 _LAYERS_PER_STAGE = {"cpu": 2, "cuda": 6}
 _DEFAULTS = {
-    "cpu": {"width": 128, "context": 128, "batch": 12},
+    "cpu": {"width": 128, "context": 128, "batch": 8},
     "cuda": {"width": 1024, "context": 1024, "batch": 32},
 }
 _LOG_EVERY = 10

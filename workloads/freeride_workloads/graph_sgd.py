@@ -41,7 +41,7 @@ class _Side:
         pulls = rates * errors
         self.biases.index_add_(0, rows, pulls)
         changes = (other * pulls[:, None]).addcmul_(own, rates[:, None], value=-_PENALTY)
-        self.factors.index_add_(0, rows, changes)
+        self.factors.index_add_(0, rows.long(), changes)  # on a CPU, 32-bit indices take a far slower path
 
     def write(self, stream: BinaryIO, ids: Iterable[str], spread: float) -> None:
         biases = (self.biases * spread).tolist()

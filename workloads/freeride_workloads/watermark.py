@@ -17,11 +17,27 @@ from freeride_workloads.errors import InputError
 _OPACITY = 0.5
 _GENERATED_STEPS = 100
 _FAULTS_LISTED = 20
+_FONT_PIXELS = 96
+_NOT_A_CHARACTER = "\uffff"
 
 
-def draw_mark(text: str) -> Image.Image:
+def _font_for(text: str, path: Path | None) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    try:
+        font = ImageFont.truetype(path, _FONT_PIXELS) if path else ImageFont.load_default(_FONT_PIXELS)
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot read the font ({error}); name a TrueType or OpenType file"
+        ) from error
+    missing = bytes(font.getmask(_NOT_A_CHARACTER))
+    for letter in text:
+        if not letter.isspace() and bytes(font.getmask(letter)) == missing:
+            raise InputError(f"the font has no {letter!r} for --text; pass a --font that has")
+    return font
+
+
+def draw_mark(text: str, font_path: Path | None = None) -> Image.Image:
     """White letters with a dark edge, which show on any picture, and a clear margin."""
-    font = ImageFont.load_default(96)
+    font = _font_for(text, font_path)
     _, _, width, height = ImageDraw.Draw(Image.new("RGBA", (1, 1))).textbbox((24, 0), text, font)
     mark = Image.new("RGBA", (int(width) + 24, int(height) + 24))
     ImageDraw.Draw(mark).text((24, 0), text, "white", font, stroke_width=4, stroke_fill="black")
@@ -48,6 +64,7 @@ class Watermark(runner.Workload):
         add("--data", type=Path, metavar="DIR", help="a folder of images; default: generated")
         add("--output", type=Path, metavar="DIR", help="where to write them, under the same names")
         add("--text", default="FreeRide", help="the mark; default: FreeRide")
+        add("--font", type=Path, metavar="FILE", help="default: Pillow's own, with basic Latin letters only")
         add("--longest-side", type=options.positive, metavar="PIXELS", default=1280, help="default: 1280")
 
     def read_input(self) -> None:
@@ -62,13 +79,14 @@ class Watermark(runner.Workload):
             files.check_writable(output / ".probe")
         if not folder:
             self.say("no --data: marking generated input")
+        self._drawn = draw_mark(self.settings.text, self.settings.font)
         self._names = [str(path) for path in images.find_images(folder, self.say)] if folder else []
         self._waiting = deque(self._names)
         self._written: set[str] = set()
         self._faults: dict[str, str] = {}
 
     def place(self) -> None:
-        mark = images.pixels_of(draw_mark(self.settings.text))[None].contiguous().to(self.device).float()
+        mark = images.pixels_of(self._drawn)[None].contiguous().to(self.device).float()
         opacity = mark[:, 3:] * (_OPACITY / 255)
         # Colour is weighted by opacity first, or scaling would blend in that of clear pixels.
         self._mark = torch.cat([mark[:, :3] * opacity, opacity], dim=1)
