@@ -10,6 +10,10 @@ demo: $(INSTALLED)
 test: lint
 	$(BIN)/pytest
 
+.PHONY: test-gpu
+test-gpu: $(INSTALLED)
+	$(BIN)/pytest -s tests/gpu
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -19,5 +19,5 @@ def require(extra: str) -> None:
         raise UserError("the command needs Python 3.11 or newer; only the SDK runs on 3.10")
     if missing := [name for name in _EXTRAS[extra] if find_spec(name) is None]:
         raise UserError(
-            f"this needs {', '.join(missing)}; install the '{extra}' extra: pip install '.[{extra}]' in a clone"
+            f"this needs {', '.join(missing)}; add the '{extra}' extra: pip install '.[{extra}]' in a clone"
         )

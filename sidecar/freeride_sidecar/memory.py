@@ -58,7 +58,8 @@ def evictions(memory: Memory, harvest: Harvest, holdings: Sequence[Holding]) -> 
     excess_bytes = sum(each.quota_bytes for each in staying if not each.leaving)
     excess_bytes -= memory.spare_bytes(harvest) + slack_bytes
 
-    for each in sorted(staying[::-1], key=lambda each: (not each.leaving, each.priority)):
+    staying.reverse()
+    for each in sorted(staying, key=lambda each: (not each.leaving, each.priority)):
         if short_bytes > 0:
             message = f"only {size(free_bytes)} was free, of a headroom of {size(harvest.headroom_bytes)}"
             found[each.owner] = Eviction(EvictionReason.MEMORY_PRESSURE, message)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 
 def _series(row: Mapping[str, Any]) -> str:
-    return f"{row['mode']}, {row['sharing']}" + ", NCCL receive waiting" * row["nccl_receive"]
+    return f"{row['mode']}, {row['sharing']}" + (", NCCL receive waiting" if row["nccl_receive"] else "")
 
 
 def draw(rows: Sequence[Mapping[str, Any]], budget: float, title: str, path: Path) -> None:

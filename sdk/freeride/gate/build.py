@@ -10,6 +10,7 @@ def build(target: Path) -> None:
     """Raises OSError without a compiler, and CalledProcessError if it fails."""
     sources = sorted(Path(__file__).parent.glob("*.c"))
     flags = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden"]
+    flags += ["-U_FORTIFY_SOURCE"]  # its checked functions would ask for a newer glibc
     # Before glibc 2.34 these were libraries of their own, which a newer linker would leave out.
     libraries = ["-Wl,-Bsymbolic,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0", "-l:librt.so.1"]
     partial = target.with_suffix(

@@ -178,7 +178,7 @@ void pacer_admit(struct work *work) {
       nap(least(most(in_flight_ns / 8, 10 * US), 300 * US));
     } else {
       set_busy(false);
-      report_word(REPORT_NEED_NS, need_ns);
+      report_word(REPORT_NEED_NS, most(need_ns, 1));
       pthread_mutex_unlock(&lock);
       await_grant_change(sequence, PATIENCE_NS);
       pthread_mutex_lock(&lock);

@@ -1,0 +1,234 @@
+"""The real library against a stand-in driver, with the test in the arbiter's place."""
+
+import os
+import re
+import select
+import statistics
+import subprocess
+import threading
+import time
+
+import pytest
+
+from freeride.pages import GrantWord, ReportWord
+from freeride_sidecar.gates import Gates
+from freeride_sidecar.server import Server
+from freeride_sidecar.snapshot import Gate
+from tests.gate import gpu
+from tests.waiting import until
+
+MS = 1_000_000
+
+
+class Keeper:
+    """Serves one task's pages."""
+
+    def __init__(self, folder):
+        self.gates = Gates()
+        self._server = Server(folder / "s", lambda pid: "task", self._greet)
+        self._serving = True
+        self._thread = threading.Thread(target=self._serve)
+        self._thread.start()
+
+    def _greet(self, link, hello, descriptors, now_ns):
+        assert hello == {"version": 1, "role": "launch-gate"}
+        link.answer(descriptors=self.gates.connect(link, Gate.LAUNCH, link.pid))
+
+    def _serve(self):
+        while self._serving:
+            select.select([self._server], [], [], 0.02)
+            self._server.serve(0)
+        self._server.close()
+
+    def close(self):
+        self._serving = False
+        self._thread.join()
+
+    def grant(self, milliseconds, in_flight_ms=8):
+        deadline_ns = time.monotonic_ns() + milliseconds * MS
+        self.gates.write(GrantWord.LONGEST_NS, milliseconds * MS)
+        self.gates.write(GrantWord.IN_FLIGHT_NS, in_flight_ms * MS)
+        self.gates.write(GrantWord.DEADLINE_NS, deadline_ns)
+        self.gates.wake()
+        return deadline_ns
+
+    def report(self, word):
+        return self.gates.most(Gate.LAUNCH, word)
+
+    def await_waiting(self):
+        return until(
+            lambda: not self.report(ReportWord.BUSY) and self.report(ReportWord.NEED_NS), "a held launch"
+        )
+
+
+class Rig:
+    def __init__(self, folder, libraries):
+        self.folder, self.keeper, self.processes = folder, Keeper(folder), []
+        self.environment = {**os.environ, **gpu.environment(libraries, folder / "log")}
+        self.environment["FREERIDE_SOCKET"] = str(folder / "s")
+
+    def start(self, command):
+        command = gpu.program(command) if isinstance(command, str) else command
+        self.processes.append(subprocess.Popen(command, env=self.environment))
+        return self.processes[-1]
+
+    def work(self):
+        return gpu.work_in(self.folder / "log")
+
+    def bubble(self, milliseconds):
+        deadline_ns = self.keeper.grant(milliseconds)
+        until(lambda: time.monotonic_ns() > deadline_ns)
+        self.keeper.await_waiting()
+        return deadline_ns
+
+
+@pytest.fixture
+def rig(tmp_path, libraries):
+    rig = Rig(tmp_path, libraries)
+    yield rig
+    for process in rig.processes:
+        process.kill()
+        process.wait()
+    rig.keeper.close()
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind"),
+    [
+        ("launch(100)", "kernel"),
+        ("launch(100, stream=99)", "kernel"),
+        ("in_thread(lambda: launch(100))", "kernel"),
+        ("launch(100, function=looked_up(0))", "kernel"),
+        ("launch(100, function=looked_up(2))", "per-thread"),
+        ("cuda.cuLaunchKernelEx((ctypes.c_uint * 14)(100, 1, 1), c_void_p(1), None, None)", "ex"),
+        ("cuda.cuGraphLaunch(c_void_p(100), None)", "graph"),
+        ("copy(100_000)", "copy"),
+    ],
+)
+def test_work_is_held_until_there_is_a_grant(rig, statement, kind):
+    process = rig.start(statement)
+    rig.keeper.await_waiting()
+    assert rig.work() == []
+    rig.keeper.grant(60_000)
+    assert process.wait() == 0
+    assert [(work.kind, work.end_ns - work.start_ns) for work in rig.work()] == [(kind, 100_000)]
+
+
+def test_a_program_linked_to_the_driver_is_held(rig, libraries):
+    source = (
+        "int cuInit(int), cuGraphLaunch(long, long); int main() { cuInit(0); return cuGraphLaunch(5, 0); }"
+    )
+    command = ["cc", "-x", "c", "-", "-o", rig.folder / "linked", f"-L{libraries}", "-l:libcuda.so.1"]
+    subprocess.run(command, input=source, text=True, check=True)
+    process = rig.start([rig.folder / "linked"])
+    rig.keeper.await_waiting()
+    assert rig.work() == []
+    rig.keeper.grant(60_000)
+    assert process.wait() == 0
+    assert len(rig.work()) == 1
+
+
+def test_the_time_in_flight_is_bounded_whatever_the_kernels_length(rig):
+    process = rig.start("for us in [4000] * 40 + [200] * 1000: launch(us)")
+    rig.keeper.grant(60_000, in_flight_ms=5)
+    assert process.wait() == 0
+    for kernels in (rig.work()[10:40], rig.work()[100:]):
+        assert max(work.start_ns - work.submitted_ns for work in kernels) <= 5 * MS
+    assert max(work.start_ns - work.submitted_ns for work in rig.work()[100:]) > 1 * MS
+
+
+def test_a_stream_of_work_ends_by_each_deadline_and_goes_on_in_the_next_grant(rig):
+    rig.start("while True: launch(3000); launch(50)")
+    rig.keeper.await_waiting()
+    until(lambda: rig.bubble(40) and len(rig.work()) > 30)
+    late_ns = []
+    for _ in range(9):
+        deadline_ns = rig.bubble(40)
+        late_ns.append(rig.work()[-1].end_ns - deadline_ns)
+    # The median, because the system may hold a thread up between the gate and the driver.
+    assert statistics.median(late_ns) <= 0
+
+
+def test_a_kernel_longer_than_any_grant_is_held_and_reported(rig):
+    rig.start("while True: launch(80_000)")
+    rig.keeper.await_waiting()
+    until(lambda: rig.bubble(30) and rig.keeper.report(ReportWord.NEED_NS) >= 79 * MS)
+    tries = len(rig.work())
+    rig.bubble(30)
+    assert len(rig.work()) == tries <= 4
+
+
+def test_draining_is_reported_when_the_program_has_stopped_launching(rig):
+    rig.keeper.grant(60_000)
+    rig.start("[launch(20) for _ in range(9)]; time.sleep(600)")
+    until(lambda: len(rig.work()) == 9 and not rig.keeper.report(ReportWord.BUSY))
+    assert rig.keeper.report(ReportWord.WORKED_NS) >= 9 * 20_000
+
+
+def test_stream_capture_and_destruction_are_undisturbed(rig):
+    rig.keeper.grant(60_000)
+    process = rig.start(
+        "[launch(20, stream=9) for _ in range(9)]; launch(30_000, stream=8); launch(20, stream=9)\n"
+        "cuda.cuStreamBeginCapture_v2(c_void_p(9), 0)\n"
+        "[launch(20, stream=9) for _ in range(50)]; launch(20, stream=8); time.sleep(0.05)\n"
+        "assert cuda.cuStreamEndCapture(c_void_p(9)) == 0\n"
+        "[launch(20, stream=9) for _ in range(9)]; cuda.cuStreamDestroy_v2(c_void_p(9)); launch(20)"
+    )
+    assert process.wait() == 0
+    assert len(rig.work()) == 22
+
+
+def test_a_refused_launch_keeps_its_error_and_blocks_nothing(rig):
+    rig.keeper.grant(60_000)
+    assert rig.start("assert {launch(20, kernel=0) for _ in range(50)} == {1}; launch(20)").wait() == 0
+    assert len(rig.work()) == 1
+
+
+def test_forked_and_spawned_children_work_and_have_gates_of_their_own(rig):
+    rig.keeper.grant(60_000)
+    process = rig.start(
+        "launch(20)\n"
+        "if not os.fork(): sys.exit(0)\n"
+        "assert os.wait()[1] == 0\n"
+        "assert os.spawnv(os.P_WAIT, sys.executable, [sys.executable, sys.argv[0], 'launch(20)']) == 0\n"
+        "launch(20)"
+    )
+    assert process.wait() == 0
+    assert len(rig.work()) == 3
+    assert len(rig.keeper.gates.pids(Gate.LAUNCH)) == 2
+
+
+def test_work_waits_while_the_sidecar_is_away_and_finds_the_next_one(rig):
+    process = rig.start("launch(20)")
+    rig.keeper.await_waiting()
+    rig.keeper.close()
+    rig.keeper = Keeper(rig.folder)
+    rig.keeper.await_waiting()
+    assert rig.work() == []
+    rig.keeper.grant(60_000)
+    assert process.wait() == 0
+
+
+def test_without_a_sidecar_configured_the_program_just_runs(rig):
+    del rig.environment["FREERIDE_SOCKET"]
+    assert rig.start("launch(20)").wait() == 0
+    assert len(rig.work()) == 1
+
+
+def test_other_libraries_still_find_the_next_definition_of_a_symbol(rig):
+    """RTLD_NEXT counts from dlsym's caller, which must not become the gate."""
+    source = (
+        "#define _GNU_SOURCE\n#include <dlfcn.h>\n"
+        'int getpid(void) { int (*next)(void) = dlsym(RTLD_NEXT, "getpid"); return next == getpid ? -1 : 7; }'
+    )
+    other = rig.folder / "other.so"
+    subprocess.run(
+        ["cc", "-x", "c", "-", "-shared", "-fPIC", "-o", other], input=source, text=True, check=True
+    )
+    rig.environment["LD_PRELOAD"] += f" {other}"
+    assert rig.start("assert os.getpid() == 7").wait() == 0
+
+
+def test_it_needs_no_glibc_newer_than_2_17(libraries):
+    versions = re.findall(rb"GLIBC_2\.(\d+)", (libraries / "gate.so").read_bytes())
+    assert max(map(int, versions)) <= 17

@@ -1,0 +1,63 @@
+"""These tests need an idle NVIDIA GPU with MPS, most of whose memory they take: `make test-gpu`."""
+
+import math
+import sys
+from pathlib import Path
+
+import pytest
+
+from freeride_cli.local.child import held
+from freeride_cli.local.machine import open_machine
+from freeride_cli.local.node import Node
+from freeride_sidecar.assignment import Harvest, Task
+from freeride_sidecar.snapshot import DeviceState
+from tests.waiting import until
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+class Rig:
+    def __init__(self, node, folder):
+        self.node, self.folder = node, folder
+        self.device = node.machine.backend.devices()[0]
+
+    def snapshot(self):
+        return self.node.sidecar.snapshot()[0]
+
+    def train(self):
+        command = [sys.executable, PROGRAMS / "trainer.py", self.folder]
+        self.trainer = self.node.start_trainer(command, self.node.machine.device_environment(self.device.id))
+        self.await_ready()
+
+    def await_ready(self):
+        until(lambda: self.snapshot().state is DeviceState.READY, "the trainer")
+
+    def trainer_does(self, statements):
+        (self.folder / "next").write_text(statements)
+        (self.folder / "next").rename(self.folder / "do")
+        until(lambda: not (self.folder / "do").exists() or self.trainer.status is not None)
+        assert self.trainer.status is None
+
+    def side(self, command, quota_bytes=4 << 30, thread_percent=100, gated=True):
+        machine = self.node.machine
+        environment = machine.device_environment(self.device.id) | (
+            machine.gate_environment() if gated else {}
+        )
+        environment |= machine.quota_environment(quota_bytes, thread_percent)
+        command = [sys.executable, "-c", command] if isinstance(command, str) else command
+        output = self.folder / f"side-{len(list(self.folder.glob('side-*')))}"
+        with output.open("wb") as file:
+            owner, child = self.node.prepare(held(command), environment, file)
+        self.node.admit(Task(owner, owner, self.device.id, quota_bytes))
+        return owner, child, output
+
+
+@pytest.fixture
+def harvest():
+    return Harvest(max_slowdown=math.inf)
+
+
+@pytest.fixture
+def rig(tmp_path, harvest):
+    with open_machine("nvidia") as machine, Node(machine, harvest) as node:
+        yield Rig(node, tmp_path)
