@@ -39,6 +39,7 @@ class Signals:
     def __init__(self) -> None:
         self._started = False
         self._link: TrainerLink | None = None
+        self._complaint: TrainerLink | None = None
         self._page: pages.Page | None = None
         self._descriptor = -1
         self._stream: cuda.Stream | None = None
@@ -71,9 +72,11 @@ class Signals:
             self.give_up(f"cannot set up markers: {error}")
 
     def stop(self) -> None:
-        if self._link is not None:
-            self._link.close()
-        self._link, self._started, self._marked = None, False, False
+        for link in (self._link, self._complaint):
+            if link is not None:
+                link.close()
+        self._link = self._complaint = None
+        self._started = self._marked = False
 
     def give_up(self, problem: str) -> None:
         """Stop signalling, and tell the user and the sidecar why. Training goes on untouched."""
@@ -83,7 +86,7 @@ class Signals:
         path = wire.trainer_socket_path()
         if path is not None:
             try:
-                TrainerLink(path, {**device_details(None), "problem": problem[:500]}, [])
+                self._complaint = TrainerLink(path, {**device_details(None), "problem": problem[:500]}, [])
             except Exception:
                 log.debug("cannot tell the sidecar", exc_info=True)
 

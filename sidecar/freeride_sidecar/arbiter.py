@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from freeride.pages import Event
 from freeride_sidecar.accounts import Accounts
 from freeride_sidecar.guard import Guard
+from freeride_sidecar.predictor import MAX_WAITS
 from freeride_sidecar.snapshot import Unharvested
 from freeride_sidecar.stage import Marker, Stage
 
@@ -58,10 +59,13 @@ class Arbiter:
         self._grant: Grant | None = None
         self._decided = False
         self._cause = Unharvested.TOO_SHORT
-        self._harvested = False
+        self._harvested = self._harvests_now = False
         self._credit = 0.0
         self._served_ns: dict[str, int] = {}
-        self._expected_ns: list[int] = []
+        self._longest_ns = 0  # in this iteration
+        self.next_bubble_ns: int | None = None  # when one worth a grant is likely to open
+        self._closed: tuple[int, int] | None = None  # the last bubble's key and end
+        self._gaps_ns: dict[int, int] = {}  # by key: from its end to the next, where that is worth a grant
 
     @property
     def warm(self) -> bool:
@@ -89,16 +93,15 @@ class Arbiter:
         if marker.event is not Event.END_ITERATION:
             self._close_bubble(marker.at_ns)
             if all(each.wait is not None for each in self.stages.values()):
-                self._bubble = marker
-                self._expected_ns.append((self._expected_end_ns() or marker.at_ns) - marker.at_ns)
-                del self._expected_ns[:-1024]
+                self._open_bubble(marker)
         elif stage is self._first_stage():
             if iteration is not None:
                 self.guard.observe(iteration, self._harvested)
             self.accounts.end_iteration(None if iteration is None else iteration.total_ns)
-            self.longest_bubble_ns = max(self._expected_ns, default=0)
+            self.longest_bubble_ns = self._longest_ns
             self.longest_grant_ns = max(self._usable_ns(self.longest_bubble_ns) - self._margin_ns(stage), 0)
-            self._harvested, self._expected_ns = False, []
+            self._harvested, self._longest_ns = False, 0
+            self._harvests_now = self.harvests(stage.iteration)
 
     def decide(self, now_ns: int, claims: Sequence[Claim]) -> Grant | None:
         """The grant in force. A bubble has at most one, made as it opens."""
@@ -126,7 +129,7 @@ class Arbiter:
     def _make_grant(self, bubble: Marker, now_ns: int, claims: Sequence[Claim]) -> Grant | None:
         end_ns = self._expected_end_ns()
         self._cause = Unharvested.OVERHEAD if claims else Unharvested.NO_TASK
-        harvests = self.harvests(self._first_stage().iteration)
+        harvests = self._harvests_now
         claims = [claim for claim in claims if harvests or claim.leaving]
         if end_ns is None or not claims or not self.warm:
             return None
@@ -172,8 +175,21 @@ class Arbiter:
     def _first_stage(self) -> Stage:
         return next(iter(self.stages.values()))
 
+    def _open_bubble(self, marker: Marker) -> None:
+        expected_ns = (self._expected_end_ns() or marker.at_ns) - marker.at_ns
+        self._bubble, self.next_bubble_ns = marker, None
+        self._longest_ns = max(self._longest_ns, expected_ns)
+        if self._closed is not None:
+            key, closed_ns = self._closed
+            self._gaps_ns.pop(key, None)
+            if expected_ns > self._tuning.min_grant_ns and len(self._gaps_ns) < MAX_WAITS:
+                self._gaps_ns[key] = marker.at_ns - closed_ns
+
     def _close_bubble(self, now_ns: int) -> None:
         if self._bubble is not None:
+            self._closed = (self._bubble.key, now_ns)
+            gap_ns = self._gaps_ns.get(self._bubble.key)
+            self.next_bubble_ns = None if gap_ns is None else now_ns + gap_ns
             self.accounts.add_bubble(
                 self._bubble, now_ns, self._cause if self._decided else Unharvested.TOO_SHORT
             )

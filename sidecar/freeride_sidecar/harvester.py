@@ -16,6 +16,7 @@ from freeride_sidecar.watchdog import Reading, Subject
 
 NEVER = 1 << 62
 _DRAIN_POLL_NS = 200_000
+_THAW_LEAD_NS = 4_000_000
 _VACANT_GRANT_NS = 500_000_000
 # A running trainer reconnects to a new sidecar within a second.
 _SILENCE_PATIENCE_NS = 15_000_000_000
@@ -144,6 +145,7 @@ class Harvester:
         else:
             self._vacant_grant = None
         self.wake_at_ns = NEVER if grant is None else grant.deadline_ns
+        imminent = bool(claims) and self._bubble_is_imminent(now_ns)
         for owner, rider in self.riders.items():
             suspension = rider.suspension
             if grant is None or grant.owner != owner or suspension.grant is not grant:
@@ -151,7 +153,7 @@ class Harvester:
             if grant is not None and grant.owner == owner and suspension.grant is None:
                 suspension.resume(grant, now_ns, longest_ns, self._tuning.in_flight_ns)
             rider.kill_if_due(now_ns)
-            suspension.settle(self.arbiter.in_bubble)
+            suspension.settle(self.arbiter.in_bubble, imminent)
             if suspension.draining:
                 self.wake_at_ns = min(self.wake_at_ns, now_ns + _DRAIN_POLL_NS)
 
@@ -195,6 +197,15 @@ class Harvester:
         if self.exclusions:
             return len(self.exclusions) >= len(self.ranks)
         return self._trainer_ended or self._tuning.unshared
+
+    def _bubble_is_imminent(self, now_ns: int) -> bool:
+        """Also arranges to wake when the answer changes."""
+        opens_ns = self.arbiter.next_bubble_ns
+        if opens_ns is None or now_ns >= opens_ns + 2 * _THAW_LEAD_NS or not self._backend.queues_work:
+            return False
+        imminent = now_ns >= opens_ns - _THAW_LEAD_NS
+        self.wake_at_ns = min(self.wake_at_ns, opens_ns + (2 if imminent else -1) * _THAW_LEAD_NS)
+        return imminent
 
     def _grant_vacancy(self, owner: str, now_ns: int) -> Grant:
         grant = self._vacant_grant

@@ -104,7 +104,7 @@ class Suspension:
             self._overrun = (self._thawed_clock_ns(now_ns), self._progress())
         self._record(grant, now_ns, accounts)
 
-    def settle(self, in_bubble: bool) -> None:
+    def settle(self, in_bubble: bool, bubble_imminent: bool = False) -> None:
         """Freeze or thaw a task that has no grant."""
         if self.grant is not None:
             return
@@ -118,6 +118,8 @@ class Suspension:
             frozen = True
         elif busy:  # freezing stops a step's further launches, but would stop the launch gate from draining
             frozen = self.gate is Gate.STEP
+        elif bubble_imminent and self.gate is Gate.LAUNCH:  # the gate holds it, and a thaw takes 0.3 ms
+            frozen = False
         else:
             writing_checkpoint = self.leaving and self._queues_work
             frozen = self.task.suspend_mode is SuspendMode.POD and not writing_checkpoint

@@ -1,0 +1,95 @@
+import random
+import statistics
+
+import pytest
+
+from freeride_sidecar.guard import MIN_RATION, REST_PERIOD, Guard, rests
+from freeride_sidecar.stage import Iteration
+
+SEEDS = range(20)
+
+
+def train(guard, iterations, cost, seed, noise=0.007, pace=lambda number: 1.0, first=0):
+    """Returns the ration of each iteration. `cost` gives the slowdown at a ration."""
+    draw, rations = random.Random(seed), []
+    for number in range(first, first + iterations):
+        ration = 0 if guard.rests(number) else guard.ration
+        busy = 330e6 * pace(number) * (1 + cost(ration)) * draw.gauss(1, noise)
+        guard.observe(
+            Iteration(number, int(580e6 * pace(number) * draw.gauss(1, noise / 4)), int(busy)), ration > 0
+        )
+        rations.append(ration)
+    return rations
+
+
+@pytest.mark.parametrize("budget", [0.01, 0.003])
+@pytest.mark.parametrize("cost", [lambda r: 0.02 * r, lambda r: 0.04 * r, lambda r: 0.1 * max(r - 0.7, 0)])
+def test_a_costly_task_is_held_within_the_budget_and_not_starved(budget, cost):
+    paid = [
+        statistics.fmean(map(cost, train(Guard(budget), 1500, cost, seed, 0.002)[100:])) for seed in SEEDS
+    ]
+    assert max(paid) <= budget
+    assert statistics.median(paid) >= 0.4 * budget
+
+
+def test_with_a_real_gpus_noise_the_budget_still_holds():
+    runs = [train(Guard(0.01), 1000, lambda r: 0.02 * r, seed) for seed in SEEDS]
+    assert max(0.02 * statistics.fmean(rations[30:]) for rations in runs) <= 0.01
+
+
+@pytest.mark.parametrize("noise", [0.007, 0.1])
+@pytest.mark.parametrize(
+    "pace",
+    [
+        lambda n: 1.0,
+        lambda n: 1 + n / 500,
+        lambda n: 1.3 if n > 300 else 1.0,
+        lambda n: 3.0 if n % 50 == 49 else 1.0,
+    ],
+    ids=["steady", "drift", "step", "pauses"],
+)
+def test_a_harmless_task_keeps_its_bubbles(noise, pace):
+    kept = [statistics.fmean(train(Guard(0.01), 800, lambda r: 0, seed, noise, pace)) for seed in SEEDS]
+    assert statistics.fmean(kept) > 0.9
+    assert min(kept) > 0.7
+
+
+def test_the_ration_recovers_when_the_cost_falls_and_shrinks_when_it_returns():
+    guard = Guard(0.01)
+    train(guard, 300, lambda r: 0.05 * r, seed=1, noise=0.002)
+    assert guard.ration < 0.25
+    train(guard, 1500, lambda r: 0, seed=2, noise=0.002, first=300)
+    assert guard.ration == 1
+    train(guard, 100, lambda r: 0.05 * r, seed=3, noise=0.002, first=1800)
+    assert guard.ration < 0.25
+
+
+def test_it_reports_what_it_measured_and_nothing_before():
+    guard = Guard(0.05)
+    assert guard.slowdown is guard.time_increase is None
+    train(guard, 600, lambda r: 0.02 * r, seed=1, noise=0.002)
+    assert guard.slowdown == pytest.approx(0.02, abs=0.002)
+    assert guard.time_increase == pytest.approx(0, abs=0.002)
+
+
+def test_a_time_increase_alone_is_rationed_too():
+    guard = Guard(0.01)
+    for number in range(200):
+        ration = 0 if guard.rests(number) else guard.ration
+        guard.observe(Iteration(number, int(600e6 * (1 + 0.03 * ration)), 300_000_000), ration > 0)
+    assert 0.03 * guard.ration <= 0.01
+
+
+def test_a_task_that_costs_too_much_at_any_ration_exhausts_the_guard():
+    guard = Guard(0.01)
+    train(guard, 100, lambda r: 0.1 if r else 0, seed=1)
+    assert (guard.ration, guard.exhausted) == (MIN_RATION, True)
+    guard.start_over(keep_ration=False)
+    assert (guard.ration, guard.exhausted) == (1, False)
+
+
+def test_each_period_has_one_job_wide_rest_at_no_fixed_place():
+    resting = [number for number in range(20 * REST_PERIOD) if rests(number)]
+    assert [number // REST_PERIOD for number in resting] == list(range(20))
+    assert len({number % REST_PERIOD for number in resting}) > 8
+    assert all(Guard(0.01).rests(number) for number in resting)
