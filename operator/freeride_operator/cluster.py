@@ -116,8 +116,9 @@ class Cluster:
         for task, placement in self._placements_on(name):
             residents.setdefault(placement.device, []).append(self._resident(task, placement))
             placed.add((task.metadata.namespace, placement.pod))
-        others = (pod.requests for pod in pods if (pod.namespace, pod.name) not in placed)
-        return survey(node, remaining(node.allocatable, others), status, jobs, residents)
+        return survey(
+            node, [pod for pod in pods if (pod.namespace, pod.name) not in placed], status, jobs, residents
+        )
 
     def _resident(self, task: SideTask, placement: Placement) -> Resident:
         uid = task.metadata.uid

@@ -14,6 +14,7 @@ from freeride_operator.nodes import Amounts, requests_of
 LOST_AFTER = timedelta(seconds=30)
 
 _IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+_SOCKET_DIRS = (names.SOCKET_DIR, names.SOCKET_DIR.removeprefix("/var"))
 _STARTING_REASONS = (None, "ContainerCreating", "PodInitializing")
 
 
@@ -29,6 +30,7 @@ class Exit:
     code: int
     message: str
     at: datetime
+    before_start: bool = False  # the first container never ran
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +77,8 @@ class Pod:
             node=spec.get("nodeName", ""),
             phase=status.get("phase", "Pending"),
             requests=requests,
-            linked=names.LINK_RESOURCE in requests or any("freeride" in path for path in host_paths),
+            linked=names.LINK_RESOURCE in requests
+            or any(path.rstrip("/") in _SOCKET_DIRS for path in host_paths),
             delete_by=_time(metadata.get("deletionTimestamp")),
             trouble=_trouble(status, conditions.get("PodScheduled", {})),
             exit=_exit(spec, status, created_at),
@@ -150,4 +153,5 @@ def _exit(spec: Json, status: Json, created_at: datetime) -> Exit | None:
         return None
     detail = ": ".join(filter(None, (end.get("reason"), end.get("message", "").strip()[-400:])))
     message = f"container {name} exited with code {end['exitCode']}" + (f" ({detail})" if detail else "")
-    return Exit(end["exitCode"], message, _time(end.get("finishedAt")) or created_at)
+    before_start = spec["containers"][0]["name"] not in ended or end.get("reason") == "StartError"
+    return Exit(end["exitCode"], message, _time(end.get("finishedAt")) or created_at, before_start)

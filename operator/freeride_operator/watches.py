@@ -70,7 +70,14 @@ class Watches:
 
         for kind in WATCHED:
             self._feed(registry, kind)
-        await kopf.operator(registry=registry, settings=self._settings(), clusterwide=True, standalone=True)
+        # Unless it is given an identity, kopf looks the user up, and a container's UID may have no name.
+        await kopf.operator(
+            identity=names.GROUP,
+            registry=registry,
+            settings=self._settings(),
+            clusterwide=True,
+            standalone=True,
+        )
 
     async def await_definitions(self) -> None:
         """kopf looks for the resources once, and Helm starts us while it is still installing them."""

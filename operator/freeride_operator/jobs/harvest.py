@@ -24,7 +24,7 @@ _STATES = {
     "Unsupported": (Reason.HOOK_UNSUPPORTED, "has a trainer that the hook cannot attach to"),
     "NoSignals": (
         Reason.HOOK_MISSING,
-        "has the link, but no hook has connected; install freeride-k8s in its image and call freeride.attach",
+        "has the link, but no hook is connected; once it trains, it needs the SDK and freeride.attach",
     ),
     "WarmingUp": (Reason.WARMING_UP, "is warming up, while its bubbles and memory are learned"),
     "Exclusive": (Reason.EXCLUSIVE, "has its device to itself, through freeride.exclusive()"),
@@ -49,27 +49,24 @@ def report_harvest(
     if draft.finished or not running:
         draft.condition(ConditionType.HARVESTING, False, Reason.NOT_RUNNING, "no trainer pod is running")
         # The last figures stay, as the record of the run.
-        stages = tuple(
-            stage.but(side_tasks=0, offered_bytes=0, free_bytes=0) for stage in draft.status.stages
-        )
-        draft.set(side_tasks=0, stages=stages)
+        draft.set(side_tasks=0, stages=tuple(map(_released, draft.status.stages)))
         return
     reason, message = _verdict(job, running, devices, settings)
     draft.condition(ConditionType.HARVESTING, reason is Reason.BUBBLES_OFFERED, reason, message)
     draft.set(side_tasks=sum(len(device.quotas_bytes) for device in devices))
-    reports = [device.report for device in devices]
-    measured = [report for report in reports if report.iteration_seconds]
-    # Devices go quiet one by one as a run ends, and must not take its figures with them.
-    if len(devices) < len(draft.status.stages) and any(pod.finished or pod.exit for pod in pods):
+    draft.set(stages=_stages(draft.status.stages, pods, devices))
+    measured = [device.report for device in devices if device.report.iteration_seconds]
+    if not measured:
         return
-    stages = tuple(sorted(map(_stage, devices), key=lambda stage: (stage.stages, stage.pod, stage.device)))
-    draft.set(stages=stages[:_MAX_STAGES])
-    if measured:
+    savings, earlier = _savings(measured, len(devices), settings.prices), draft.status.savings
+    # Devices fall silent one by one as a run ends, and must not take its totals with them.
+    whole = len(measured) == len(devices) >= len(draft.status.stages)
+    if whole or earlier is None or savings.bubble_seconds >= earlier.bubble_seconds:
         slowdowns = [report.slowdown for report in measured if report.slowdown is not None]
         draft.set(
             bubble_percent=round(100 * fmean(report.bubble_share for report in measured)),
             slowdown_percent=round(100 * max(slowdowns), 2) if slowdowns else None,
-            savings=_savings(measured, len(reports), settings.prices),
+            savings=savings,
         )
 
 
@@ -115,6 +112,25 @@ def _obstacle(
                 f"no device of pod {pod.name} is reported: it holds none, or {pod.node} runs no sidecar",
             )
     return None
+
+
+def _stages(
+    earlier: Sequence[Stage], pods: Sequence[Pod], devices: Sequence[HeldDevice]
+) -> tuple[Stage, ...]:
+    """A stage keeps the bubbles last measured on it for as long as its pod exists."""
+    known = {pod.name for pod in pods}
+    stages = {(each.pod, each.device): _released(each) for each in earlier if each.pod in known}
+    for stage in map(_stage, devices):
+        if not stage.bubbles and (old := stages.get((stage.pod, stage.device))):
+            stage = stage.but(
+                stages=stage.stages or old.stages, bubbles=old.bubbles, bubble_share=old.bubble_share
+            )
+        stages[stage.pod, stage.device] = stage
+    return tuple(sorted(stages.values(), key=lambda each: (each.stages, each.pod, each.device))[:_MAX_STAGES])
+
+
+def _released(stage: Stage) -> Stage:
+    return stage.but(state="Free", side_tasks=0, offered_bytes=0, free_bytes=0)
 
 
 def _stage(device: HeldDevice) -> Stage:

@@ -1,23 +1,24 @@
 """Turns what a node and its sidecar report into a host."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from freeride_api import names
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.names import Backend, Reason
 from freeride_api.node import DeviceReport, NodeStatus
-from freeride_operator.nodes import Amounts, Node, remaining
+from freeride_operator.nodes import Node, remaining
 from freeride_operator.placement.hosts import Host, Resident, Site
+from freeride_operator.pods import Pod
 
 
 def survey(
     node: Node,
-    free: Amounts,
+    other_pods: Sequence[Pod],
     report: NodeStatus,
     jobs: Mapping[str, PipelineTrainingJob],
     residents: Mapping[str, Sequence[Resident]],
 ) -> Host:
-    """`free` leaves side pods out. `jobs` is by the UID of a live trainer pod, and `residents` by device."""
+    """`jobs` is by the UID of a live trainer pod. `residents`, by device, are not among `other_pods`."""
     sites = []
     for device in report.devices:
         if device.owner and device.owner in jobs:
@@ -32,12 +33,21 @@ def survey(
                 slots=slots,
                 stages=device.stages,
                 bubbles=tuple((bubble.seconds, bubble.share) for bubble in device.bubbles),
-                residents=tuple(residents.get(device.id, ())),
+                residents=(*residents.get(device.id, ()), *_lingering(device, other_pods)),
                 closed=_closure(node, report, device, job, slots),
             )
             sites.append(site)
-    taken = (resident.requests for group in residents.values() for resident in group)
-    return Host(node, remaining(free, taken), tuple(sites))
+    taken = [resident.requests for group in residents.values() for resident in group]
+    return Host(node, remaining(node.allocatable, taken + [pod.requests for pod in other_pods]), tuple(sites))
+
+
+def _lingering(device: DeviceReport, pods: Sequence[Pod]) -> Iterator[Resident]:
+    """The pods of a deleted task have no placement, yet keep their slots and their memory until they stop."""
+    slot = names.slot_resource(device.index)
+    for pod in pods:
+        if slot in pod.requests:
+            quota = sum(task.quota_bytes for task in device.tasks if task.owner == pod.uid and not task.ended)
+            yield Resident(pod.uid, pod.name, quota, leaving=True)
 
 
 def _closure(

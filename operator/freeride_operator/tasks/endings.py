@@ -109,10 +109,12 @@ def _because(cause: Cause, message: str) -> Eviction:
 
 def _has_verdict(placement: Placement, pod: Pod, view: TaskView) -> bool:
     """A plain program may exit 0 on an eviction's SIGTERM, so an exit code alone proves nothing."""
+    if pod.exit is None or pod.exit.before_start:
+        return True
     if report := view.report_of(placement):
         return report.ended and report.eviction is None
     reported_at = view.node_status(placement.node).updated_at
-    return pod.exit is None or (reported_at is not None and reported_at >= pod.exit.at + _REPORT_LAG)
+    return reported_at is not None and reported_at >= pod.exit.at + _REPORT_LAG
 
 
 def _unexplained_exit(
@@ -150,7 +152,7 @@ def _unwanted(
     if spec.gpu_thread_percent != placement.thread_percent:
         change = f"{placement.thread_percent}% to {spec.gpu_thread_percent}%"
         return _because(Cause.QUOTA_CHANGED, f"its thread quota changes from {change}")
-    if draft.before.placements[spec.parallelism :] and _is_surplus(draft.before, placement, spec.parallelism):
+    if _is_surplus(draft.before, placement, spec.parallelism):
         return _because(Cause.SCALED_DOWN, f"spec.parallelism is now {spec.parallelism}")
     for claim in view.claims:
         for victim, eviction in claim.victims:
@@ -160,5 +162,7 @@ def _unwanted(
 
 
 def _is_surplus(status: TaskStatus, placement: Placement, parallelism: int) -> bool:
+    if len(status.placements) <= parallelism:
+        return False
     staying = [each.pod for each in status.placements if each.eviction is None]
     return placement.pod in staying[parallelism:]
