@@ -1,0 +1,25 @@
+"""The sidecar of one Kubernetes node."""
+
+import os
+import signal
+import threading
+
+from freeride_sidecar.cluster import logs
+from freeride_sidecar.cluster.api_server import ApiServer
+from freeride_sidecar.cluster.service import Service
+from freeride_sidecar.cluster.settings import Settings
+
+
+def main() -> None:
+    settings = Settings.from_arguments()
+    logs.configure(settings.log_level)
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    Service(settings, ApiServer.in_cluster(), stop).run()
+    # gRPC's workers would be joined, and they serve the kubelet's watches for as long as it likes.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""/metrics, /healthz and /readyz."""
+
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+
+# Returns what is wrong, or nothing.
+Probe = Callable[[], str]
+
+
+class _Server(ThreadingHTTPServer):
+    address_family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
+
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        # Not the inherited method, whose look-up of our own name stalls while the cluster's DNS is down.
+        self.socket.bind(self.server_address)
+
+
+@contextmanager
+def serve(port: int, registry: CollectorRegistry, *, health: Probe, readiness: Probe) -> Iterator[None]:
+    probes = {"/healthz": health, "/readyz": readiness}
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                self._reply(HTTPStatus.OK, generate_latest(registry), CONTENT_TYPE_LATEST)
+            elif path not in probes:
+                self._reply(HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n")
+            elif problem := probes[path]():
+                self._reply(HTTPStatus.SERVICE_UNAVAILABLE, f"{problem}\n".encode())
+            else:
+                self._reply(HTTPStatus.OK, b"ok\n")
+
+        def _reply(self, status: HTTPStatus, body: bytes, content_type: str = "text/plain") -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: Any) -> None:
+            pass
+
+    with _Server(("", port), Handler) as server:
+        threading.Thread(target=server.serve_forever, name="http", daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()

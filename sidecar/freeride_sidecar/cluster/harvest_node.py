@@ -1,0 +1,94 @@
+"""Writes this node's HarvestNode."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from freeride_api import names
+from freeride_api.node import DeviceReport, NodeStatus
+from freeride_sidecar.cluster.api_server import ApiError, ApiServer, path_of
+from freeride_sidecar.snapshot import DeviceSnapshot, DeviceState
+
+_FIGURES_SECONDS = 3
+_EXISTENCE_SECONDS = 30
+
+
+def with_devices(node: NodeStatus, devices: Sequence[DeviceSnapshot]) -> NodeStatus:
+    reports = tuple(
+        DeviceReport.model_validate(
+            _rounded(dataclasses.asdict(dataclasses.replace(device, resume_latencies_seconds=())))
+        )
+        for device in devices
+    )
+    return node.model_copy(
+        update={
+            "devices": reports,
+            "device_count": len(devices),
+            "ready_devices": sum(device.state is DeviceState.READY for device in devices),
+            "side_tasks": sum(not task.ended for device in devices for task in device.tasks),
+        }
+    )
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, float):
+        return round(value, 5) if math.isfinite(value) else 0.0
+    if isinstance(value, dict):
+        return {key: _rounded(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_rounded(each) for each in value]
+    return value
+
+
+def _milestones(status: NodeStatus) -> object:
+    """What the operator acts on, and so must not wait for the next round of figures."""
+    return status.mps, [
+        (device.state, device.owner, [(task.owner, task.eviction, task.ended) for task in device.tasks])
+        for device in status.devices
+    ]
+
+
+class HarvestNodeWriter:
+    def __init__(self, api: ApiServer, node: str, clock: Callable[[], float] = time.monotonic) -> None:
+        self._api, self._node, self._clock = api, node, clock
+        self._path = path_of(names.NODE_PLURAL, node)
+        self._written: NodeStatus | None = None
+        self._contact_at = -math.inf
+
+    def report(self, status: NodeStatus) -> None:
+        """Writes it if it is due. Call it often."""
+        if not self._is_due(status):
+            return
+        stamped = status.model_copy(update={"updated_at": datetime.now(UTC)}).to_json()
+        try:
+            self._api.replace_status(self._path, stamped)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            self._create()
+            self._api.replace_status(self._path, stamped)
+        self._written, self._contact_at = status, self._clock()
+
+    def _is_due(self, status: NodeStatus) -> bool:
+        if self._written is None or _milestones(status) != _milestones(self._written):
+            return True
+        waited_seconds = self._clock() - self._contact_at
+        if status != self._written:
+            return waited_seconds >= _FIGURES_SECONDS
+        if waited_seconds >= _EXISTENCE_SECONDS:
+            if self._api.find(self._path) is None:
+                return True
+            self._contact_at = self._clock()
+        return False
+
+    def _create(self) -> None:
+        uid = self._api.read(f"/api/v1/nodes/{self._node}")["metadata"]["uid"]
+        owner = {"apiVersion": "v1", "kind": "Node", "name": self._node, "uid": uid}
+        metadata = {"name": self._node, "ownerReferences": [owner]}
+        self._api.create(
+            path_of(names.NODE_PLURAL),
+            {"apiVersion": names.API_VERSION, "kind": names.NODE_KIND, "metadata": metadata},
+        )

@@ -1,0 +1,128 @@
+"""Serves resources to the kubelet as device plugins, and registers them again whenever it forgets them."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from freeride_sidecar.cluster.kubelet import wire
+
+logger = logging.getLogger(__name__)
+
+
+class Refusal(Exception):
+    """A container may not have what it asks for. The message reaches the pod's events."""
+
+
+@dataclass(frozen=True)
+class Mount:
+    container_path: str
+    host_path: str
+    read_only: bool = True
+
+
+@dataclass(frozen=True)
+class Allocation:
+    environment: Mapping[str, str] = field(default_factory=dict)
+    mounts: tuple[Mount, ...] = ()
+    cdi_devices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Resource:
+    name: str
+    ids: tuple[str, ...]
+    # Fixed, because the kubelet does not say which pod it is asking for.
+    allocation: Allocation
+    # Called with a container's IDs before it starts. Any exception keeps it from starting.
+    check: Callable[[Sequence[str]], None] | None = None
+
+
+class DevicePlugin:
+    def __init__(self, resource: Resource) -> None:
+        self.name = resource.name
+        self._resource = resource
+        self._socket: Path | None = None
+        self._server: grpc.Server | None = None
+        self._watched = threading.Event()
+
+    @property
+    def registered(self) -> bool:
+        """A restarting kubelet drops its watch and removes every plugin's socket."""
+        return self._watched.is_set() and self._socket is not None and self._socket.exists()
+
+    def register(self, directory: Path) -> None:
+        """Raises KubeletError while the kubelet is away."""
+        self.stop()
+        self._socket = directory / f"{self.name.replace('/', '_')}.sock"
+        self._socket.unlink(missing_ok=True)
+        self._watched = threading.Event()
+        self._server = grpc.server(ThreadPoolExecutor(4, "plugin"), handlers=[self._handlers()])
+        self._server.add_insecure_port(f"unix://{self._socket}")
+        self._server.start()
+        request = wire.RegisterRequest(
+            version="v1beta1",
+            endpoint=self._socket.name,
+            resource_name=self.name,
+            options=self._options(),
+        )
+        wire.call(directory / "kubelet.sock", "/v1beta1.Registration/Register", request, wire.Empty)
+        if not self._watched.wait(5):
+            raise wire.KubeletError(f"the kubelet accepted {self.name} but did not ask for its devices")
+        logger.info("registered with the kubelet", extra={"resource": self.name})
+
+    def stop(self) -> None:
+        if self._server:
+            self._server.stop(grace=None).wait()
+            self._server = None
+
+    def _handlers(self) -> "grpc.GenericRpcHandler":
+        unary, stream = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
+        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "GetDevicePluginOptions": unary(
+                lambda *_: self._options(), wire.Empty.FromString, wire.serialize
+            ),
+            "ListAndWatch": stream(self._list_and_watch, wire.Empty.FromString, wire.serialize),
+            "Allocate": unary(self._allocate, wire.AllocateRequest.FromString, wire.serialize),
+            "PreStartContainer": unary(self._pre_start, wire.DeviceIds.FromString, wire.serialize),
+        }
+        return grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", methods)
+
+    def _options(self) -> Any:
+        return wire.Options(pre_start_required=self._resource.check is not None)
+
+    def _list_and_watch(self, _request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
+        watched, closed = self._watched, threading.Event()
+        if not context.add_callback(closed.set):
+            return
+        watched.set()
+        try:
+            # Always healthy: a trainer must not be turned away because harvesting is in trouble.
+            yield wire.DeviceList(devices=[{"id": name, "health": "Healthy"} for name in self._resource.ids])
+            closed.wait()
+        finally:
+            watched.clear()
+
+    def _allocate(self, request: Any, _context: grpc.ServicerContext) -> Any:
+        allocation = self._resource.allocation
+        reply = {
+            "environment": [{"name": name, "value": value} for name, value in allocation.environment.items()],
+            "mounts": [vars(mount) for mount in allocation.mounts],
+            "cdi_devices": [{"name": name} for name in allocation.cdi_devices],
+        }
+        return wire.AllocateResponse(containers=[reply for _ in request.containers])
+
+    def _pre_start(self, request: Any, context: grpc.ServicerContext) -> Any:
+        try:
+            if self._resource.check:
+                self._resource.check(tuple(request.ids))
+        except Exception as error:
+            reason = str(error) if isinstance(error, Refusal) else f"the pod could not be checked: {error}"
+            logger.warning("refused a container", extra={"resource": self.name, "reason": reason})
+            context.abort(grpc.StatusCode.PERMISSION_DENIED, f"{self.name} refused: {reason}")
+        return wire.Empty()

@@ -1,0 +1,88 @@
+"""Turns what the API server and the kubelet say of this node into the sidecar's assignment."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from freeride_api import names
+from freeride_sidecar.assignment import Assignment
+from freeride_sidecar.cluster import admission
+from freeride_sidecar.cluster.api_server import ApiServer, path_of
+from freeride_sidecar.cluster.kubelet.pod_resources import list_holdings
+from freeride_sidecar.cluster.mirror import Mirror
+from freeride_sidecar.cluster.pods import Pod
+from freeride_sidecar.cluster.settings import Settings
+from freeride_sidecar.cluster.side_pods import SidePods, read_placement
+from freeride_sidecar.cluster.trainers import JobVersion, Trainers
+from freeride_sidecar.devices import Device
+
+# The kubelet waits 30 s for the check.
+_PATIENCE_SECONDS = 8
+
+
+class NodeView:
+    def __init__(
+        self,
+        settings: Settings,
+        api: ApiServer,
+        devices: Sequence[Device],
+        assign: Callable[[Assignment], None],
+    ) -> None:
+        self._node, self._api, self._assign = settings.node, api, assign
+        self.changed = threading.Event()
+        self.pods = Mirror(
+            api,
+            "/api/v1/pods",
+            Pod.from_json,
+            self.changed.set,
+            field_selector=f"spec.nodeName={settings.node}",
+        )
+        self.jobs = Mirror(
+            api, path_of(names.JOB_PLURAL), JobVersion.from_json, self.changed.set, metadata_only=True
+        )
+        self._list_holdings = partial(list_holdings, settings.pod_resources_socket)
+        self._trainers = Trainers(
+            api, self._list_holdings, settings.backend, [device.id for device in devices]
+        )
+        self._side_pods = SidePods(api, settings.cgroup_root)
+        self._lock = threading.Lock()
+        self.assignment: Assignment | None = None
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return self._trainers.problems + self._side_pods.problems
+
+    def refresh(self) -> None:
+        with self._lock:
+            pods, jobs = self.pods.items, self.jobs.items
+            if pods is None or jobs is None:
+                return
+            trainers = self._trainers.resolve(pods, jobs)
+            assignment = Assignment(trainers, self._side_pods.resolve(pods, trainers))
+            if assignment != self.assignment:
+                self._assign(assignment)
+                self.assignment = assignment
+
+    def check(self, device: Device, slots: Sequence[str]) -> None:
+        """Raises unless the container with these slots is one that the operator placed on the device."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return self._admit(device, slots)
+            except admission.NotYet:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.25)
+
+    def _admit(self, device: Device, slots: Sequence[str]) -> None:
+        pod = admission.claimant(device, slots, self._list_holdings(), self.pods.items or ())
+        # The kubelet gave only a name, which may since have passed to another pod.
+        current = self._api.read(f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}")
+        if current["metadata"]["uid"] != pod.uid:
+            raise admission.NotYet(f"pod {pod.key} has been replaced")
+        trainers = self.assignment.trainers if self.assignment else ()
+        placement = admission.authorise(self._node, device, pod, read_placement(self._api, pod), trainers)
+        with self._lock:
+            self._side_pods.admit(pod, placement)
+        self.changed.set()

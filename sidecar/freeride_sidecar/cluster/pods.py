@@ -1,0 +1,52 @@
+"""What the sidecar needs to know of a pod."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from freeride_api.matching import Owner, owner_of
+from freeride_sidecar.cluster.api_server import Json
+
+
+@dataclass(frozen=True)
+class Pod:
+    uid: str
+    namespace: str
+    name: str
+    labels: Mapping[str, str]
+    owner: Owner | None
+    first_container: str
+    # Container IDs by name. The runtime reports one only once its own start-up code has left the cgroup.
+    running: Mapping[str, str]
+    exited: bool  # the first container has ended, or never will start
+    finished: bool
+    deleting: bool
+    grace_seconds: int
+
+    @classmethod
+    def from_json(cls, pod: Json) -> Self:
+        metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
+        first = spec["containers"][0]["name"]
+        containers = {each["name"]: each for each in status.get("containerStatuses", ())}
+        finished = status.get("phase") in ("Succeeded", "Failed")
+        return cls(
+            uid=metadata["uid"],
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            labels=metadata.get("labels", {}),
+            owner=owner_of(metadata),
+            first_container=first,
+            running={
+                name: each["containerID"]
+                for name, each in containers.items()
+                if not finished and "running" in each.get("state", {}) and "containerID" in each
+            },
+            exited=finished or "terminated" in containers.get(first, {}).get("state", {}),
+            finished=finished,
+            deleting="deletionTimestamp" in metadata,
+            grace_seconds=spec.get("terminationGracePeriodSeconds", 30),
+        )
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"

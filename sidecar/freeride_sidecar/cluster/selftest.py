@@ -1,0 +1,49 @@
+"""What `helm test` runs: the operator answers, and every sidecar offers its devices."""
+
+import sys
+import time
+import urllib.request
+from collections.abc import Sequence
+
+from freeride_api import names
+from freeride_api.node import HarvestNode
+from freeride_sidecar.cluster.api_server import ApiError, ApiServer, path_of
+
+_PATIENCE_SECONDS = 60
+
+
+def problems_of(nodes: Sequence[HarvestNode]) -> list[str]:
+    if not nodes:
+        return ["no node has reported: check that the freeride-sidecar DaemonSet's nodeSelector matches one"]
+    problems = []
+    for node in nodes:
+        name, status = node.metadata.name, node.status
+        if not status.devices:
+            problems.append(f"{name}: {status.message or 'no devices'}")
+        elif status.mps and not status.mps.healthy:
+            problems.append(f"{name}: {status.mps.message}")
+    return problems
+
+
+def _check(api: ApiServer, operator_url: str) -> list[str]:
+    try:
+        urllib.request.urlopen(operator_url, timeout=5).close()
+    except OSError as error:
+        return [f"the operator does not answer at {operator_url}: {error}"]
+    try:
+        items = api.read(path_of(names.NODE_PLURAL))["items"]
+    except ApiError as error:
+        return [str(error)]
+    return problems_of([HarvestNode.model_validate(item) for item in items])
+
+
+def main() -> None:
+    api, deadline = ApiServer.in_cluster(), time.monotonic() + _PATIENCE_SECONDS
+    while (problems := _check(api, sys.argv[1])) and time.monotonic() < deadline:
+        time.sleep(2)
+    print("\n".join(problems) or "The operator answers, and every sidecar reports its devices.")
+    sys.exit(bool(problems))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+"""Runs the sidecar on a Kubernetes node: every loop, and how they connect."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.metadata import version
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+
+from freeride_api import names
+from freeride_api.node import MpsReport, NodeStatus
+from freeride_sidecar.cluster import cgroups, endpoints, resources
+from freeride_sidecar.cluster.api_server import ApiError, ApiServer
+from freeride_sidecar.cluster.harvest_node import HarvestNodeWriter, with_devices
+from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin, Resource
+from freeride_sidecar.cluster.kubelet.wire import KubeletError
+from freeride_sidecar.cluster.metrics import Metrics
+from freeride_sidecar.cluster.node_view import NodeView
+from freeride_sidecar.cluster.settings import MPS_PIPE_DIR, SOCKET_PATH, STATE_DIR, Settings
+from freeride_sidecar.daemon import Sidecar
+from freeride_sidecar.devices import Backend, Device, DeviceError
+from freeride_sidecar.devices.cpu import CpuBackend
+from freeride_sidecar.devices.nvidia import NvidiaBackend
+from freeride_sidecar.mps import MpsControl
+from freeride_sidecar.snapshot import DeviceSnapshot
+
+logger = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(self, settings: Settings, api: ApiServer, stop: threading.Event) -> None:
+        self._settings, self._api, self._stop = settings, api, stop
+        self._mps = MpsControl(MPS_PIPE_DIR) if settings.backend is names.Backend.NVIDIA else None
+        self._gate = resources.install_gate(settings.gate_dir) if self._mps else None
+        self._node = NodeStatus(
+            backend=settings.backend,
+            version=version("freeride-k8s"),
+            freezer=cgroups.freezer_name(settings.cgroup_root),
+            launch_gate=self._gate is not None,
+            cdi=bool(self._mps and settings.cdi_kind),
+        )
+        self._metrics = Metrics(self._node.version, settings.backend)
+        self._writer = HarvestNodeWriter(api, settings.node)
+        # Each of these is set by one thread and replaced whole, so that the others may read it.
+        self._plugins: tuple[DevicePlugin, ...] = ()
+        self._view: NodeView | None = None
+        self._sidecar: Sidecar | None = None
+        self._device_problem = ""
+        self._mps_report: MpsReport | None = None
+        self._snapshot: Sequence[DeviceSnapshot] | None = None
+
+    def run(self) -> None:
+        registry = CollectorRegistry()
+        registry.register(self._metrics)
+        ProcessCollector(registry=registry)
+        with endpoints.serve(self._settings.port, registry, health=self._health, readiness=self._readiness):
+            self._advertise(resources.trainer_resources(self._settings.backend))
+            self._repeat("plugins", self._register, 0.5)
+            self._repeat("status", self._report, 0.5)
+            if self._mps:
+                self._repeat("mps", partial(self._probe_mps, self._mps), 3)
+            if opened := self._await_devices():
+                self._harvest(*opened)
+
+    def _await_devices(self) -> tuple[Backend, Sequence[Device]] | None:
+        """The driver may be installed after the sidecar has started."""
+        while True:
+            try:
+                backend = (
+                    NvidiaBackend(self._mps) if self._mps else CpuBackend(self._settings.cpu_cores or None)
+                )
+                devices = backend.devices()
+            except DeviceError as error:
+                logger.error("cannot read the devices", extra={"error": str(error)})
+                self._device_problem = str(error)
+                if self._stop.wait(10):
+                    return None
+            else:
+                self._device_problem = ""
+                return backend, devices
+
+    def _harvest(self, backend: Backend, devices: Sequence[Device]) -> None:
+        with Sidecar(backend, SOCKET_PATH, cgroups.pod_of_process, STATE_DIR) as sidecar:
+            view = NodeView(self._settings, self._api, devices, sidecar.assign)
+            self._sidecar, self._view = sidecar, view
+            self._repeat("pods", partial(view.pods.run, self._stop), 1)
+            self._repeat("jobs", partial(view.jobs.run, self._stop), 1)
+            self._repeat("assignment", view.refresh, 2, wake=view.changed)
+            self._repeat("snapshot", partial(self._take_snapshot, sidecar, view), 0.5)
+            self._advertise(resources.device_resources(self._settings, devices, self._gate, view.check))
+            logger.info("started", extra={"devices": [device.id for device in devices]})
+            self._stop.wait()
+
+    def _repeat(
+        self, name: str, work: Callable[[], None], seconds: float, wake: threading.Event | None = None
+    ) -> None:
+        def loop() -> None:
+            while not self._stop.is_set():
+                try:
+                    work()
+                except (ApiError, KubeletError, TimeoutError) as error:
+                    logger.warning("will try again", extra={"loop": name, "error": str(error)})
+                    self._stop.wait(1)
+                except Exception:
+                    logger.exception("will try again", extra={"loop": name})
+                    self._stop.wait(1)
+                (wake or self._stop).wait(seconds)
+                if wake:
+                    wake.clear()
+
+        threading.Thread(target=loop, name=name, daemon=True).start()
+
+    def _advertise(self, more: Sequence[Resource]) -> None:
+        self._plugins += tuple(DevicePlugin(resource) for resource in more)
+
+    def _register(self) -> None:
+        for plugin in self._plugins:
+            if not plugin.registered:
+                plugin.register(self._settings.plugin_dir)
+
+    def _probe_mps(self, mps: MpsControl) -> None:
+        healthy = mps.alive()
+        message = (
+            "" if healthy else "the MPS control daemon does not answer; see this node's freeride-mps pod"
+        )
+        self._mps_report = MpsReport(healthy=healthy, message=message)
+
+    def _take_snapshot(self, sidecar: Sidecar, view: NodeView) -> None:
+        # Before the first assignment every device would seem free, and every side task lost.
+        if view.assignment is not None:
+            self._snapshot = sidecar.snapshot()
+            self._metrics.update(self._snapshot, {pod.uid: pod.name for pod in view.pods.items or ()})
+
+    def _report(self) -> None:
+        if self._snapshot is None and not self._device_problem:
+            return
+        problems = [
+            self._device_problem,
+            self._plugin_problem(),
+            *(self._view.problems if self._view else ()),
+        ]
+        if not self._node.freezer:
+            problems.append("no cgroup freezer is mounted under /sys/fs/cgroup")
+        node = self._node.but(message="; ".join(filter(None, problems)), mps=self._mps_report)
+        self._writer.report(with_devices(node, self._snapshot or ()))
+
+    def _plugin_problem(self) -> str:
+        if not self._settings.pod_resources_socket.exists():
+            return (
+                "the kubelet's pod-resources socket is missing; set the chart's kubeletDir to its --root-dir"
+            )
+        waiting = [plugin.name for plugin in self._plugins if not plugin.registered]
+        return f"not yet registered with the kubelet: {', '.join(waiting)}" if waiting else ""
+
+    def _health(self) -> str:
+        try:
+            if self._sidecar:
+                self._sidecar.snapshot()
+        except TimeoutError:
+            return "the arbiter's loop is stuck"
+        return ""
+
+    def _readiness(self) -> str:
+        waiting = "waiting for the API server and the kubelet" if self._snapshot is None else ""
+        return self._device_problem or self._plugin_problem() or waiting

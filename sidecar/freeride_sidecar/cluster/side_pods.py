@@ -1,0 +1,100 @@
+"""The side pods that the operator has placed on this node."""
+
+import logging
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from freeride_api import names
+from freeride_api.task import Placement, SideTask
+from freeride_sidecar.assignment import SuspendMode, Task, Trainer
+from freeride_sidecar.cluster.api_server import ApiServer, path_of
+from freeride_sidecar.cluster.cgroups import container_cgroup
+from freeride_sidecar.cluster.pods import Pod
+from freeride_sidecar.groups import ProcessGroup
+from freeride_sidecar.groups.cgroup import Cgroup
+
+logger = logging.getLogger(__name__)
+
+# A finished pod stays for its logs. Its report stays long enough for a restarted operator to read it.
+_REPORTED_AFTER_EXIT_SECONDS = 600
+# Of the pod's grace period; the rest is for ending it safely, before the kubelet kills it.
+_CHECKPOINT_SHARE = 2 / 3
+
+
+def read_placement(api: ApiServer, pod: Pod) -> Placement | None:
+    """The placement that names this very pod. Its labels and owner references only say where to look."""
+    if pod.owner is None or pod.owner.kind != names.TASK_KIND:
+        return None
+    task = api.find(path_of(names.TASK_PLURAL, pod.owner.name, pod.namespace))
+    try:
+        return SideTask.model_validate(task).placement_of(pod.uid) if task else None
+    except ValidationError:
+        logger.exception("ignoring a side task", extra={"pod": pod.key})
+        return None
+
+
+@dataclass
+class _SidePod:
+    placement: Placement | None
+    group: ProcessGroup | None = None
+    exited_at: float | None = None
+
+
+class SidePods:
+    def __init__(self, api: ApiServer, cgroup_root: Path) -> None:
+        self._api, self._cgroup_root = api, cgroup_root
+        self._by_uid: dict[str, _SidePod] = {}
+        self.problems: tuple[str, ...] = ()
+
+    def admit(self, pod: Pod, placement: Placement) -> None:
+        self._by_uid[pod.uid] = _SidePod(placement)
+
+    def resolve(self, pods: Sequence[Pod], trainers: Iterable[Trainer]) -> tuple[Task, ...]:
+        """Raises ApiError rather than answer in part."""
+        self._by_uid = {pod.uid: self._by_uid[pod.uid] for pod in pods if pod.uid in self._by_uid}
+        holders = {device: trainer.owner for trainer in trainers for device in trainer.devices}
+        tasks, problems = [], []
+        for pod in pods:
+            if pod.owner is None or pod.owner.kind != names.TASK_KIND:
+                continue
+            if pod.uid not in self._by_uid and (pod.running or pod.exited):
+                # An earlier sidecar admitted it, if any did.
+                self._by_uid[pod.uid] = _SidePod(read_placement(self._api, pod))
+            side = self._by_uid.get(pod.uid)
+            if side is None or (placement := side.placement) is None:
+                continue
+            self._follow_container(pod, side)
+            if side.exited_at and time.monotonic() - side.exited_at > _REPORTED_AFTER_EXIT_SECONDS:
+                continue
+            if side.group is None and pod.first_container in pod.running:
+                problems.append(f"pod {pod.key} cannot be frozen: its cgroup is not under /sys/fs/cgroup")
+            has_new_trainer = holders.get(placement.device) not in (None, placement.trainer_pod_uid)
+            tasks.append(
+                Task(
+                    owner=pod.uid,
+                    name=f"{pod.namespace}/{pod.owner.name}",
+                    device=placement.device,
+                    memory_bytes=placement.quota_bytes,
+                    group=side.group,
+                    priority=placement.priority,
+                    pause_timeout_ns=placement.pause_timeout_ns,
+                    suspend_mode=SuspendMode(placement.suspend_mode),
+                    checkpoint_window_ns=round(pod.grace_seconds * _CHECKPOINT_SHARE * 1e9),
+                    leaving=pod.deleting or has_new_trainer,
+                )
+            )
+        self.problems = tuple(problems)
+        return tuple(tasks)
+
+    def _follow_container(self, pod: Pod, side: _SidePod) -> None:
+        if side.group is None and (container_id := pod.running.get(pod.first_container)):
+            directory = container_cgroup(self._cgroup_root, pod.uid, container_id)
+            side.group = Cgroup(directory) if directory else None
+        if pod.exited:
+            side.exited_at = side.exited_at or time.monotonic()
+            # It ended before it was seen to run. An empty group says so.
+            side.group = side.group or Cgroup(self._cgroup_root / f"ended-{pod.uid}")

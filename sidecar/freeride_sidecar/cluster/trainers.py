@@ -1,0 +1,134 @@
+"""Which training job holds which of this node's devices."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from pydantic import ValidationError
+
+from freeride_api import names
+from freeride_api.job import PipelineTrainingJob
+from freeride_api.matching import job_of
+from freeride_sidecar.assignment import Harvest, Sharing, Trainer
+from freeride_sidecar.cluster.api_server import ApiServer, Json, path_of
+from freeride_sidecar.cluster.kubelet.pod_resources import Holding
+from freeride_sidecar.cluster.kubelet.wire import KubeletError
+from freeride_sidecar.cluster.pods import Pod
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class JobVersion:
+    """Changes with a job's spec, and not with its status, which every node would otherwise have to parse."""
+
+    namespace: str
+    name: str
+    uid: str
+    generation: int
+
+    @classmethod
+    def from_json(cls, job: Json) -> Self:
+        metadata = job["metadata"]
+        return cls(metadata["namespace"], metadata["name"], metadata["uid"], metadata["generation"])
+
+
+class Trainers:
+    def __init__(
+        self,
+        api: ApiServer,
+        list_holdings: Callable[[], Iterable[Holding]],
+        backend: names.Backend,
+        device_ids: Collection[str],
+    ) -> None:
+        self._api, self._list_holdings = api, list_holdings
+        self._backend, self._device_ids = backend, frozenset(device_ids)
+        self._jobs: dict[JobVersion, PipelineTrainingJob | None] = {}
+        # By pod UID. A pod's devices never change, so a restarting kubelet need not be asked again.
+        self._held: dict[str, tuple[Holding, ...]] | None = None
+        self.problems: tuple[str, ...] = ()
+
+    def resolve(self, pods: Sequence[Pod], versions: Iterable[JobVersion]) -> tuple[Trainer, ...]:
+        """Raises ApiError or KubeletError rather than answer in part."""
+        running = [pod for pod in pods if pod.running]
+        jobs = self._read_jobs({pod.namespace for pod in running}, versions)
+        members = [
+            (pod, job) for pod in running if (job := job_of(pod.namespace, pod.labels, pod.owner, jobs))
+        ]
+        held = self._read_holdings([pod for pod, _ in members])
+
+        trainers, problems = [], []
+        for pod, job in members:
+            # The kubelet hands a device on once its container has ended, whatever else runs in the pod.
+            holdings = [each for each in held[pod.uid] if each.container in pod.running]
+            whole = tuple(sorted(each.id for each in holdings if each.id in self._device_ids))
+            if whole:
+                trainers.append(Trainer(pod.uid, job.metadata.key, whole, _harvest(job)))
+            problems += [_why_not(pod, each) for each in holdings if each.id not in self._device_ids][:1]
+        self.problems = tuple(problems)
+
+        # Of two claims to one device, one is out of date. Until that shows, neither counts.
+        claims = Counter(device for trainer in trainers for device in trainer.devices)
+        return tuple(each for each in trainers if all(claims[device] == 1 for device in each.devices))
+
+    def _read_jobs(self, namespaces: set[str], versions: Iterable[JobVersion]) -> list[PipelineTrainingJob]:
+        self._jobs = {
+            version: self._jobs[version] if version in self._jobs else self._read_job(version)
+            for version in versions
+            if version.namespace in namespaces
+        }
+        return [job for job in self._jobs.values() if job]
+
+    def _read_job(self, version: JobVersion) -> PipelineTrainingJob | None:
+        job = self._api.find(path_of(names.JOB_PLURAL, version.name, version.namespace))
+        try:
+            return PipelineTrainingJob.model_validate(job | {"status": {}}) if job else None
+        except ValidationError:
+            logger.exception("ignoring a job", extra={"job": f"{version.namespace}/{version.name}"})
+            return None
+
+    def _read_holdings(self, pods: Sequence[Pod]) -> dict[str, tuple[Holding, ...]]:
+        """These pods were seen running before the kubelet is asked, so it cannot mean an earlier namesake."""
+        known = self._held or {}
+        holdings: list[Holding] = []
+        if any(not known.get(pod.uid) for pod in pods):
+            try:
+                holdings = [each for each in self._list_holdings() if self._is_for_training(each.resource)]
+            except KubeletError as error:
+                if self._held is None:
+                    raise
+                logger.warning("cannot ask who holds the devices", extra={"error": str(error)})
+        self._held = {
+            pod.uid: known.get(pod.uid)
+            or tuple(each for each in holdings if (each.namespace, each.pod) == (pod.namespace, pod.name))
+            for pod in pods
+        }
+        return self._held
+
+    def _is_for_training(self, resource: str) -> bool:
+        if self._backend is names.Backend.NVIDIA:
+            return resource.startswith("nvidia.com/")
+        return resource == self._backend.trainer_resource
+
+
+def _harvest(job: PipelineTrainingJob) -> Harvest:
+    harvest = job.spec.harvest
+    return Harvest(
+        enabled=harvest.enabled,
+        max_slowdown=harvest.max_slowdown_percent / 100,
+        trainer_memory_bytes=harvest.trainer_memory_bytes,
+        headroom_bytes=harvest.headroom_bytes,
+        sharing=Sharing(harvest.sharing),
+    )
+
+
+def _why_not(pod: Pod, holding: Holding) -> str:
+    if "::" in holding.id:
+        what = "a time-sliced share of a GPU"
+    elif holding.id.startswith("MIG-"):
+        what = "a MIG instance"
+    else:
+        what = "not the ID of any device of this node"
+    return f"pod {pod.key} holds {holding.id}, which is {what}; only whole devices are harvested"

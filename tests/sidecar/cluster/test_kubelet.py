@@ -1,0 +1,132 @@
+"""Our end of the kubelet's protocols over real sockets, for what a real kubelet cannot be made to do."""
+
+import socket
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import grpc
+import pytest
+
+from freeride_sidecar.cluster.kubelet import wire
+from freeride_sidecar.cluster.kubelet.plugin import Allocation, DevicePlugin, Refusal, Resource
+from freeride_sidecar.cluster.kubelet.pod_resources import Holding, list_holdings
+
+
+@pytest.fixture
+def directory():
+    # pytest's own paths can be too long for a socket.
+    with tempfile.TemporaryDirectory() as name:
+        yield Path(name)
+
+
+@contextmanager
+def serving(path, service, method, reply):
+    handler = grpc.unary_unary_rpc_method_handler(lambda request, _: reply(request))
+    handlers = [grpc.method_handlers_generic_handler(service, {method: handler})]
+    server = grpc.server(ThreadPoolExecutor(2), handlers=handlers)
+    server.add_insecure_port(f"unix://{path}")
+    server.start()
+    try:
+        yield path
+    finally:
+        server.stop(None).wait()
+
+
+def holdings_given(directory, pods):
+    reply = wire.serialize(wire.PodResourcesList(pods=pods))
+    with serving(directory / "kubelet.sock", "v1.PodResourcesLister", "List", lambda _: reply) as path:
+        return len(reply), list_holdings(path)
+
+
+def listed(name, *ids):
+    devices = [{"resource_name": "nvidia.com/gpu", "ids": ids}]
+    return {"name": name, "namespace": "team", "containers": [{"name": "main", "devices": devices}]}
+
+
+def test_a_pod_resources_reply_of_5_mib_works(directory):
+    size, holdings = holdings_given(directory, [listed(f"pod-{n}", "x" * 1024 * 1024) for n in range(5)])
+    assert size > 5 << 20
+    assert len(holdings) == 5
+
+
+def test_pods_listed_under_one_name_hold_nothing(directory):
+    _, holdings = holdings_given(directory, [listed("w-0", "a"), listed("w-0", "b"), listed("w-1", "c")])
+    assert holdings == (Holding("team", "w-1", "main", "nvidia.com/gpu", "c"),)
+
+
+def test_an_absent_kubelet_is_named_in_the_error(directory):
+    with pytest.raises(wire.KubeletError, match=r"absent\.sock"):
+        list_holdings(directory / "absent.sock")
+
+
+def test_the_authority_is_localhost_and_not_the_sockets_path(directory):
+    def call():
+        with suppress(wire.KubeletError):
+            wire.call(directory / "kubelet.sock", "/a.B/C", wire.Empty(), wire.Empty, timeout_seconds=60)
+
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(directory / "kubelet.sock"))
+        listener.listen()
+        caller = threading.Thread(target=call)
+        caller.start()
+        with listener.accept()[0] as peer:
+            peer.sendall(bytes([0, 0, 0, 4, 0, 0, 0, 0, 0]))  # HTTP/2's empty SETTINGS
+            sent = b""
+            while b"user-agent" not in sent:
+                sent += (chunk := peer.recv(65536))
+                assert chunk
+    caller.join()
+    assert b":authority\x09localhost" in sent
+
+
+@contextmanager
+def registered(directory, resource):
+    """The plugin, watched as a kubelet would, and its socket."""
+    plugin, watches = DevicePlugin(resource), []
+
+    def register(request):
+        channel = grpc.insecure_channel(
+            f"unix://{directory}/{wire.RegisterRequest.FromString(request).endpoint}"
+        )
+        watches.append((channel, channel.unary_stream("/v1beta1.DevicePlugin/ListAndWatch")(b"")))
+        next(watches[-1][1])
+        return b""
+
+    with serving(directory / "kubelet.sock", "v1beta1.Registration", "Register", register):
+        try:
+            plugin.register(directory)
+            yield plugin, next(directory.glob("freeride*.sock"))
+        finally:
+            plugin.stop()
+            for channel, _ in watches:
+                channel.close()
+
+
+def test_a_plugin_whose_socket_is_wiped_notices_and_registers_again(directory):
+    with registered(directory, Resource("freeride.dev/link", ("0",), Allocation())) as (plugin, path):
+        assert plugin.registered
+        path.unlink()
+        assert not plugin.registered
+        plugin.register(directory)
+        assert plugin.registered
+
+
+@pytest.mark.parametrize("error", [Refusal("it was not placed here"), OSError("the API server is away")])
+def test_any_error_in_the_check_refuses_that_container_and_not_the_next(directory, error):
+    def check(ids):
+        if ids == ("bad",):
+            raise error
+
+    def pre_start(path, slot):
+        wire.call(path, "/v1beta1.DevicePlugin/PreStartContainer", wire.DeviceIds(ids=[slot]), wire.Empty, 60)
+
+    with registered(directory, Resource("freeride.dev/gpu-0", ("bad", "good"), Allocation(), check)) as (
+        _,
+        path,
+    ):
+        with pytest.raises(wire.KubeletError, match=str(error)):
+            pre_start(path, "bad")
+        pre_start(path, "good")

@@ -1,0 +1,118 @@
+from dataclasses import replace
+
+import pytest
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from freeride_api.node import NodeStatus
+from freeride_sidecar.arbiter import Tuning
+from freeride_sidecar.assignment import Task, Trainer
+from freeride_sidecar.cluster.api_server import ApiError
+from freeride_sidecar.cluster.harvest_node import HarvestNodeWriter, with_devices
+from freeride_sidecar.cluster.metrics import Metrics
+from freeride_sidecar.devices.cpu import CpuBackend
+from freeride_sidecar.harvester import Harvester
+from freeride_sidecar.ledger import Ledger
+from freeride_sidecar.snapshot import Eviction, EvictionReason
+
+EVICTION = Eviction(EvictionReason.PAUSE_TIMEOUT, "too slow")
+
+
+@pytest.fixture
+def device(tmp_path):
+    """A snapshot of a device with a trainer and one side task."""
+    backend = CpuBackend()
+    core = backend.devices()[0]
+    harvester = Harvester(core, backend, Ledger(tmp_path), Tuning())
+    harvester.assign(
+        Trainer("trainer", "team/gpt", (core.id,)), [Task("uid", "team/resnet", core.id, 1 << 30)], 1
+    )
+    return harvester.snapshot()
+
+
+def with_task(device, **changes):
+    return replace(device, tasks=(replace(device.tasks[0], **changes),))
+
+
+class Recorder:
+    def __init__(self):
+        self.exists, self.statuses, self.now = False, [], 0
+        self.writer = HarvestNodeWriter(self, "node1", lambda: self.now)
+
+    def read(self, path):
+        return {"metadata": {"uid": "node-uid"}}
+
+    def find(self, path):
+        return {} if self.exists else None
+
+    def create(self, path, body):
+        self.exists = True
+
+    def replace_status(self, path, status):
+        if not self.exists:
+            raise ApiError("not found", 404)
+        self.statuses.append(status)
+
+    def writes(self, now, device):
+        self.now, before = now, len(self.statuses)
+        self.writer.report(with_devices(NodeStatus(), [device]))
+        return len(self.statuses) > before
+
+
+def test_status_is_written_only_on_change_and_figures_wait_their_turn(device):
+    api = Recorder()
+    assert api.writes(0, device)
+    assert not api.writes(1, with_task(device, steps=5))
+    assert api.writes(4, with_task(device, steps=9))
+    assert not api.writes(1000, with_task(device, steps=9))
+
+
+def test_an_eviction_and_an_end_are_written_at_once(device):
+    api = Recorder()
+    api.writes(0, device)
+    assert api.writes(0, with_task(device, eviction=EVICTION))
+    assert api.writes(0, with_task(device, eviction=EVICTION, ended=True))
+    assert api.statuses[-1]["devices"][0]["tasks"][0]["eviction"]["reason"] == "PauseTimeout"
+    assert [status["sideTasks"] for status in api.statuses] == [1, 1, 0]
+
+
+def test_a_deleted_harvest_node_comes_back(device):
+    api = Recorder()
+    api.writes(0, device)
+    api.exists = False
+    assert api.writes(60, device)
+
+
+def scrape(metrics, device):
+    metrics.update([device], {"uid": "resnet-0-abc"})
+    registry = CollectorRegistry()
+    registry.register(metrics)
+    families = text_string_to_metric_families(generate_latest(registry).decode())
+    return [sample for family in families for sample in family.samples]
+
+
+def test_a_tasks_series_go_when_it_does_and_its_eviction_is_counted_once(device):
+    metrics = Metrics("1.0", "cpu")
+    (steps,) = (
+        each for each in scrape(metrics, with_task(device, steps=7)) if each.name.endswith("steps_total")
+    )
+    assert (steps.value, steps.labels["side_task"], steps.labels["side_pod"]) == (
+        7,
+        "team/resnet",
+        "resnet-0-abc",
+    )
+
+    scrape(metrics, with_task(device, eviction=EVICTION))
+    samples = scrape(metrics, with_task(device, eviction=EVICTION, ended=True))
+
+    assert not [each for each in samples if "side_task" in each.labels]
+    counted = {
+        each.labels["reason"]: each.value for each in samples if "reason" in each.labels and each.value
+    }
+    assert counted == {"PauseTimeout": 1}
+
+
+def test_every_metric_is_documented(device, pytestconfig):
+    busy = replace(device, slowdown=0.0, time_increase=0.0, resume_latencies_seconds=(0.001,))
+    page = (pytestconfig.rootpath / "docs" / "metrics.md").read_text()
+    assert not {each.name for each in scrape(Metrics("1.0", "cpu"), busy) if f"`{each.name}`" not in page}

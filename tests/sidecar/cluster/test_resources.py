@@ -1,0 +1,47 @@
+import pytest
+
+from freeride_api.names import Backend
+from freeride_sidecar.cluster.resources import device_resources, trainer_resources
+from freeride_sidecar.cluster.settings import Settings
+from freeride_sidecar.devices import Device
+
+GPUS = [Device(0, "GPU-a", "H100", 1), Device(1, "GPU-b", "H100", 1, "MIG"), Device(2, "GPU-c", "H100", 1)]
+
+
+def allocations(**settings):
+    resources = device_resources(Settings("node1", Backend.NVIDIA, **settings), GPUS, None, print)
+    return {resource.name: resource.allocation for resource in resources}
+
+
+def test_each_usable_gpu_has_a_resource_that_gives_only_that_gpu():
+    visible = {name: each.environment["NVIDIA_VISIBLE_DEVICES"] for name, each in allocations().items()}
+    assert visible == {"freeride.dev/gpu-0": "GPU-a", "freeride.dev/gpu-2": "GPU-c"}
+
+
+def test_with_cdi_the_runtime_hook_is_given_nothing():
+    allocation = allocations(cdi_kind="nvidia.com/gpu")["freeride.dev/gpu-2"]
+    assert allocation.cdi_devices == ("nvidia.com/gpu=GPU-c",)
+    assert allocation.environment["NVIDIA_VISIBLE_DEVICES"] == "void"
+
+
+@pytest.mark.parametrize("backend", Backend)
+def test_the_link_only_mounts_the_socket_read_only_and_has_no_check_that_could_fail(backend):
+    link = trainer_resources(backend)[0]
+    assert (link.name, link.check, link.allocation.environment) == ("freeride.dev/link", None, {})
+    assert [(mount.container_path, mount.read_only) for mount in link.allocation.mounts] == [
+        ("/var/run/freeride", True)
+    ]
+
+
+@pytest.mark.parametrize(("node", "cores"), [("node1", (3,)), ("node2", (0, 1))])
+def test_a_nodes_own_cores_replace_the_default(node, cores):
+    arguments = [f"--node={node}", "--backend=cpu", "--cpu-cores=[0,1]", '--cpu-cores-by-node={"node1":[3]}']
+    assert Settings.from_arguments(arguments).cpu_cores == cores
+
+
+def test_plugins_register_wherever_the_kubelet_listens(tmp_path):
+    settings = Settings("node1", Backend.CPU, kubelet_dir=tmp_path, default_plugin_dir=tmp_path / "default")
+    (tmp_path / "device-plugins").mkdir()
+    assert settings.plugin_dir == tmp_path / "default"
+    (tmp_path / "device-plugins" / "kubelet.sock").touch()
+    assert settings.plugin_dir == tmp_path / "device-plugins"

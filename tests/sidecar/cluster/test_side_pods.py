@@ -1,0 +1,106 @@
+import pytest
+
+from freeride_sidecar.assignment import Trainer
+from freeride_sidecar.cluster.admission import authorise, claimant
+from freeride_sidecar.cluster.kubelet.plugin import Refusal
+from freeride_sidecar.cluster.kubelet.pod_resources import Holding
+from freeride_sidecar.cluster.side_pods import SidePods, read_placement
+from freeride_sidecar.devices import Device
+from tests.sidecar.cluster.builders import CONTAINER_ID, Stored, pod, side_task, uid
+
+TASK = side_task(placed_pod_number=5)
+DEVICE = Device(0, "GPU-a", "H100", 80 << 30)
+TRAINER = Trainer(uid(1), "team/gpt", ("GPU-a",))
+STARTING = pod("side", 5, owner=TASK, state="waiting", phase="Pending")
+
+
+def slot(name, container="main"):
+    return Holding("team", name, container, "freeride.dev/gpu-0", "GPU-a/0")
+
+
+def check(candidate, trainers=(TRAINER,), device=DEVICE, node="node1"):
+    return authorise(node, device, candidate, read_placement(Stored(TASK), candidate), trainers)
+
+
+@pytest.fixture
+def cgroups(tmp_path):
+    container = tmp_path / "freezer" / "kubepods" / f"pod{uid(5)}" / CONTAINER_ID
+    container.mkdir(parents=True)
+    (container / "freezer.state").touch()
+    return tmp_path
+
+
+def test_the_placed_pod_is_admitted():
+    assert check(claimant(DEVICE, ["GPU-a/0"], [slot("side")], [STARTING])).pod_uid == uid(5)
+
+
+def test_a_pod_with_the_same_name_and_owner_but_another_uid_is_refused():
+    with pytest.raises(Refusal, match="no SideTask's status names"):
+        check(pod("side", 6, owner=TASK, state="waiting", phase="Pending"))
+
+
+@pytest.mark.parametrize("elsewhere", [{"device": Device(1, "GPU-b", "H100", 1)}, {"node": "node2"}])
+def test_the_placed_pod_is_refused_anywhere_else(elsewhere):
+    with pytest.raises(Refusal, match="was placed on GPU-a of node1"):
+        check(STARTING, **elsewhere)
+
+
+@pytest.mark.parametrize("trainers", [[], [Trainer(uid(2), "other/job", ("GPU-a",))]])
+def test_the_placed_pod_is_refused_once_its_trainer_has_gone(trainers):
+    with pytest.raises(Refusal, match="no longer holds"):
+        check(STARTING, trainers)
+
+
+def test_a_finished_holder_of_a_slot_does_not_speak_for_the_next():
+    finished = pod("side", 5, owner=TASK, state="terminated", phase="Succeeded")
+    intruder = pod("intruder", 6, state="waiting", phase="Pending")
+    assert claimant(DEVICE, ["GPU-a/0"], [slot("side"), slot("intruder")], [finished, intruder]) == intruder
+    with pytest.raises(Refusal, match="0 unfinished pods"):
+        claimant(DEVICE, ["GPU-a/0"], [slot("side")], [finished, intruder])
+
+
+def test_a_slot_is_for_the_first_container_alone():
+    with pytest.raises(Refusal, match="only the first container"):
+        claimant(DEVICE, ["GPU-a/0"], [slot("side", "helper")], [STARTING])
+
+
+def test_a_task_has_no_group_until_its_container_runs(cgroups):
+    api = Stored(TASK)
+    side_pods = SidePods(api, cgroups)
+    assert side_pods.resolve([STARTING], [TRAINER]) == ()
+
+    side_pods.admit(STARTING, read_placement(api, STARTING))
+    assert side_pods.resolve([STARTING], [TRAINER])[0].group is None
+
+    (task,) = side_pods.resolve([pod("side", 5, owner=TASK)], [TRAINER])
+    assert (task.name, task.memory_bytes, task.leaving) == ("team/resnet", 1 << 30, False)
+    assert task.group.address.endswith(CONTAINER_ID)
+
+
+def test_a_new_sidecar_adopts_placed_pods_and_no_others(cgroups):
+    pods = [pod("side", 5, owner=TASK), pod("copy", 6, owner=TASK)]
+    assert [task.owner for task in SidePods(Stored(TASK), cgroups).resolve(pods, [TRAINER])] == [uid(5)]
+
+
+def test_a_deleted_pod_is_told_to_leave_even_when_its_side_task_has_gone(cgroups):
+    api = Stored(TASK)
+    side_pods = SidePods(api, cgroups)
+    side_pods.resolve([pod("side", 5, owner=TASK)], [TRAINER])
+    api.resources.clear()
+    assert side_pods.resolve([pod("side", 5, owner=TASK, deleting=True)], [TRAINER])[0].leaving
+
+
+def test_a_task_never_rides_its_trainers_successor(cgroups):
+    successor = Trainer(uid(2), "other/job", ("GPU-a",))
+    assert SidePods(Stored(TASK), cgroups).resolve([pod("side", 5, owner=TASK)], [successor])[0].leaving
+
+
+def test_a_container_that_ended_unseen_has_an_empty_group(tmp_path):
+    ended = pod("side", 5, owner=TASK, state="terminated", phase="Succeeded")
+    assert SidePods(Stored(TASK), tmp_path).resolve([ended], [TRAINER])[0].group.pids() == frozenset()
+
+
+def test_a_running_container_without_a_cgroup_is_reported(tmp_path):
+    side_pods = SidePods(Stored(TASK), tmp_path)
+    side_pods.resolve([pod("side", 5, owner=TASK)], [TRAINER])
+    assert "team/side cannot be frozen" in side_pods.problems[0]
