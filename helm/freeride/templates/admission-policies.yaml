@@ -1,0 +1,67 @@
+{{- if .Values.admissionPolicies.enabled }}
+{{- $labels := include "freeride.labels" (list . "admission") }}
+{{- $accounts := printf "system:serviceaccount:%s:freeride" .Release.Namespace }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: freeride-pod-resources
+  labels: {{- $labels | nindent 4 }}
+spec:
+  # This sees every pod, so a fault in it must not keep a trainer out. The sidecar checks slots again.
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  matchConditions:
+    - name: not-the-operator
+      expression: request.userInfo.username != '{{ $accounts }}-operator'
+  variables:
+    # An extended resource cannot be requested without an equal limit.
+    - name: limits
+      expression: >-
+        (object.spec.containers + object.spec.?initContainers.orValue([]))
+        .map(container, container.?resources.?limits.orValue({}))
+  validations:
+    - expression: "!variables.limits.exists(each, each.exists(name, name.startsWith('freeride.dev/gpu-')))"
+      message: only the FreeRide operator may request freeride.dev/gpu-N; create a SideTask to run in bubbles
+      reason: Forbidden
+    - expression: "!variables.limits.exists(each, 'freeride.dev/mps' in each)"
+      message: "only the FreeRide operator may request freeride.dev/mps; set harvest.sharing: Shared on a job"
+      reason: Forbidden
+    - expression: >-
+        variables.limits.all(each, !('freeride.dev/link' in each) || string(each['freeride.dev/link']) in ['0', '1'])
+      message: a container needs only one freeride.dev/link, however many GPUs it has
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: freeride-own-node
+  labels: {{- $labels | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [freeride.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [harvestnodes, harvestnodes/status]
+  matchConditions:
+    - name: a-sidecar
+      expression: request.userInfo.username == '{{ $accounts }}-sidecar'
+  validations:
+    - expression: >-
+        object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      message: a sidecar may write only the HarvestNode of the node that its token is bound to
+      reason: Forbidden
+{{- range list "freeride-pod-resources" "freeride-own-node" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+{{- end }}
+{{- end }}

@@ -1,0 +1,1 @@
+../../../../crds/pipelinetrainingjobs.yaml

@@ -1,0 +1,40 @@
+{{- if eq .Values.backend "nvidia" }}
+{{- $mps := list . "mps" }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: freeride-mps
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "freeride.labels" $mps | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "freeride.selector" $mps | nindent 6 }}
+  # Replacing this pod ends every MPS client on the node, Shared trainers among them.
+  updateStrategy: {type: OnDelete}
+  template:
+    metadata:
+      labels: {{- include "freeride.labels" $mps | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 90
+      {{- include "freeride.nodePod" . | nindent 6 }}
+      containers:
+        - name: mps
+          {{- include "freeride.nodeContainer" . | nindent 10 }}
+          command: [python, -m, freeride_sidecar.cluster.mps_daemon]
+          lifecycle:
+            # On uninstalling, the warden needs MPS to end side tasks safely.
+            preStop: {sleep: {seconds: 20}}
+          resources: {{ toJson .Values.mps.resources }}
+          volumeMounts:
+            - {name: pipes, mountPath: /var/run/freeride-mps}
+            - {name: shm, mountPath: /dev/shm}
+            - {name: logs, mountPath: /var/log/nvidia-mps}
+      volumes:
+        - name: pipes
+          hostPath: {path: /var/run/freeride-mps, type: DirectoryOrCreate}
+        - name: shm
+          hostPath: {path: /dev/shm/freeride-mps, type: DirectoryOrCreate}
+        - name: logs
+          emptyDir: {}
+{{- end }}

@@ -1,0 +1,91 @@
+{{- $operator := list . "operator" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: freeride-operator
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "freeride.labels" $operator | nindent 4 }}
+spec:
+  replicas: 1
+  selector:
+    matchLabels: {{- include "freeride.selector" $operator | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "freeride.labels" $operator | nindent 8 }}
+    spec:
+      serviceAccountName: freeride-operator
+      enableServiceLinks: false
+      nodeSelector: {{ toJson .Values.operator.nodeSelector }}
+      tolerations: {{ toJson .Values.operator.tolerations }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.operator.priorityClassName }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
+      containers:
+        - name: operator
+          {{- include "freeride.image" . | nindent 10 }}
+          command: [python, -m, freeride_operator]
+          args:
+            - --backend={{ .Values.backend }}
+            - --namespace={{ .Release.Namespace }}
+            - --side-priority-class={{ .Values.sideTasks.priorityClass.name }}
+            - {{ printf "--side-tolerations=%s" (toJson .Values.tolerations) | quote }}
+            - --side-memory-limit={{ .Values.sideTasks.memoryLimit }}
+            - --max-priority={{ int .Values.sideTasks.maxPriority }}
+            - --training-price={{ .Values.prices.training }}
+            - --side-price={{ .Values.prices.side }}
+            - --log-level={{ .Values.logLevel }}
+            {{- with .Values.runtimeClassName }}
+            - --runtime-class={{ . }}
+            {{- end }}
+            {{- if not .Values.harvest.enabled }}
+            - --no-harvest
+            {{- end }}
+          securityContext: {{- include "freeride.unprivileged" . | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources: {{ toJson .Values.operator.resources }}
+          {{- include "freeride.probes" . | nindent 10 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: freeride-operator
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "freeride.labels" $operator | nindent 4 }}
+spec:
+  selector: {{- include "freeride.selector" $operator | nindent 4 }}
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
+{{ include "freeride.account" $operator }}
+rules:
+  # delete is for ttlSecondsAfterFinished.
+  - {apiGroups: [freeride.dev], resources: [pipelinetrainingjobs, sidetasks], verbs: [list, watch, delete]}
+  - {apiGroups: [freeride.dev], resources: [pipelinetrainingjobs/status, sidetasks/status], verbs: [update]}
+  - {apiGroups: [freeride.dev], resources: [harvestnodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch, create]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: freeride-operator
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "freeride.labels" $operator | nindent 4 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [freeride-operator], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: freeride-operator
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "freeride.labels" $operator | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: freeride-operator}
+subjects:
+  - {kind: ServiceAccount, name: freeride-operator, namespace: {{ .Release.Namespace }}}

@@ -1,0 +1,74 @@
+{{- $sidecar := list . "sidecar" }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: freeride-sidecar
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "freeride.labels" $sidecar | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "freeride.selector" $sidecar | nindent 6 }}
+  updateStrategy:
+    # Never a surge: two sidecars cannot share a node's socket.
+    rollingUpdate: {maxUnavailable: 25%, maxSurge: 0}
+  template:
+    metadata:
+      labels: {{- include "freeride.labels" $sidecar | nindent 8 }}
+    spec:
+      serviceAccountName: freeride-sidecar
+      # Shorter than the warden's preStop, so that on uninstalling the warden finds even a stuck sidecar gone.
+      terminationGracePeriodSeconds: 3
+      {{- include "freeride.nodePod" . | nindent 6 }}
+      containers:
+        - name: sidecar
+          {{- include "freeride.nodeContainer" . | nindent 10 }}
+          command: [python, -m, freeride_sidecar.cluster]
+          args:
+            - --node=$(NODE_NAME)
+            - --backend={{ .Values.backend }}
+            - --slots={{ .Values.sideTasks.slotsPerDevice }}
+            - --log-level={{ .Values.logLevel }}
+            {{- if eq .Values.backend "nvidia" }}
+            - --cdi-kind={{ .Values.nvidia.cdiKind }}
+            - --gate-dir={{ .Values.nvidia.gateDir }}
+            {{- else }}
+            - {{ printf "--cpu-cores=%s" (toJson .Values.cpu.cores) | quote }}
+            - {{ printf "--cpu-cores-by-node=%s" (toJson .Values.cpu.coresByNode) | quote }}
+            {{- end }}
+          resources: {{ toJson .Values.sidecar.resources }}
+          {{- include "freeride.probes" . | nindent 10 }}
+          volumeMounts:
+            {{- include "freeride.taskMounts" . | nindent 12 }}
+            - {name: socket, mountPath: /var/run/freeride}
+            - {name: pod-resources, mountPath: /host/kubelet/pod-resources, readOnly: true}
+            - {name: moved-device-plugins, mountPath: /host/kubelet/device-plugins}
+            - {name: device-plugins, mountPath: /host/device-plugins}
+            {{- if eq .Values.backend "nvidia" }}
+            - {name: gate, mountPath: {{ .Values.nvidia.gateDir | quote }}}
+            {{- end }}
+      volumes:
+        {{- include "freeride.taskVolumes" . | nindent 8 }}
+        - name: socket
+          hostPath: {path: /var/run/freeride, type: DirectoryOrCreate}
+        - name: pod-resources
+          hostPath: {path: "{{ .Values.kubeletDir }}/pod-resources", type: Directory}
+        # --root-dir does not move the plugins' directory, though some distributions do: the sidecar tries both.
+        - name: moved-device-plugins
+          hostPath: {path: "{{ .Values.kubeletDir }}/device-plugins", type: DirectoryOrCreate}
+        - name: device-plugins
+          hostPath: {path: /var/lib/kubelet/device-plugins, type: DirectoryOrCreate}
+        {{- if eq .Values.backend "nvidia" }}
+        - name: gate
+          hostPath: {path: {{ .Values.nvidia.gateDir | quote }}, type: DirectoryOrCreate}
+        {{- end }}
+---
+{{ include "freeride.account" $sidecar }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  # For the owner reference of its HarvestNode.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  - {apiGroups: [freeride.dev], resources: [pipelinetrainingjobs], verbs: [get, list, watch]}
+  - {apiGroups: [freeride.dev], resources: [sidetasks], verbs: [get]}
+  # An admission policy narrows these to its own node's.
+  - {apiGroups: [freeride.dev], resources: [harvestnodes], verbs: [get, create]}
+  - {apiGroups: [freeride.dev], resources: [harvestnodes/status], verbs: [patch]}

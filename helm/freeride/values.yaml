@@ -1,0 +1,87 @@
+# docs/install.md describes each value.
+
+# nvidia, or cpu, where a core stands for a device.
+backend: nvidia
+
+image:
+  # Where `make push REGISTRY=...` put it: REGISTRY/freeride.
+  repository: freeride
+  # By default, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+harvest:
+  # false evicts every side task and places none. Training goes on.
+  enabled: true
+
+# The nodes that are harvested. Empty means every node with `cpu`, and with `nvidia` those
+# labelled nvidia.com/gpu.present=true, as NVIDIA's GPU Operator labels them.
+nodeSelector: {}
+# For the pods on those nodes: sidecar, warden, MPS daemon and side pods.
+tolerations:
+  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+# For every pod that needs the driver, where NVIDIA's runtime is not the default.
+runtimeClassName: ""
+# The kubelet's --root-dir.
+kubeletDir: /var/lib/kubelet
+
+nvidia:
+  # Such as nvidia.com/gpu, to give side pods their GPU by CDI and not by NVIDIA_VISIBLE_DEVICES.
+  cdiKind: ""
+  # Where each node keeps the launch gate. Its file system must not be mounted noexec.
+  gateDir: /var/lib/freeride
+
+cpu:
+  # The cores that stand for devices. Empty means all.
+  cores: []
+  # The same for single nodes, such as {node1: [2, 3]}.
+  coresByNode: {}
+
+sideTasks:
+  slotsPerDevice: 4
+  # A SideTask's spec.priority is capped at this.
+  maxPriority: 100
+  # Host memory, for containers that set no limit.
+  memoryLimit: 8Gi
+  priorityClass:
+    # false uses an existing class, which should be negative and never preempt.
+    create: true
+    name: freeride-side-task
+    value: -1000
+
+# For one hour of one device, in any one currency.
+prices:
+  training: 2.0
+  side: 2.0
+
+admissionPolicies:
+  enabled: true
+
+logLevel: info
+
+operator:
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+
+sidecar:
+  # No CPU limit: a throttled sidecar would pause side tasks late.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  # Also for the warden and the MPS daemon.
+  priorityClassName: ""
+
+warden:
+  resources:
+    requests: {cpu: 5m, memory: 32Mi}
+    limits: {memory: 128Mi}
+
+mps:
+  # No memory limit: reaching it would end every MPS client on the node.
+  resources:
+    requests: {cpu: 10m, memory: 256Mi}
