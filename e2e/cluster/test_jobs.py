@@ -1,0 +1,68 @@
+import pytest
+
+from e2e.cluster.kube import eventually
+from e2e.cluster.manifests import API_VERSION, LENIENT, mount, resource
+
+pytestmark = pytest.mark.usefixtures("cpu")
+
+
+def stateful_set(name, template):
+    labels = {"run": name}
+    template["metadata"] = {"labels": labels}
+    return resource(
+        "apps/v1", "StatefulSet", name, {"selector": {"matchLabels": labels}, "template": template}
+    )
+
+
+def selecting(name):
+    spec = {"selector": {"matchLabels": {"run": name}}, "harvest": LENIENT}
+    return resource(API_VERSION, "PipelineTrainingJob", name, spec)
+
+
+def test_one_workers_failure_restarts_the_group_and_harvesting_resumes(kube, light):
+    kube.apply(light.job("job", workers=2, maxRestarts=1), light.task("rider", backoffLimit=0))
+    before = {stage["pod"] for stage in kube.await_stages("job", 2)}
+    ridden = kube.await_steps("rider")
+
+    kube("exec", min(before), "--", "touch", "/tmp/fail")
+
+    eventually(lambda: kube.status("ptj", "job")["restarts"] == 1, "a restart")
+    kube.await_steps("rider", not_in=ridden["pod"])
+    after = {stage["pod"] for stage in kube.await_stages("job", 2)}
+    assert not before & after
+
+    kube("exec", min(after), "--", "touch", "/tmp/fail")
+    kube.await_reason("ptj", "job", "Failed", "MaxRestartsExceeded")
+
+
+def test_harvest_settings_change_on_a_running_job_without_touching_its_pod(kube, light):
+    kube.apply(light.job("job"), light.task("rider", backoffLimit=0))
+    ridden = kube.await_steps("rider")
+
+    kube.patch("ptj", "job", {"harvest": {"enabled": False}})
+    eventually(lambda: kube.status("ptj", "job")["stages"][0]["state"] == "Measuring", "measuring only")
+    eventually(lambda: not kube.list("pods", "freeride.dev/side-task"), "the side pod to go")
+
+    kube.patch("ptj", "job", {"harvest": {"enabled": True}})
+    assert kube.await_steps("rider", not_in=ridden["pod"])["trainerPodUID"] == ridden["trainerPodUID"]
+
+
+def test_a_selector_harvests_a_stateful_sets_pods_and_never_changes_them(new_namespace, light):
+    kube = new_namespace("privileged")
+    device = {"freeride.dev/cpu-device": 1}
+    linked = light.template("trainer", limits=device | {"freeride.dev/link": 1})
+    unlinked = light.template("trainer", limits=device)
+    kube.apply(stateful_set("linked", linked), stateful_set("other", unlinked))
+    kube.apply(selecting("linked"), selecting("other"), light.task("rider"))
+    assert kube.await_steps("rider")["job"] == f"{kube.namespace}/linked"
+    kube.await_reason("ptj", "other", "Harvesting", "LinkMissing")
+    before = kube.get("pod", "linked-0")
+
+    directory = {"hostPath": {"path": "/var/run/freeride", "type": "DirectoryOrCreate"}}
+    kube.apply(stateful_set("other", mount(unlinked, "freeride", "/var/run/freeride", directory)))
+    kube("delete", "ptj", "linked")
+
+    eventually(lambda: kube.await_steps("rider")["job"] == f"{kube.namespace}/other", "the task to move")
+    after = kube.get("pod", "linked-0")
+    assert (after["metadata"]["uid"], after["spec"]) == (before["metadata"]["uid"], before["spec"])
+    kube.await_training("linked-0")

@@ -1,0 +1,95 @@
+"""The nvidia back end through a real kubelet. NVML, MPS and NVIDIA's plugin are stand-ins."""
+
+import base64
+import json
+import random
+
+import pytest
+
+from e2e.cluster import manifests
+from e2e.cluster.kube import NODE_LABEL, eventually
+from freeride_sidecar.cluster.kubelet import wire
+
+
+@pytest.fixture
+def nvidia(release):
+    image = release.image("freeride-e2e")
+    command, plugins = (
+        ["python", "/nvidia/device_plugin.py"],
+        {"/host/plugins": "/var/lib/kubelet/device-plugins"},
+    )
+    release.kube.apply(manifests.node_agent("nvidia-plugin", image, command, {NODE_LABEL: "true"}, plugins))
+    release.install(
+        backend="nvidia", image={"repository": image.rpartition(":")[0], "tag": release.target.tag}
+    )
+    return release
+
+
+def environment(kube, pod, container="main"):
+    return dict(line.split("=", 1) for line in kube("exec", pod, "-c", container, "--", "env").splitlines())
+
+
+def allocated_gpus(nvidia, node):
+    """By pod UID, the GPU in our plugin's own answer, which a pod's `env` would hide."""
+    checkpoint = json.loads(nvidia.on_node(node, "cat /host/plugins/kubelet_internal_checkpoint"))
+    return {
+        entry["PodUID"]: variable.value
+        for entry in checkpoint["Data"]["PodDeviceEntries"]
+        if entry["ResourceName"].startswith("freeride.dev/gpu-")
+        for variable in wire.Allocation.FromString(base64.b64decode(entry["AllocResp"])).environment
+        if variable.name == "NVIDIA_VISIBLE_DEVICES"
+    }
+
+
+def test_side_pods_started_at_once_each_get_exactly_their_trainers_gpu(nvidia, kube, light):
+    node, names = nvidia.nodes[0], ["a", "b", "c", "d"]
+    kube.apply(*(light.job(name, node=node) for name in names))
+    trainers = {name: kube.await_stages(name, 1)[0]["pod"] for name in names}
+    held = {name: environment(kube, pod)["NVIDIA_VISIBLE_DEVICES"] for name, pod in trainers.items()}
+    assert len(set(held.values())) == 4
+
+    random.Random(0).shuffle(names)
+    kube.apply(*(light.task(name, jobSelector={"matchLabels": {"name": name}}) for name in names))
+
+    placements = {name: kube.await_steps(name) for name in names}
+    allocated = allocated_gpus(nvidia, node)
+    for name, placement in placements.items():
+        (container,) = kube.get("pod", placement["pod"])["spec"]["containers"]
+        pinned = {variable["name"]: variable.get("value") for variable in container["env"]}
+        assert pinned["NVIDIA_VISIBLE_DEVICES"] == allocated[placement["podUID"]] == held[name]
+
+
+def test_a_shared_trainer_and_its_side_pod_reach_mps_and_only_the_first_container_the_gpu(
+    nvidia, kube, light
+):
+    job = light.job("job", harvest={"sharing": "Shared"}, gpusPerWorker=2)
+    task = light.task("task", gpuMemory="1Gi", gpuThreadPercent=40)
+    template = manifests.mount(
+        task["spec"]["template"], "shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}}
+    )
+    (main,) = template["spec"]["containers"]
+    template["spec"]["containers"].append(main | {"name": "other", "command": ["sleep", "infinity"]})
+    template["spec"]["terminationGracePeriodSeconds"] = 1
+    kube.apply(job, task)
+
+    placement = kube.await_steps("task")
+    stages = eventually(
+        lambda: kube.status("ptj", "job")["stages"][1:] and kube.status("ptj", "job")["stages"], "GPUs"
+    )
+    trainer = stages[0]["pod"]
+    assert {stage["device"] for stage in stages} == set(
+        environment(kube, trainer)["NVIDIA_VISIBLE_DEVICES"].split(",")
+    )
+
+    side = environment(kube, placement["pod"])
+    assert side["NVIDIA_VISIBLE_DEVICES"] == placement["device"]
+    assert side["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] == "0=1024M"
+    assert side["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] == "40"
+    assert environment(kube, placement["pod"], "other")["NVIDIA_VISIBLE_DEVICES"] == "void"
+    reaches_mps = (
+        'test -e "$CUDA_MPS_PIPE_DIRECTORY/control" && test -e /dev/shm/made-by-mps && test -w /dev/shm'
+    )
+    kube("exec", trainer, "--", "sh", "-c", reaches_mps)
+    kube(
+        "exec", placement["pod"], "--", "sh", "-c", f"{reaches_mps} && grep -q libfreeride_gate /proc/1/maps"
+    )

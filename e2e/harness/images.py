@@ -1,0 +1,119 @@
+"""Builds the product's two images, and the tests' own on top of them."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+from e2e.harness.host import CACHE, ROOT, HarnessError, output, run
+
+NAMES = ("freeride", "freeride-workloads", "freeride-e2e")
+PYTHON_VERSION = "{}.{}".format(*sys.version_info)
+_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+
+
+def build(builder, registry, tag, *, with_torch=False):
+    """Returns the images' full names."""
+    product, workloads, tests = names = [f"{registry}/{name}:{tag}" for name in NAMES]
+    base = builder.base_image()
+    extras = "workloads" if with_torch else ""
+    builder.build(product, "images/freeride.Dockerfile", ".", BASE_IMAGE=base)
+    builder.build(workloads, "images/workloads.Dockerfile", ".", BASE_IMAGE=base, EXTRAS=extras)
+    builder.build(tests, "e2e/image/Dockerfile", "e2e/image", BASE_IMAGE=product)
+    return names
+
+
+def _build_options(name, dockerfile, context, arguments):
+    options = [f"--build-arg={key}={value}" for key, value in arguments.items()]
+    return [*options, "-q", "-t", name, "-f", ROOT / dockerfile, ROOT / context]
+
+
+class Docker:
+    def base_image(self):
+        return f"python:{PYTHON_VERSION}-slim-bookworm"
+
+    def build(self, name, dockerfile, context, **arguments):
+        run("docker", "build", *_build_options(name, dockerfile, context, arguments))
+
+
+class Buildah:
+    """Needs no daemon and no registry, and keeps its storage under the harness's cache."""
+
+    _DIR = CACHE / "buildah"
+    _BASE = "localhost/debian-pip:bookworm"
+
+    def _command(self, *arguments):
+        for directory in ("lib", "tmp"):
+            (self._DIR / directory).mkdir(parents=True, exist_ok=True)
+        private = 'mount --bind "$0/lib" /var/lib && mount -t tmpfs run /run && TMPDIR="$0/tmp" exec "$@"'
+        return [
+            "unshare",
+            "-m",
+            "sh",
+            "-c",
+            private,
+            self._DIR,
+            "buildah",
+            "--storage-driver=overlay",
+            *arguments,
+        ]
+
+    def _has(self, name):
+        return name in output(*self._command("images", "--format={{.Name}}:{{.Tag}}")).split()
+
+    def _from_scratch(self, name, source, destination, setting):
+        container = output(*self._command("from", "scratch"))
+        output(*self._command("add", container, source, destination))
+        output(*self._command("config", setting, container))
+        output(*self._command("commit", "-q", "--rm", container, name))
+
+    def base_image(self):
+        if PYTHON_VERSION != "3.11":
+            raise HarnessError(
+                f"test pods run Python 3.11 with torch from .venv, which has Python {PYTHON_VERSION}: "
+                "remake .venv with PYTHON=python3.11, or install Docker and kind"
+            )
+        if not self._has(self._BASE):
+            archive = self._DIR / "base.tar"
+            run(
+                *[
+                    "unshare",
+                    "-m",
+                    "mmdebstrap",
+                    "-q",
+                    "--variant=apt",
+                    "--include=python3-pip,ca-certificates",
+                ],
+                *[f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("doc", "man", "locale")],
+                *["--dpkgopt=force-unsafe-io", "bookworm", archive],
+                env=os.environ | {"TMPDIR": str(self._DIR / "tmp")},
+            )
+            self._from_scratch(self._BASE, archive, "/", "--env=PATH=/usr/sbin:/usr/bin:/sbin:/bin")
+            archive.unlink()
+        return self._BASE
+
+    def pause_image(self):
+        name = "localhost/pause:1"
+        if not self._has(name):
+            self._from_scratch(name, "/usr/bin/catatonit", "/pause", '--entrypoint=["/pause","-P"]')
+        return name
+
+    def build(self, name, dockerfile, context, **arguments):
+        # pip inside the build trusts what this machine trusts.
+        pip_conf = self._DIR / "pip.conf"
+        pip_conf.write_text(f"[global]\ncert = {_CERTIFICATES}\ndisable-pip-version-check = true\n")
+        mounts = [f"-v={_CERTIFICATES}:{_CERTIFICATES}:ro", f"-v={pip_conf}:/etc/pip.conf:ro"]
+        options = _build_options(name, dockerfile, context, arguments)
+        command = self._command("build", "--pull-never", "--network=host", *mounts, *options)
+        run(*command, stdout=subprocess.DEVNULL)
+
+    def export(self, names, archive):
+        """One archive for all, which holds the layers that they share once."""
+        with tempfile.TemporaryDirectory(dir=self._DIR / "tmp") as layout:
+            for name in names:
+                run(*self._command("push", "-q", "--disable-compression", name, f"oci:{layout}:{name}"))
+            run("tar", "-cf", archive, "-C", layout, *os.listdir(layout))
+
+    def prune(self):
+        output(*self._command("rm", "--all"))
+        output(*self._command("rmi", "--prune"))

@@ -1,0 +1,6 @@
+# The product's image, with light programs for the tests to run and stand-ins for NVIDIA's parts.
+ARG BASE_IMAGE
+FROM ${BASE_IMAGE}
+COPY programs /programs
+COPY nvidia /nvidia
+ENV PYTHONPATH=/nvidia PATH=/nvidia:$PATH

@@ -1,0 +1,43 @@
+"""A chain of hashes, whose end shows whether any step was lost or done twice."""
+
+import argparse
+import hashlib
+import json
+import os
+import time
+
+import freeride
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--steps", type=int, default=0, help="0: for ever")
+parser.add_argument("--idle-at", type=int, help="get no further than this, unless resumed from a checkpoint")
+parser.add_argument("--hang-at", type=int, help="never end this step")
+settings = parser.parse_args()
+
+
+class Chain(freeride.SideTask):
+    def create(self):
+        self.index = os.environ.get("JOB_COMPLETION_INDEX", "0")
+        self.digest, self.done, self.resumed_at = self.index, 0, None
+
+    def step(self):
+        while self.done == settings.hang_at:
+            pass
+        time.sleep(0.005)
+        if self.done == settings.idle_at and self.resumed_at is None:
+            return True
+        self.digest, self.done = hashlib.sha256(self.digest.encode()).hexdigest(), self.done + 1
+        if self.done != settings.steps:
+            return True
+        print(json.dumps({"index": int(self.index), "digest": self.digest, "resumed_at": self.resumed_at}))
+        return False
+
+    def save(self, path):
+        path.write_text(json.dumps([self.digest, self.done]))
+
+    def load(self, path):
+        self.digest, self.done = json.loads(path.read_text())
+        self.resumed_at = self.done
+
+
+freeride.run(Chain())
