@@ -112,7 +112,6 @@ class Reason(StrEnum):
 
     # Side tasks.
     PLACED = "Placed"
-    WAITING = "Waiting"
     NO_JOB = "NoJob"
     NODE_UNSUITABLE = "NodeUnsuitable"
     INSUFFICIENT_MEMORY = "InsufficientMemory"

@@ -7,6 +7,7 @@ resources and their namespaces when the operator is gone.
 import asyncio
 import itertools
 import logging
+import os
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -70,14 +71,9 @@ class Watches:
 
         for kind in WATCHED:
             self._feed(registry, kind)
-        # Unless it is given an identity, kopf looks the user up, and a container's UID may have no name.
-        await kopf.operator(
-            identity=names.GROUP,
-            registry=registry,
-            settings=self._settings(),
-            clusterwide=True,
-            standalone=True,
-        )
+        # Without this kopf looks the user up, and a container's UID may have no name.
+        os.environ.setdefault("POD_ID", "freeride-operator")
+        await kopf.operator(registry=registry, settings=self._settings(), clusterwide=True, standalone=True)
 
     async def await_definitions(self) -> None:
         """kopf looks for the resources once, and Helm starts us while it is still installing them."""

@@ -1,0 +1,53 @@
+"""The programs that the fan-out examples carry in their ConfigMaps."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def run(monkeypatch):
+    def run(name, index, *arguments, checkpoints=""):
+        documents = {
+            each["kind"]: each for each in yaml.safe_load_all((EXAMPLES / f"{name}.yaml").read_text())
+        }
+        monkeypatch.delenv("FREERIDE_SOCKET", raising=False)
+        monkeypatch.setenv("JOB_COMPLETION_INDEX", str(index))
+        monkeypatch.setenv("FREERIDE_CHECKPOINT_DIR", str(checkpoints))
+        monkeypatch.setenv("FREERIDE_CHECKPOINT_INTERVAL", "0")
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        exec(documents["ConfigMap"]["data"][f"{name}.py"], {"__name__": "__main__"})
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with torch.random.fork_rng(devices=[]):
+        yield run
+    torch.set_num_threads(threads)
+
+
+def test_the_embedding_shards_together_cover_each_line_once(run, tmp_path):
+    text, output = tmp_path / "text", tmp_path / "vectors"
+    text.write_text("".join(f"line {number}\n" for number in range(200)))
+    for shard in range(3):
+        run("embedding", shard, f"--text={text}", "--shards=3", f"--output={output}")
+    batches = [torch.load(path) for path in output.iterdir()]
+    assert sorted(number for batch in batches for number in batch["lines"]) == list(range(1, 201))
+    assert len(torch.cat([batch["vectors"] for batch in batches]).unique(dim=0)) == 200
+
+
+def test_a_resumed_trial_of_the_sweep_gives_the_result_of_an_undisturbed_one(run, tmp_path):
+    def trial(index, steps, **options):
+        run("sweep", index, f"--steps={steps}", f"--output={tmp_path}", **options)
+        return json.loads((tmp_path / f"{index}.json").read_text())
+
+    undisturbed, slow_learner = trial(0, 12), trial(4, 12)
+    halfway = trial(0, 6, checkpoints=tmp_path / "state")
+    assert trial(0, 0, checkpoints=tmp_path / "state") == halfway
+    assert trial(0, 12, checkpoints=tmp_path / "state") == undisturbed
+    assert undisturbed["loss"] < min(halfway["loss"], slow_learner["loss"])

@@ -1,0 +1,185 @@
+from dataclasses import replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from freeride_api.names import Backend, Reason
+from freeride_api.node import DeviceReport
+from freeride_operator.jobs.harvest import HeldDevice
+from freeride_operator.jobs.planner import JobView, plan_job
+from freeride_operator.nodes import Node
+from freeride_operator.pods import Trouble
+from freeride_operator.settings import Settings
+from tests.operator.builders import START, at, exited, job, pod
+
+LINK = "freeride.dev/link"
+UNSCHEDULABLE = Trouble(Reason.UNSCHEDULABLE, f"Insufficient {LINK}, Insufficient nvidia.com/gpu", START)
+
+
+class Run:
+    """A job whose plans are carried out on a dict of pods."""
+
+    def __init__(self, backend=Backend.NVIDIA, **spec):
+        self.job, self.settings = job(**spec), Settings(backend=backend)
+        self.pods, self.room, self.devices, self.seconds = {}, [], (), 0
+        self.settle()
+
+    @property
+    def status(self):
+        return self.job.status
+
+    def settle(self, seconds=None):
+        self.seconds = self.seconds if seconds is None else seconds
+        for _ in range(5):
+            view = JobView(tuple(self.pods.values()), self.devices, has_service=True, room=lambda: self.room)
+            plan = plan_job(self.job, view, self.settings, at(self.seconds))
+            if plan.status == self.status and not plan.acts:
+                return plan
+            self.job = self.job.but(status=plan.status)
+            for doomed in plan.delete:
+                self.pods[doomed.name] = replace(doomed, delete_by=at(self.seconds + 30))
+                if doomed.phase != "Running":
+                    del self.pods[doomed.name]
+            for manifest in plan.create:
+                name = manifest["metadata"]["name"]
+                assert name not in self.pods
+                self.pods[name] = pod(name, linked=LINK in str(manifest), created_at=at(self.seconds))
+        raise AssertionError("the planner does not come to rest")
+
+    def change(self, *indexes, **fields):
+        for name in [self.status.workers[index].pod for index in indexes]:
+            self.pods[name] = replace(self.pods[name], **fields)
+        return self.settle()
+
+
+def node(gpus_free, link):
+    return Node("a", allocatable={LINK: link}), {"pods": 10, "nvidia.com/gpu": gpus_free, LINK: link}
+
+
+def test_new_workers_wait_for_the_old_to_stop_but_not_for_a_lost_node():
+    run = Run(workers=2)
+    run.change(0, 1, phase="Running")
+    plan = run.change(0, **exited(1))
+    assert len(run.pods) == 1
+    assert plan.wake_at == at(60)
+    run.settle(60)
+    assert {worker.pod for worker in run.status.workers} < run.pods.keys()
+
+
+def test_the_earliest_failure_is_given_as_the_cause():
+    run = Run(workers=2, maxRestarts=0)
+    first, second = run.pods.values()
+    run.pods = {first.name: replace(first, **exited(1, 9)), second.name: replace(second, **exited(137, 5))}
+    run.settle()
+    assert "code 137" in run.status.condition("Failed").message
+
+
+def test_a_trainer_that_exits_0_on_being_deleted_has_not_succeeded():
+    run = Run()
+    run.change(0, phase="Running")
+    run.change(0, delete_by=at(30), **exited(0))
+    assert (run.status.phase, run.status.restarts) == ("Restarting", 1)
+
+
+def test_a_worker_that_has_succeeded_is_not_run_again_when_its_pod_is_collected():
+    run = Run(workers=2)
+    run.change(0, **exited(0))
+    del run.pods[run.status.workers[0].pod]
+    run.change(1, **exited(0))
+    assert (run.status.phase, len(run.pods)) == ("Complete", 1)
+
+
+def test_a_rejection_after_a_reboot_spends_no_restart_and_drops_only_that_workers_link():
+    run = Run(workers=2, maxRestarts=0)
+    run.change(0, 1, phase="Running")
+    run.change(1, phase="Failed", rejection=f"UnexpectedAdmissionError: cannot allocate {LINK}")
+    assert (run.status.attempt, run.status.restarts) == (2, 0)
+    assert [worker.linked for worker in run.status.workers] == [True, False]
+
+
+def test_a_pod_rejected_for_another_reason_is_replaced_after_a_pause_with_its_link():
+    run = Run(maxRestarts=0)
+    assert run.change(0, phase="Failed", rejection="OutOfcpu: no room").wake_at == at(5)
+    run.settle(5)
+    assert [(each.phase, each.linked) for each in run.pods.values()] == [("Pending", True)]
+
+
+def test_a_trainer_that_queues_for_busy_gpus_keeps_its_link_until_only_that_holds_it_back():
+    run = Run()
+    run.room = [node(gpus_free=0, link=100), node(gpus_free=0, link=0)]
+    run.change(0, trouble=UNSCHEDULABLE)
+    assert run.settle(600).wake_at == at(610)
+    assert run.status.workers[0].linked
+    run.room.append(node(gpus_free=1, link=0))
+    run.settle(610)
+    assert [each.linked for each in run.pods.values()] == [False]
+
+
+def test_with_no_node_at_all_the_link_is_dropped_for_the_autoscaler_but_not_on_the_cpu_back_end():
+    for backend, linked in ((Backend.NVIDIA, False), (Backend.CPU, True)):
+        run = Run(backend)
+        run.change(0, trouble=UNSCHEDULABLE)
+        run.settle(10)
+        assert run.status.workers[0].linked is linked
+
+
+def test_the_deadline_counts_from_the_first_start_and_not_from_a_restart():
+    run = Run(activeDeadlineSeconds=100)
+    run.settle(60)
+    assert run.change(0, **exited(1)).wake_at == at(100)
+    run.settle(100)
+    assert (run.status.condition("Failed").reason, run.pods) == (Reason.DEADLINE_EXCEEDED, {})
+
+
+def test_a_job_created_suspended_has_not_started():
+    run = Run(suspend=True, activeDeadlineSeconds=1)
+    run.settle(100)
+    assert (run.status.phase, run.status.start_time, run.pods) == ("Suspended", None, {})
+
+
+def test_a_runs_figures_outlive_its_devices_falling_silent():
+    run = Run(workers=2)
+    run.change(0, 1, phase="Running")
+    figures = {"iteration_seconds": 1, "bubble_share": 0.4, "bubble_seconds": 40, "harvested_seconds": 30}
+    reports = [
+        DeviceReport(index=0, id=f"GPU-{stage}", state="Ready", stages=(stage,), **figures)
+        for stage in (0, 1)
+    ]
+    run.devices = tuple(map(HeldDevice, run.pods.values(), reports))
+    run.settle()
+    run.devices = run.devices[:1]
+    run.settle()
+    run.devices = ()
+    run.change(0, 1, **exited(0))
+    assert (run.status.savings.harvested_seconds, run.status.bubble_percent) == (60, 40)
+    assert [stage.bubble_share for stage in run.status.stages] == [0.4, 0.4]
+
+
+HAPPENINGS = [
+    {"phase": "Running"},
+    exited(0),
+    exited(1),
+    {"phase": "Failed", "rejection": LINK},
+    "vanishes",
+    "toggle",
+]
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(st.lists(st.tuples(st.integers(0, 5), st.sampled_from(HAPPENINGS)), max_size=30))
+def test_whatever_happens_two_attempts_never_run_together_and_an_end_is_final(script):
+    run, final = Run(workers=2, maxRestarts=2), None
+    for choice, happening in script:
+        victim = sorted(run.pods)[choice % len(run.pods)] if run.pods else None
+        if happening == "toggle":
+            run.job = run.job.but(spec=run.job.spec.but(suspend=not run.job.spec.suspend))
+        elif victim and happening == "vanishes":
+            del run.pods[victim]
+        elif victim and not run.pods[victim].finished:
+            run.pods[victim] = replace(run.pods[victim], **happening)
+        run.settle()
+        current = {worker.pod for worker in run.status.workers}
+        assert len({name in current for name, each in run.pods.items() if not each.finished}) <= 1
+        assert run.status.restarts <= 2
+        assert final in (None, run.status.phase)
+        final = run.status.phase if run.status.completion_time else None
