@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +19,7 @@ from freeride_sidecar.groups.cgroup import Cgroup
 
 logger = logging.getLogger(__name__)
 
-# A finished pod stays for its logs. Its report stays long enough for a restarted operator to read it.
-_REPORTED_AFTER_EXIT_SECONDS = 600
+_RECHECK_SECONDS = 30
 # Of the pod's grace period; the rest is for ending it safely, before the kubelet kills it.
 _CHECKPOINT_SHARE = 2 / 3
 
@@ -41,12 +40,14 @@ def read_placement(api: ApiServer, pod: Pod) -> Placement | None:
 class _SidePod:
     placement: Placement | None
     group: ProcessGroup | None = None
-    exited_at: float | None = None
+    recheck_at: float | None = None
 
 
 class SidePods:
-    def __init__(self, api: ApiServer, cgroup_root: Path) -> None:
-        self._api, self._cgroup_root = api, cgroup_root
+    def __init__(
+        self, api: ApiServer, cgroup_root: Path, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._api, self._cgroup_root, self._clock = api, cgroup_root, clock
         self._by_uid: dict[str, _SidePod] = {}
         self.problems: tuple[str, ...] = ()
 
@@ -65,10 +66,10 @@ class SidePods:
                 # An earlier sidecar admitted it, if any did.
                 self._by_uid[pod.uid] = _SidePod(read_placement(self._api, pod))
             side = self._by_uid.get(pod.uid)
-            if side is None or (placement := side.placement) is None:
+            if side is None or side.placement is None:
                 continue
             self._follow_container(pod, side)
-            if side.exited_at and time.monotonic() - side.exited_at > _REPORTED_AFTER_EXIT_SECONDS:
+            if (placement := side.placement) is None:
                 continue
             if side.group is None and pod.first_container in pod.running:
                 problems.append(f"pod {pod.key} cannot be frozen: its cgroup is not under /sys/fs/cgroup")
@@ -94,7 +95,12 @@ class SidePods:
         if side.group is None and (container_id := pod.running.get(pod.first_container)):
             directory = container_cgroup(self._cgroup_root, pod.uid, container_id)
             side.group = Cgroup(directory) if directory else None
-        if pod.exited:
-            side.exited_at = side.exited_at or time.monotonic()
-            # It ended before it was seen to run. An empty group says so.
-            side.group = side.group or Cgroup(self._cgroup_root / f"ended-{pod.uid}")
+        if not pod.exited:
+            return
+        # If it ended before it was seen to run, an empty group says so.
+        side.group = side.group or Cgroup(self._cgroup_root / f"ended-{pod.uid}")
+        # The pod stays for its logs, but its report only until the operator has counted the exit.
+        if side.recheck_at is None or self._clock() >= side.recheck_at:
+            if side.recheck_at is not None:
+                side.placement = read_placement(self._api, pod)
+            side.recheck_at = self._clock() + _RECHECK_SECONDS

@@ -104,3 +104,15 @@ def test_a_running_container_without_a_cgroup_is_reported(tmp_path):
     side_pods = SidePods(Stored(TASK), tmp_path)
     side_pods.resolve([pod("side", 5, owner=TASK)], [TRAINER])
     assert "team/side cannot be frozen" in side_pods.problems[0]
+
+
+def test_a_finished_pod_is_reported_until_the_operator_has_counted_it(tmp_path):
+    api, now = Stored(TASK), 0
+    side_pods = SidePods(api, tmp_path, lambda: now)
+    pods = [pod("side", 5, owner=TASK, state="terminated", phase="Succeeded")]
+    side_pods.resolve(pods, [])
+    now = 86400
+    assert len(side_pods.resolve(pods, [])) == 1
+
+    api.resources, now = [TASK | {"status": {}}], now + 60
+    assert side_pods.resolve(pods, []) == ()

@@ -14,6 +14,9 @@ from freeride_sidecar.cluster.kubelet import wire
 
 logger = logging.getLogger(__name__)
 
+# More than a device has slots, so that containers that are being refused hold up no other.
+_THREADS = 20
+
 
 class Refusal(Exception):
     """A container may not have what it asks for. The message reaches the pod's events."""
@@ -62,7 +65,7 @@ class DevicePlugin:
         self._socket = directory / f"{self.name.replace('/', '_')}.sock"
         self._socket.unlink(missing_ok=True)
         self._watched = threading.Event()
-        self._server = grpc.server(ThreadPoolExecutor(4, "plugin"), handlers=[self._handlers()])
+        self._server = grpc.server(ThreadPoolExecutor(_THREADS, "plugin"), handlers=[self._handlers()])
         self._server.add_insecure_port(f"unix://{self._socket}")
         self._server.start()
         request = wire.RegisterRequest(
