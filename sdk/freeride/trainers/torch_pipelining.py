@@ -1,108 +1,82 @@
 """The hook for `torch.distributed.pipelining`, whose waits all pass through two private functions."""
 
-import functools
-import threading
-import weakref
-from collections.abc import Callable
+import sys
 from typing import Any
 
-from freeride.signals import signals
-from freeride.trainers.collectives import Collectives
+from freeride.trainers.accumulation import Accumulation
+from freeride.trainers.hook import Hook
+from freeride.trainers.patches import Function
 
 
-class _Hook:
-    def __init__(self, schedules: Any) -> None:
-        self.attached: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._schedules = schedules
-        self._post, self._wait = schedules._batch_p2p, schedules._wait_batch_p2p
-        self._collectives = Collectives()
-        self._thread: int | None = None
+class TorchHook(Hook):
+    module = "torch.distributed.pipelining.schedules"
+    trainer_class = "_PipelineSchedule"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._schedules: Any = sys.modules[self.module]
+        self._accumulation = Accumulation()
         self._waits_at_once = False
-        self._open = False
-        schedules._batch_p2p, schedules._wait_batch_p2p = self._marked_post, self._marked_wait
-        self._collectives.install()
+        self._has_waited = False
+
+    def install(self, trainer: Any) -> None:
+        self.patches.wrap(self._schedules, "_batch_p2p", self._post)
+        self.patches.wrap(self._schedules, "_wait_batch_p2p", self._await)
+        self.patches.wrap(type(trainer), "step", self._step)
+
+    def locate(self, trainer: Any) -> tuple[list[int], Any]:
+        stages = _stages(trainer)
+        return [stage.stage_index for stage in stages], stages[0].device
 
     def remove(self) -> None:
-        self._schedules._batch_p2p, self._schedules._wait_batch_p2p = self._post, self._wait
-        self._collectives.remove()
+        super().remove()
+        self._accumulation.remove()
 
-    def wrap_step(self, schedule: Any) -> Callable[..., Any]:
-        step = schedule.step
-        waits_at_once = type(schedule) in (self._schedules.ScheduleGPipe, self._schedules.Schedule1F1B)
+    def _step(self, step: Function, schedule: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self.computing or self.removed or schedule not in self.attached:
+            return step(schedule, *args, **kwargs)
+        must_wait = self.inspect(self._begin, schedule)
+        try:
+            result = self.compute(step, schedule, *args, **kwargs)
+        finally:
+            self.close()
+        if must_wait and not self._has_waited:
+            self.give_up(
+                f"the waits of {type(schedule).__name__} do not pass through torch's _wait_batch_p2p"
+            )
+        return result
 
-        @functools.wraps(step)
-        def marked(*args: Any, **kwargs: Any) -> Any:
-            signals.end_iteration()
-            self._thread, self._collectives.thread = threading.get_ident(), None
-            self._waits_at_once = waits_at_once
-            try:
-                return step(*args, **kwargs)
-            finally:
-                self._close()
-                self._thread, self._collectives.thread = None, threading.get_ident()
+    def _begin(self, schedule: Any) -> bool:
+        """Returns whether the step has another rank to wait for."""
+        evaluating = not schedule._has_backward
+        self.begin_step(evaluating=evaluating, new_iteration=self._accumulation.begins_iteration(evaluating))
+        self._waits_at_once = type(schedule) in (self._schedules.ScheduleGPipe, self._schedules.Schedule1F1B)
+        self._has_waited = False
+        stages = _stages(schedule)
+        return bool(stages[0].num_stages > len(stages))
 
-        return marked
+    def _post(self, post: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if self.computing and self._waits_at_once:
+            self.inspect(self._open_if_receiving, *args, *kwargs.values())
+        return post(*args, **kwargs)
 
-    def _marked_post(self, ops: list[Any], *args: Any, **kwargs: Any) -> Any:
+    def _open_if_receiving(self, ops: list[Any], *_: Any) -> None:
         # These schedules await a receive as soon as they post it, so the wait starts here. A send in
         # the same batch can be deferred with it: its peer receives in the batch that answers us.
-        ours = self._waits_at_once and not self._open and threading.get_ident() == self._thread
-        if ours and any(op.op.__name__ == "irecv" for op in ops):
-            self._open = True
-            signals.open("recv", len({op.peer for op in ops}) == 1)
-        return self._post(ops, *args, **kwargs)
+        if any(op.op.__name__ == "irecv" for op in ops):
+            self.open("recv", len({op.peer for op in ops}) == 1)
 
-    def _marked_wait(self, work: list[Any]) -> Any:
-        if threading.get_ident() != self._thread:
-            return self._wait(work)
-        if work and not self._open:
-            self._open = True
-            signals.open("send" if self._waits_at_once else "p2p")
+    def _await(self, wait: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if not self.computing:
+            return wait(*args, **kwargs)
+        self._has_waited = True
+        if self.inspect(any, (*args, *kwargs.values())):  # it is also given empty lists
+            self.open("send" if self._waits_at_once else "p2p")
         try:
-            return self._wait(work)
+            return wait(*args, **kwargs)
         finally:
-            self._close()
-
-    def _close(self) -> None:
-        if self._open:
-            self._open = False
-            signals.close()
+            self.close()
 
 
-_hook: _Hook | None = None
-
-
-def attach(schedule: Any) -> None:
-    global _hook
-    from torch.distributed.pipelining import schedules
-
-    if not isinstance(schedule, schedules._PipelineSchedule):
-        raise TypeError("it is not a torch.distributed.pipelining schedule")
-    if _hook is not None and schedule in _hook.attached:
-        return
-    hooked: Any = schedule
-    stages = getattr(hooked, "_stages", None) or [hooked._stage]
-    if _hook is None:
-        import torch
-
-        device = torch.device(stages[0].device)
-        gpu = None
-        if device.type == "cuda":
-            torch.cuda.init()
-            gpu = torch.cuda.current_device() if device.index is None else device.index
-        _hook = _Hook(schedules)
-        signals.start([stage.stage_index for stage in stages], gpu)
-    hooked.step = _hook.wrap_step(schedule)
-    _hook.attached.add(schedule)
-
-
-def detach(schedule: Any) -> None:
-    global _hook
-    if _hook is None or schedule not in _hook.attached:
-        return
-    del schedule.step
-    _hook.attached.discard(schedule)
-    if not _hook.attached:
-        _hook.remove()
-        _hook = None
-        signals.stop()
+def _stages(schedule: Any) -> list[Any]:
+    return getattr(schedule, "_stages", None) or [schedule._stage]

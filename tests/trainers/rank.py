@@ -1,0 +1,98 @@
+"""One rank of a test pipeline. It obeys a JSON command on each line of its input, and answers each."""
+
+import importlib
+import json
+import os
+import sys
+import time
+
+import torch
+from torch import distributed
+
+import freeride
+
+WIDTH = 8
+ROWS = 2  # in a micro-batch
+
+
+class Work:
+    """Stands for a large model's compute by sleeping, which takes as long on a busy machine."""
+
+    def __init__(self):
+        self.seconds = 0.0
+        self.spans = []
+        self.on_gpu = os.environ.get("TEST_DEVICE") == "cuda"
+        self.device = torch.device("cuda:0" if self.on_gpu else "cpu")
+
+    def do(self, times):
+        if self.on_gpu:
+            torch.cuda._sleep(int(self.seconds * times * 1.7e9))
+        elif self.seconds:
+            start_ns = time.monotonic_ns()
+            time.sleep(self.seconds * times)
+            self.spans.append((start_ns, time.monotonic_ns()))
+
+
+work = Work()
+
+
+class _Slow(torch.autograd.Function):
+    @staticmethod
+    def forward(context, hidden):
+        context.length = hidden.numel() / (ROWS * WIDTH)
+        work.do(context.length)
+        return hidden.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        work.do(2 * context.length)
+        return gradient
+
+
+class Layer(torch.nn.Module):
+    def __init__(self, index):
+        super().__init__()
+        torch.manual_seed(index)
+        self.linear = torch.nn.Linear(WIDTH, WIDTH)
+        # Draws random numbers, so that losses differ if a hook disturbs the generator.
+        self.dropout = torch.nn.Dropout(0.1)
+
+    def forward(self, hidden):
+        return _Slow.apply(self.dropout(self.linear(hidden)).tanh())
+
+
+def batch(seed, *shape):
+    inputs = torch.randn(*shape, WIDTH, generator=torch.Generator().manual_seed(seed)).to(work.device)
+    return inputs, inputs.flip(-1).tanh()
+
+
+class Commands:
+    def build(self, trainer, seconds, **options):
+        work.seconds = seconds
+        self._pipeline = importlib.import_module(f"tests.trainers.{trainer}_pipeline").Pipeline(**options)
+        self._done = 0
+
+    def attach(self):
+        freeride.attach(self._pipeline.attachable)
+
+    def attach_something_else(self):
+        freeride.attach(self._pipeline)
+
+    def detach(self):
+        freeride.detach(self._pipeline.attachable)
+
+    def run(self, iterations, evaluate=False):
+        work.spans = []
+        losses = [self._pipeline.iterate(self._done + index, evaluate) for index in range(iterations)]
+        self._done += iterations
+        return {"losses": [[loss.hex() for loss in each] for each in losses], "compute": work.spans}
+
+
+def main():
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # trainers print
+    distributed.init_process_group("nccl" if work.on_gpu else "gloo")
+    commands = Commands()
+    for line in sys.stdin:
+        name, arguments = json.loads(line)
+        print(json.dumps(getattr(commands, name)(**arguments)), file=answers)

@@ -1,0 +1,68 @@
+import time
+
+import pytest
+
+from freeride_sidecar.snapshot import DeviceState
+from tests.trainers.harvesting import harvested
+from tests.trainers.rig import Rig
+from tests.waiting import until
+
+SCHEDULES = {
+    "GPipe": [(0,), (1,)],
+    "1F1B": [(0,), (1,)],
+    "Interleaved1F1B": [(0, 2), (1, 3)],
+    "LoopedBFS": [(0, 2), (1, 3)],
+    "InterleavedZeroBubble": [(0, 2), (1, 3)],
+    "ZBVZeroBubble": [(0, 3), (1, 2)],
+    "DualPipeV": [(0, 3), (1, 2)],
+}
+# torch's own eval() raises on these.
+WITHOUT_EVALUATION = ("ZBVZeroBubble", "DualPipeV")
+
+
+@pytest.fixture(scope="module")
+def rig():
+    with Rig(2) as rig:
+        yield rig
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_every_schedule_is_harvested_in_training_and_evaluation(rig, schedule):
+    with harvested(rig, "torch", schedule=schedule) as job:
+        assert [device.snapshot().stages for device in rig.devices] == SCHEDULES[schedule]
+        if schedule not in WITHOUT_EVALUATION:
+            job.fill(evaluate=True)
+            assert job.kinds() & {"eval-recv", "eval-p2p"}
+            job.fill()
+
+
+def test_the_trailing_bubble_is_found_in_the_collective_after_the_step(rig):
+    with harvested(rig, "torch", schedule="1F1B", micro_batches=2) as job:
+        job.run_until(lambda: {"recv", "collective"} <= job.kinds())
+
+
+def test_nothing_is_granted_after_a_change_of_pattern_until_it_is_learned(rig):
+    with harvested(rig, "torch", schedule="GPipe") as job:
+        changed_ns = time.monotonic_ns()
+        job.run(evaluate=True)
+        job.run(evaluate=True)
+        job.run()
+        assert job.device.bubbles(changed_ns)
+        spans = job.device.sidecar.spans()
+        first_ns = job.device.bubbles(changed_ns)[0].start_ns
+        assert not [span for span in spans if span.kind == "side" and span.start_ns >= first_ns]
+        job.fill()
+
+
+def test_accumulated_steps_are_one_iteration(rig):
+    with harvested(rig, "torch", schedule="1F1B", micro_batches=2, steps=3) as job:
+        assert len(job.runs) - 3 <= job.device.snapshot().iterations < len(job.runs)
+
+
+def test_what_cannot_be_hooked_is_reported_in_status_and_trains_on(rig):
+    rig.build("torch", 0, schedule="GPipe")
+    rig.ask("attach_something_else")
+    for device in rig.devices:
+        until(lambda device=device: device.snapshot().state is DeviceState.UNSUPPORTED)
+        assert "cannot hook Pipeline" in device.snapshot().message
+    assert rig.ask("run", iterations=1)[1]["losses"][0]
