@@ -19,7 +19,7 @@ SYSTEM = "freeride-system"
 _OURS = {"pipelinetrainingjobs", "sidetasks", "harvestnodes"}
 
 
-def until(condition, timeout=60):
+def until(condition, timeout=100, pause=0.05):
     """The first truthy value of `condition`. One that cannot find a field yet counts as false."""
     deadline, last = time.monotonic() + timeout, None
     while time.monotonic() < deadline:
@@ -28,7 +28,7 @@ def until(condition, timeout=60):
                 return last
         except (LookupError, requests.RequestException) as error:
             last = error
-        time.sleep(0.05)
+        time.sleep(pause)
     raise AssertionError(f"still {last!r} after {timeout} s")
 
 

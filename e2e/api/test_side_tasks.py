@@ -1,6 +1,6 @@
 import pytest
 
-from e2e.api.control_plane import until
+from e2e.api.control_plane import ROOT, until
 from e2e.api.simulated import end, finish_deleting, task, template
 from freeride_api.quantity import GIB
 
@@ -126,8 +126,12 @@ def test_tasks_applied_at_once_never_oversell_a_device(tenant, node):
     names = [f"side-{number}" for number in range(12)]
     for name in names:
         tenant.apply(task(name, gpuMemory="3Gi"))
-    statuses = until(lambda: [status for name in names if (status := tenant.status(name))["phase"]])
-    devices = [each["deviceIndex"] for status in statuses for each in status["placements"]]
+
+    def settled():
+        statuses = [tenant.status(name) for name in names]
+        return all(each["active"] or "needs 3Gi" in str(each["conditions"]) for each in statuses) and statuses
+
+    devices = [each["deviceIndex"] for status in until(settled) for each in status["placements"]]
     assert sorted(devices) == [0, 0, 0, 1, 1, 1]
 
 
@@ -216,3 +220,31 @@ def test_a_bad_template_fails_the_task_in_plain_words(tenant, node):
     tenant.train(node, [8])
     tenant.apply(task(template=template(comand=["python"]), gpuMemory="1Gi"))
     assert "comand" in tenant.condition("side", "Failed", "InvalidTemplate")["message"]
+
+
+def test_a_deleted_tasks_memory_is_not_given_away_until_its_pod_has_stopped(api, tenant, node):
+    tenant.train(node, [8])
+    tenant.apply(task(gpuMemory="6Gi"))
+    placement, pod = run(tenant, node)
+    node.report(placement, quotaBytes=6 * GIB)
+    until(lambda: tenant.status("side")["placements"][0]["state"])
+    api.delete("sidetasks", tenant.name, "side")
+    tenant.apply(task("next", gpuMemory="6Gi"))
+    tenant.condition("next", "Placed", "AwaitingEviction")
+    finish_deleting(api, pod)
+    tenant.placed("next")
+
+
+def test_the_examples_apply_as_they_are_and_make_pods_in_a_restricted_namespace(api, tenant, node):
+    assert "Warning" not in api.kubectl("apply", "-n", tenant.name, "-f", ROOT / "examples").stderr
+
+    def pods(label):
+        return api.list("pods", tenant.name, labelSelector=f"freeride.dev/{label}")
+
+    until(lambda: len(pods("job")) == 2)
+    for stage, pod in enumerate(pods("job")):
+        node.train(pod, [40], first_stage=stage)
+    # The task of unknown size takes most of a device, so the others are given theirs in turn.
+    for name in ("embedding", "sweep", "resnet18"):
+        until(lambda name=name: pods(f"side-task={name}"))
+        api.delete("sidetasks", tenant.name, name)

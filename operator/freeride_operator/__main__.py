@@ -21,7 +21,9 @@ from freeride_operator.watches import Watches, login
 async def operate(options: Options) -> None:
     # Until kopf takes signals over. A container's first process ignores those that it does not handle.
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, sys.exit)
-    async with aiohttp.ClientSession() as session:
+    # A kept connection may have died unnoticed, and the write that found out would wait for its timeout.
+    connector = aiohttp.TCPConnector(keepalive_timeout=1)
+    async with aiohttp.ClientSession(connector=connector) as session:
         client = Api(session, login)
         lease = Lease(client, options.namespace, os.environ.get("HOSTNAME") or socket.gethostname())
         reconciler = Reconciler(client, lease, options.settings)

@@ -9,12 +9,17 @@ Rank = tuple[float, ...]
 
 
 class Agenda:
-    """A set of UIDs that are due, best rank first. No UID is handed out again until it is `done`."""
+    """The UIDs that are due. None is handed out again until it is `done`.
+
+    They go in rounds, best rank first. One that falls due waits for the next round, so that the last in
+    rank gets its turn however busy the others are. Only an empty rank joins the round under way.
+    """
 
     def __init__(self, rank_of: Callable[[str], Rank]) -> None:
         self._rank_of = rank_of
         self._due: set[str] = set()
-        self._order: list[tuple[Rank, str]] = []
+        self._round: list[tuple[Rank, str]] = []
+        self._next_round: list[tuple[Rank, str]] = []
         self._busy: set[str] = set()
         self._times: dict[str, float] = {}
         self._timers: list[tuple[float, str]] = []
@@ -39,8 +44,10 @@ class Agenda:
                 if self._times.get(uid) == moment:
                     del self._times[uid]
                     self.add(uid)
-            if self._order:
-                _, uid = heapq.heappop(self._order)
+            if not self._round:
+                self._round, self._next_round = self._next_round, []
+            if self._round:
+                _, uid = heapq.heappop(self._round)
                 self._due.remove(uid)
                 self._busy.add(uid)
                 return uid
@@ -58,5 +65,6 @@ class Agenda:
 
     def _offer(self, uid: str) -> None:
         if uid not in self._busy:
-            heapq.heappush(self._order, (self._rank_of(uid), uid))
+            rank = self._rank_of(uid)
+            heapq.heappush(self._next_round if rank else self._round, (rank, uid))
             self._changed.set()

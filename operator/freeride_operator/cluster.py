@@ -12,6 +12,7 @@ from freeride_api.task import Placement, SideTask
 from freeride_operator import api
 from freeride_operator.cache import Cache
 from freeride_operator.jobs.harvest import HeldDevice
+from freeride_operator.jobs.link import Room
 from freeride_operator.jobs.planner import JobView
 from freeride_operator.nodes import Amounts, Node, remaining
 from freeride_operator.placement.hosts import Host, Resident
@@ -138,11 +139,12 @@ class Cluster:
             order=placement.placed_at.timestamp(),
         )
 
-    def _room(self) -> Iterator[tuple[Node, Amounts]]:
-        """What a trainer could have on each node. The scheduler preempts side pods for it."""
-        for node in self._nodes.items.values():
-            staying = (pod for pod in self._pods_on[node.name] if names.TASK_LABEL not in pod.labels)
-            yield node, remaining(node.allocatable, (pod.requests for pod in staying))
+    def _room(self) -> Room:
+        def staying(node: Node) -> Iterator[Amounts]:
+            # The scheduler preempts side pods for a trainer.
+            return (pod.requests for pod in self._pods_on[node.name] if names.TASK_LABEL not in pod.labels)
+
+        return [(node, remaining(node.allocatable, staying(node))) for node in self._nodes.items.values()]
 
     def _status_of(self, node: str) -> NodeStatus:
         report = self._report_named.first(node)

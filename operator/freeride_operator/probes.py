@@ -23,7 +23,13 @@ async def serving(watches: Watches, address: str | None, port: int) -> AsyncIter
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
+    async def hang_up(_: web.Request, response: web.StreamResponse) -> None:
+        # As it stops, kopf waits for every task that it does not know, an idle connection's included.
+        response.force_close()
+        response.headers["Connection"] = "close"
+
     application = web.Application()
+    application.on_response_prepare.append(hang_up)
     application.add_routes(
         [web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", metrics)]
     )

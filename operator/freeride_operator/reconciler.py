@@ -56,6 +56,7 @@ class Reconciler:
         self._writer = Writer(client, self.cluster)
         self._agenda = Agenda(self._rank)
         self._memos: dict[str, _Memo] = {}
+        self._unfinished: set[str] = set()
         self._queued: dict[str, Queued] = {}
         self._claims: dict[str, tuple[Claim, ...]] = {}
         metrics.QUEUE_LENGTH.set_function(lambda: len(self._queued))
@@ -95,7 +96,7 @@ class Reconciler:
 
     @property
     def _figures_seconds(self) -> float:
-        return max(_FIGURES_SECONDS, len(self._memos) / _FIGURE_WRITES_PER_SECOND)
+        return max(_FIGURES_SECONDS, len(self._unfinished) / _FIGURE_WRITES_PER_SECOND)
 
     def _memo(self, uid: str) -> _Memo:
         if uid not in self._memos:
@@ -106,15 +107,17 @@ class Reconciler:
         """Training first, then side tasks in the order in which they are to be given room."""
         task = self.cluster.tasks.items.get(uid)
         if task is None or task.metadata.creation_timestamp is None:
-            return (0,)
-        return 1, -self._settings.capped(task.spec.priority), task.metadata.creation_timestamp.timestamp()
+            return ()
+        return -self._settings.capped(task.spec.priority), task.metadata.creation_timestamp.timestamp()
 
     def _decide(self, uid: str) -> tuple[Resource, Plan[Any]] | None:
         resource = self.cluster.jobs.items.get(uid) or self.cluster.tasks.items.get(uid)
         if resource is None or resource.metadata.deletion_timestamp:
             self._memos.pop(uid, None)
+            self._unfinished.discard(uid)
             self._enqueue(uid, None)
             return None
+        (self._unfinished.discard if resource.status.completion_time else self._unfinished.add)(uid)
         memo = self._memo(uid)
         try:
             if not self._is_worth_planning(uid, memo):

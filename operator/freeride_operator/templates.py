@@ -24,7 +24,7 @@ def reading_template() -> Iterator[None]:
         raise TemplateError(f"spec.template is not a valid pod template: {cause}") from error
 
 
-def pod_name(owner: Metadata, index: int, attempt: int) -> str:
+def pod_name(owner: Metadata, index: int, attempt: int | str) -> str:
     digest = hashlib.sha256(f"{owner.uid}/{attempt}".encode()).hexdigest()
     return f"{owner.name}-{index}-{digest[:6]}"
 

@@ -66,6 +66,13 @@ def test_new_workers_wait_for_the_old_to_stop_but_not_for_a_lost_node():
     assert {worker.pod for worker in run.status.workers} < run.pods.keys()
 
 
+def test_a_pod_lost_with_its_node_before_it_started_is_replaced_alone():
+    run = Run(workers=2, maxRestarts=0)
+    run.change(0, delete_by=at(30))
+    run.settle(60)
+    assert (run.status.attempt, sum(each.alive for each in run.pods.values())) == (1, 2)
+
+
 def test_the_earliest_failure_is_given_as_the_cause():
     run = Run(workers=2, maxRestarts=0)
     first, second = run.pods.values()

@@ -1,6 +1,6 @@
 """The link must never keep training from running. This tells when it does."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from datetime import timedelta
 
 from freeride_api import names
@@ -12,7 +12,8 @@ PATIENCE = timedelta(seconds=10)
 
 _RESOURCES = frozenset({names.LINK_RESOURCE, names.MPS_RESOURCE})
 
-Room = Callable[[], Iterable[tuple[Node, Amounts]]]
+# Each node, and what a trainer could have of it.
+Room = Sequence[tuple[Node, Amounts]]
 
 
 def is_named_in(message: str) -> bool:
@@ -21,7 +22,7 @@ def is_named_in(message: str) -> bool:
 
 def blocks_scheduling(needs: Needs, room: Room, backend: Backend) -> bool:
     """Judged from the nodes: the scheduler names the link also when a pod merely queues for busy GPUs."""
-    suitable = [(node, free) for node, free in room() if not needs.objection_to(node)]
+    suitable = [(node, free) for node, free in room if not needs.objection_to(node)]
     shortages = [set(needs.shortages(free)) for _, free in suitable]
     if any(short and short <= _RESOURCES for short in shortages):
         return all(shortages)

@@ -1,8 +1,9 @@
 """Runs a job's workers as one group, or observes the pods that its selector matches."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cache
 
 from freeride_api import names
 from freeride_api.job import JobStatus, PipelineTrainingJob, Worker
@@ -25,7 +26,7 @@ class JobView:
     devices: tuple[HeldDevice, ...] = ()
     has_service: bool = False
     refusal: Refusal | None = None
-    room: link.Room = tuple
+    room: Callable[[], link.Room] = tuple
 
 
 def plan_job(job: PipelineTrainingJob, view: JobView, settings: Settings, now: datetime) -> Plan[JobStatus]:
@@ -80,6 +81,7 @@ def _run(draft: Draft[JobStatus], job: PipelineTrainingJob, view: JobView, setti
         draft.enforce_deadline(job.spec.active_deadline_seconds)
     _restart_if_broken(draft, job, pods)
     if not draft.finished:
+        view = replace(view, room=cache(view.room))
         draft.set(
             workers=tuple(_unblock(draft, job, each, pods, view, settings) for each in draft.status.workers)
         )
@@ -149,31 +151,43 @@ def _unblock(
 ) -> Worker:
     """Replaces a pod that could not start. Its peers keep their devices, and wait at the rendezvous."""
     pod = pods.get(worker.pod)
-    if pod is None or pod.delete_by or _has_run(worker):
+    if pod is None or _has_run(worker):
         return worker
-    cause = ""
-    if worker.linked and link.is_named_in(pod.rejection):
-        cause = f"was rejected ({pod.rejection})"
-    elif worker.linked and pod.trouble and pod.trouble.reason is Reason.UNSCHEDULABLE:
-        with reading_template():
-            needs = Needs.from_pod_spec(manifests.trainer_pod(job, worker, settings)["spec"])
-        waited = draft.reached((pod.trouble.since or pod.created_at) + link.PATIENCE)
-        if waited and link.blocks_scheduling(needs, view.room, settings.backend):
-            cause = pod.trouble.message
-        elif waited:
-            # Room may appear on a node without the link, and no event of this job would tell.
-            draft.wake_at(draft.now + link.PATIENCE)
-    if cause:
+    replacement = worker.but(phase=None, pod=pod_name(job.metadata, worker.index, pod.uid))
+    if pod.delete_by:
+        return replacement
+    if worker.linked and (cause := _blocked_by_link(draft, job, worker, pod, view, settings)):
         draft.event(
             Reason.LINK_DROPPED, f"recreating pod {pod.name} without {names.LINK_RESOURCE}: it {cause}"
         )
-        return worker.but(
-            linked=False, phase=None, pod=pod_name(job.metadata, worker.index, -draft.status.attempt)
-        )
+        return replacement.but(linked=False)
     if pod.rejection and draft.reached(pod.created_at + _REJECTION_DELAY):
         draft.event(Reason.RESTARTING, f"{pod.failure}; replacing it spends no restart")
-        draft.delete([pod])
+        return replacement
     return worker
+
+
+def _blocked_by_link(
+    draft: Draft[JobStatus],
+    job: PipelineTrainingJob,
+    worker: Worker,
+    pod: Pod,
+    view: JobView,
+    settings: Settings,
+) -> str:
+    if link.is_named_in(pod.rejection):
+        return f"was rejected ({pod.rejection})"
+    trouble = pod.trouble
+    if trouble is None or trouble.reason is not Reason.UNSCHEDULABLE:
+        return ""
+    if draft.reached((trouble.since or pod.created_at) + link.PATIENCE):
+        with reading_template():
+            needs = Needs.from_pod_spec(manifests.trainer_pod(job, worker, settings)["spec"])
+        if link.blocks_scheduling(needs, view.room(), settings.backend):
+            return trouble.message
+        # Room may appear on a node without the link, and no event of this job would tell.
+        draft.wake_at(draft.now + link.PATIENCE)
+    return ""
 
 
 def _launch(
