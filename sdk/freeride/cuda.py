@@ -39,10 +39,6 @@ class Stream:
         driver = ctypes.CDLL("libcuda.so.1")
         self._write = driver.cuStreamWriteValue32_v2
         self._write.argtypes = [ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint32, ctypes.c_uint]
-        self._call = driver.cuLaunchHostFunc
-        self._call.argtypes = [ctypes.c_void_p] * 3
-        # Plain libc, because a Python callback would have to wait for the interpreter's lock.
-        self._usleep = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p)
 
         host, device = ctypes.c_void_p(address), ctypes.c_uint64()
         with torch.cuda.device(gpu):
@@ -53,10 +49,6 @@ class Stream:
 
     def write(self, value: int) -> None:
         _check(self._write(self._handle(self._gpu), self._address, value, 0))
-
-    def sleep(self, microseconds: int) -> None:
-        """Keep the stream, but neither the host nor the GPU, waiting."""
-        _check(self._call(self._handle(self._gpu), self._usleep, microseconds))
 
 
 def _check(result: int) -> None:

@@ -1,4 +1,4 @@
-"""Markers around a trainer's waits. Nothing here raises, synchronizes the device or waits for the sidecar."""
+"""Markers around a trainer's waits. Nothing here raises, or waits for the sidecar."""
 
 import logging
 import os
@@ -15,6 +15,8 @@ from freeride.trainer_link import TrainerLink
 
 log = logging.getLogger("freeride")
 
+DEFERRAL_VARIABLE = "FREERIDE_DEFER_RECEIVES"
+_DEFERRAL_PATIENCE_SECONDS = 2.0
 _OPEN, _CLOSE, _END = int(Event.OPEN), int(Event.CLOSE), int(Event.END_ITERATION)
 
 
@@ -33,6 +35,19 @@ def device_details(gpu: int | None) -> dict[str, Any]:
     }
 
 
+def _defer(page: pages.Page, sequence: int, microseconds: int) -> None:
+    """Sleep until the GPU has been in this wait for `microseconds`, which is less than the wait takes anyway.
+
+    Holding back the stream instead gains nothing: NCCL's stream, waiting on it, keeps its time slices.
+    """
+    give_up_at = time.monotonic() + _DEFERRAL_PATIENCE_SECONDS
+    while page.words[pages.REACHED] != sequence:
+        if time.monotonic() > give_up_at:
+            return
+        time.sleep(0.00005)
+    time.sleep(min(microseconds / 1e6, _DEFERRAL_PATIENCE_SECONDS))
+
+
 class Signals:
     """This process's markers. Only the thread that trains may call it."""
 
@@ -44,6 +59,7 @@ class Signals:
         self._descriptor = -1
         self._stream: cuda.Stream | None = None
         self._gpu: int | None = None
+        self._defers = False
         self._sequence = 0
         self._depth = 0
         self._marked = False
@@ -66,6 +82,7 @@ class Signals:
             if gpu is not None and self._stream is None:
                 self._stream = cuda.Stream(gpu, self._page.address, pages.PAGE_BYTES)
             self._gpu = gpu
+            self._defers = gpu is not None and os.environ.get(DEFERRAL_VARIABLE) != "0"
             details = {**device_details(gpu), "stages": list(stages)}
             self._link = TrainerLink(path, details, [self._descriptor])
         except Exception as error:
@@ -135,7 +152,7 @@ class Signals:
         stream = None if self._gpu is None else self._stream
         if stream is not None and stream.is_capturing():
             return False
-        deferrable = deferrable and stream is not None
+        deferrable = deferrable and self._defers
         deferred_us = self._deferral_us(page, key) if deferrable else 0
         self._sequence = sequence = (self._sequence + 1) & SEQUENCE_MASK
         offset = pages.RING_OFFSET + sequence % pages.RING_SLOTS * MARKER.size
@@ -149,7 +166,7 @@ class Signals:
         else:
             stream.write(sequence)
             if deferred_us:
-                stream.sleep(deferred_us)
+                _defer(page, sequence, deferred_us)
         return True
 
     def _deferral_us(self, page: pages.Page, key: int) -> int:

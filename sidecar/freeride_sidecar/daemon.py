@@ -1,6 +1,7 @@
 """The sidecar: one thread owns all state and runs the fast loop; other threads post calls to it."""
 
 import contextlib
+import ctypes
 import logging
 import os
 import queue
@@ -28,7 +29,8 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_POLL_NS = 150_000
+_PR_SET_TIMERSLACK = 29
+_POLL_NS = 200_000
 _MEASURING_POLL_NS = 400_000
 _IDLE_NS = 1_000_000_000
 _CALL_TIMEOUT_SECONDS = 10
@@ -155,6 +157,8 @@ class Sidecar:
     def _run(self) -> None:
         with contextlib.suppress(OSError):  # allowed only to privileged users
             os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), -10)
+        # Or the kernel may wake us 50 us late, to save power.
+        ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(1000))
         try:
             self._loop()
         except Exception:

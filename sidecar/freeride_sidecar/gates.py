@@ -52,12 +52,19 @@ class Gates:
             self._parting = {word: self.progress(word) for word in words}
         del self._clients[link]
 
+    @property
+    def connected(self) -> bool:
+        return bool(self._clients)
+
     def pids(self, gate: Gate) -> frozenset[int]:
         return frozenset(client.pid for client in self._clients.values() if client.gate is gate)
 
     def most(self, gate: Gate, word: ReportWord) -> int:
-        reported = (each.report.words[word] for each in self._clients.values() if each.gate is gate)
-        return min(max(reported, default=0), 1 << 62)
+        most = 0
+        for client in self._clients.values():
+            if client.gate is gate:
+                most = max(most, client.report.words[word])
+        return min(most, 1 << 62)
 
     def progress(self, word: ReportWord) -> int:
         """What the step gate reports, or last did."""

@@ -19,7 +19,7 @@ EAGER_REST_PERIOD = 2  # while the cost is unknown: with a new side task, or aft
 MIN_RATION = 0.05
 _EAGER_SAMPLES = 10
 _NEIGHBOURS = 2
-_AIM = 0.75  # of the budget, which leaves room for the estimate's error
+_AIM = 0.8  # of the budget, which leaves room for the estimate's error
 _SURPRISE = 3.0  # standard deviations
 
 
@@ -137,7 +137,9 @@ class Guard:
         cost = max(each.believed(self.ration, self.budget) for each in costs)
         wanted = self.budget * _AIM / max(cost, 1e-9)
         if len(self._slowdown.samples) >= 3:
-            self.ration = max(MIN_RATION, min(wanted, 1.5 * self.ration, 1.0))
+            # Between rare rests, a step too far would last long: the cost may rise steeply near a bubble's end.
+            most = self.ration * (1.5 if self._eager_samples else 1.08)
+            self.ration = max(MIN_RATION, min(wanted, most, 1.0))
         futile = self.ration == MIN_RATION and cost * MIN_RATION > self.budget
         self._futile_samples = self._futile_samples + 1 if futile else 0
         self._eager_samples = max(self._eager_samples - 1, 3 if surprised or futile else 0)

@@ -21,6 +21,8 @@ _VACANT_GRANT_NS = 500_000_000
 # A running trainer reconnects to a new sidecar within a second.
 _SILENCE_PATIENCE_NS = 15_000_000_000
 _PLANNED_ITERATIONS = 3
+_RETURN_PATIENCE_NS = 3_000_000_000  # for the driver to take back an ended task's memory
+_MPS_SERVER_BYTES = 128 << 20
 
 _MESSAGES = {
     DeviceState.NO_SIGNALS: "no hook has connected: the trainer needs the SDK, attached, and the link",
@@ -52,6 +54,8 @@ class Harvester:
         self.wake_at_ns = NEVER
         self._backend, self._ledger, self._tuning = backend, ledger, tuning
         self._memory = memory.Memory(device.total_bytes)
+        self._occupied_ns: int | None = None
+        self._memory_is_back = True
         self._fault = ""
         self._assigned: set[str] = set()
         self._trainer_pids: set[int] = set()  # until they end, connected or not
@@ -86,11 +90,17 @@ class Harvester:
     def clear(self) -> bool:
         return not any(rider.present for rider in self.riders.values())
 
+    @property
+    def emptied(self) -> bool:
+        return self.clear and self._memory_is_back
+
     def assign(self, trainer: Trainer | None, tasks: Sequence[Task], now_ns: int) -> None:
         """The caller has already disconnected a trainer that is no longer assigned."""
         replaced = trainer is not None and (self.trainer is None or self.trainer.owner != trainer.owner)
         if replaced:
             self._start_afresh(now_ns)
+        elif trainer is None and self.trainer is not None:
+            self._forget_training()
         self.trainer = trainer
         self.arbiter.guard.budget = self._harvest.max_slowdown
         self._assigned = {task.owner for task in tasks}
@@ -187,9 +197,12 @@ class Harvester:
         """A new trainer must not wait for its predecessor's side tasks to checkpoint."""
         if self._trainer_ended or self.trainer is not None:
             self._evict_all(EvictionReason.TRAINER_ENDED, "a new trainer has the device", now_ns, window_ns=0)
+        self._forget_training()
+        self._trainer_ended, self._silent_since_ns = False, None
+
+    def _forget_training(self) -> None:
         self.arbiter = Arbiter(self._tuning, self._harvest.max_slowdown)
         self._memory = replace(self._memory, trainer_peak_bytes=0)
-        self._trainer_ended, self._silent_since_ns = False, None
 
     @property
     def _vacant(self) -> bool:
@@ -237,13 +250,17 @@ class Harvester:
     def _review_memory(self, reading: Reading, clear: bool, now_ns: int) -> None:
         usage, known = reading.usage, self._memory
         trainer_bytes = sum(usage.bytes_by_pid.get(pid, 0) for pid in reading.live_trainer_pids)
+        rest_bytes = max(usage.used_bytes - trainer_bytes, 0)
+        self._occupied_ns = self._occupied_ns if clear else now_ns
+        long_clear = self._occupied_ns is None or now_ns - self._occupied_ns > _RETURN_PATIENCE_NS
+        self._memory_is_back = long_clear or rest_bytes < known.other_bytes + _MPS_SERVER_BYTES
         self._memory = memory.Memory(
             known.total_bytes,
             usage.used_bytes,
             # What it takes inside exclusive() it has already asked room for.
             max(known.trainer_peak_bytes, 0 if self.exclusions else trainer_bytes),
-            # Only on a clear device is it certain that none of the rest is a side task's.
-            max(usage.used_bytes - trainer_bytes, 0) if clear and self.ranks else known.other_bytes,
+            # Only on a device that has long been clear is it certain that none of the rest is a side task's.
+            rest_bytes if long_clear and self.ranks else known.other_bytes,
         )
         holdings = [rider.holding() for rider in self.riders.values() if rider.present]
         for owner, eviction in memory.evictions(self._memory, self._harvest, holdings).items():

@@ -1,6 +1,7 @@
 """What must outlive a sidecar: where its side tasks are, why any was evicted, and when it was last alive."""
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import logging
@@ -47,6 +48,20 @@ class Ledger:
             return self._heartbeat.stat().st_mtime_ns
         except OSError:
             return None
+
+    def enlist_warden(self) -> None:
+        self._duty = os.open(self._heartbeat.with_name("wardens"), os.O_RDWR | os.O_CREAT | os.O_CLOEXEC)
+        fcntl.flock(self._duty, fcntl.LOCK_SH)
+
+    def relieve_warden(self) -> bool:
+        """Go off duty, and say whether another warden is on."""
+        try:
+            fcntl.flock(self._duty, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(self._duty)
+        return False
 
     def write(self, entry: Entry) -> None:
         eviction = entry.eviction and {"reason": entry.eviction.reason, "message": entry.eviction.message}

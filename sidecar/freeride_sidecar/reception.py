@@ -39,7 +39,7 @@ class Reception:
 
     def answer_exclusions(self) -> None:
         for link, harvesters in list(self._excluding.items()):
-            if all(harvester.clear for harvester in harvesters):
+            if all(harvester.emptied for harvester in harvesters):
                 del self._excluding[link]
                 link.answer()
 

@@ -30,6 +30,7 @@ class Rider:
         self.suspension = Suspension(task, backend.queues_work)
         self.ended = False
         self.memory_bytes = self._peak_memory_bytes = 0
+        self._on_device: frozenset[int] = frozenset()
         self._backend = backend
         self._ledger = ledger
         self._kill_at_ns: int | None = None
@@ -60,7 +61,7 @@ class Rider:
     def claim(self) -> Claim | None:
         suspension = self.suspension
         wants = suspension.started or suspension.gate is Gate.STEP
-        if not wants or not self.present or self._killer is not None or self._kill_at_ns == 0:
+        if not wants or not self.present or suspension.released or self._kill_at_ns == 0:
             return None
         need_ns = suspension.report(ReportWord.NEED_NS)
         leaving = suspension.leaving
@@ -81,7 +82,6 @@ class Rider:
         group = self.task.group
         if self.eviction is None:
             if group is not None and not group.pids():  # it ended by itself first, and its exit counts
-                self.ended = True
                 return
             self.eviction = eviction
             self._record()
@@ -115,15 +115,18 @@ class Rider:
         if seen is None or self.ended:
             return
         self._count(arbiter.accounts, now_ns)
+        # A process leaves its cgroup well before the driver has taken its memory back.
+        on_device = (seen.pids | self._on_device).intersection(reading.usage.bytes_by_pid)
         if not seen.pids:
-            self.ended, self.memory_bytes = True, 0
             self.suspension.released = True
+            if not on_device:
+                self.ended, self.memory_bytes = True, 0
             return
         if not reading.error:
-            on_device = seen.pids.intersection(reading.usage.bytes_by_pid)
+            self._on_device = on_device
             self.memory_bytes = sum(reading.usage.bytes_by_pid[pid] for pid in on_device)
             self._peak_memory_bytes = max(self._peak_memory_bytes, self.memory_bytes)
-            self.suspension.classify(on_device)
+            self.suspension.classify(on_device & seen.pids)
         if not seen.frozen and not self.suspension.released:
             self.suspension.notice_thaw(reading.taken_ns)
         unattached = bool(seen.pids & reading.outside_quota)
@@ -183,6 +186,7 @@ class Rider:
 
     def snapshot(self) -> TaskSnapshot:
         suspension, gates = self.suspension, self.suspension.gates
+        gate = suspension.gate if gates.connected else suspension.parted_gate or suspension.gate
         rate, step_ns = 0.0, gates.progress(ReportWord.STEP_NS)
         if len(self._step_counts) > 1:
             first, last = self._step_counts[0], self._step_counts[-1]
@@ -190,15 +194,15 @@ class Rider:
                 after - before for before, after in zip(first, last, strict=True)
             )
             rate = 0.0 if self.ended else max(steps, 0) / elapsed_ns * 1e9
-            if suspension.gate is Gate.LAUNCH and steps > 0:
+            if gate is Gate.LAUNCH and steps > 0:
                 step_ns = harvested_ns // steps  # the step gate's own clock then runs through the pauses
         return TaskSnapshot(
             owner=self.task.owner,
             name=self.task.name,
             state=self._state().name,
             interface=Interface.ITERATIVE if gates.has_stepped else Interface.IMPERATIVE,
-            gate=suspension.gate,
-            message=_UNGATED if suspension.stops_late and suspension.started and not self.ended else "",
+            gate=gate,
+            message=_UNGATED if gate is Gate.FREEZER and suspension.stops_late and suspension.started else "",
             steps=gates.progress(ReportWord.STEPS),
             checkpointed_steps=gates.progress(ReportWord.CHECKPOINTED_STEPS),
             steps_per_second=rate,

@@ -18,6 +18,7 @@ MAX_LINKS_PER_OWNER = 128
 MAX_PACKETS_PER_SECOND = 20_000
 _HELLO_PATIENCE_NS = 5_000_000_000
 _SECOND_NS = 1_000_000_000
+_STRANGER = ""
 
 
 @dataclass(eq=False)
@@ -99,20 +100,18 @@ class Server:
             return
         accepted.setblocking(False)
         pid, _, _ = struct.unpack("3i", accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        owner = self._identify(pid) if pid > 0 else None
-        if owner is None:
-            error = "this process belongs to no trainer or side task of this node"
-        elif (
-            len(self.links) >= MAX_LINKS
-            or sum(k.owner == owner for k in self.links.values()) >= MAX_LINKS_PER_OWNER
-        ):
-            error = f"too many connections: the limit is {MAX_LINKS_PER_OWNER} a pod and {MAX_LINKS} a node"
-        else:
-            self.links[accepted.fileno()] = Link(accepted, pid, owner, now_ns)
-            self._epoll.register(accepted, select.EPOLLIN)
+        # A stranger is refused once it has spoken: hanging up now would hide the reason from it.
+        owner = (self._identify(pid) if pid > 0 else None) or _STRANGER
+        own_links = sum(link.owner == owner for link in self.links.values())
+        if len(self.links) >= MAX_LINKS or own_links >= MAX_LINKS_PER_OWNER:
+            _answer(
+                accepted,
+                f"too many connections: the limit is {MAX_LINKS_PER_OWNER} a pod, {MAX_LINKS} a node",
+            )
+            accepted.close()
             return
-        _answer(accepted, error)
-        accepted.close()
+        self.links[accepted.fileno()] = Link(accepted, pid, owner, now_ns)
+        self._epoll.register(accepted, select.EPOLLIN)
 
     def _receive(self, link: Link, now_ns: int) -> None:
         descriptors = array.array("i")
@@ -126,6 +125,8 @@ class Server:
                 self.drop(link, now_ns)
             elif link.greeted:
                 self._count(link, now_ns)
+            elif link.owner == _STRANGER:
+                raise wire.WireError("this process belongs to no trainer or side task of this node")
             else:
                 link.greeted = True
                 self._greet(link, wire.decode(packet), descriptors, now_ns)

@@ -10,12 +10,15 @@ from freeride_sidecar.assignment import SuspendMode, Task
 from freeride_sidecar.gates import Gates
 from freeride_sidecar.snapshot import Gate
 
+_SIGNS_OF_WORK = (ReportWord.BUSY, ReportWord.NEED_NS, ReportWord.WORKED_NS)
+
 
 class Suspension:
     def __init__(self, task: Task, queues_work: bool) -> None:
         self.task = task
         self.gates = Gates()
         self.gate = Gate.FREEZER
+        self.parted_gate: Gate | None = None  # what paused it until its program began to exit
         self.grant: Grant | None = None
         self.leaving = False
         self.released = False  # being killed, so never to be frozen again
@@ -37,8 +40,7 @@ class Suspension:
         if self.task.group is None:
             return False
         if self.gate is Gate.LAUNCH:  # not while it creates its context, which other MPS clients may wait on
-            words = (ReportWord.BUSY, ReportWord.NEED_NS, ReportWord.WORKED_NS)
-            self._gate_has_worked = self._gate_has_worked or any(map(self.report, words))
+            self._gate_has_worked = self._gate_has_worked or any(map(self.report, _SIGNS_OF_WORK))
             return self._gate_has_worked
         return not self._queues_work or bool(self._on_device)
 
@@ -80,6 +82,7 @@ class Suspension:
 
     def disconnect(self, link: Hashable) -> None:
         self.gates.disconnect(link, self.gate)
+        self.parted_gate = self.parted_gate if self.gate is Gate.FREEZER else self.gate
         self.classify()
 
     def resume(self, grant: Grant, now_ns: int, longest_ns: int, in_flight_ns: int) -> None:

@@ -40,6 +40,7 @@ def watch(
     once: bool = False,
 ) -> bool:
     """Until `stopping` is set, or with `once` the first absence. Returns whether the sidecar was away."""
+    ledger.enlist_warden()
     beat, heard_at = ledger.last_beat(), time.monotonic()
     while not stopping.wait(0.2):
         if (latest := ledger.last_beat()) != beat:
@@ -48,6 +49,8 @@ def watch(
             evict_all(ledger, release)
             if once:
                 return True
+    if ledger.relieve_warden():
+        return False
     # We are going too: unless the sidecar shows itself, nobody would be left.
     beat, give_up_at = ledger.last_beat(), time.monotonic() + _SILENCE_SECONDS
     while ledger.entries() and ledger.last_beat() == beat:

@@ -38,7 +38,7 @@ class Rig:
         until(lambda: not (self.folder / "do").exists() or self.trainer.status is not None)
         assert self.trainer.status is None
 
-    def side(self, command, quota_bytes=4 << 30, thread_percent=100, gated=True):
+    def side(self, command, quota_bytes=4 << 30, thread_percent=100, gated=True, **settings):
         machine = self.node.machine
         environment = machine.device_environment(self.device.id) | (
             machine.gate_environment() if gated else {}
@@ -48,7 +48,7 @@ class Rig:
         output = self.folder / f"side-{len(list(self.folder.glob('side-*')))}"
         with output.open("wb") as file:
             owner, child = self.node.prepare(held(command), environment, file)
-        self.node.admit(Task(owner, owner, self.device.id, quota_bytes))
+        self.node.admit(Task(owner, owner, self.device.id, quota_bytes, **settings))
         return owner, child, output
 
 

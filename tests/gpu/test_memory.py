@@ -22,8 +22,15 @@ try:
     while True:
         held.append(torch.ones(2**26, dtype=torch.uint8, device="cuda"))
 except torch.OutOfMemoryError:
-    print(len(held) * 2**26, torch.cuda.get_device_properties(0).multi_processor_count, flush=True)
-import time; time.sleep(0.5)
+    held_bytes, held = len(held) * 2**26, None
+torch.cuda.empty_cache()
+matrix = torch.randn(4096, 4096, device="cuda", dtype=torch.bfloat16)
+times = []
+for _ in range(20):
+    start, end = torch.cuda.Event(True), torch.cuda.Event(True)
+    start.record(); matrix @ matrix; end.record(); end.synchronize()
+    times.append(start.elapsed_time(end))
+print(held_bytes, int(min(times) * 1000))
 """
 
 
@@ -39,13 +46,13 @@ def test_an_allocation_past_the_quota_fails_in_the_task_alone_and_a_new_quota_bi
     quotas = {2: 100, 6: 25}
     sides = {quota: rig.side(CLIMBER, quota * GIB, percent) for quota, percent in quotas.items()}
     until(lambda: all(rig.node.task(owner).ended for owner, _, _ in sides.values()), "the side tasks")
-    processors = {}
+    microseconds = {}
     for quota, (owner, child, output) in sides.items():
         print(quota, output.read_text(), rig.node.task(owner))
-        assert (child.status, rig.node.task(owner).eviction) == (0, None)
-        held_bytes, processors[quota] = map(int, output.read_text().split()[-2:])
+        assert (child.process.wait(), rig.node.task(owner).eviction) == (0, None)
+        held_bytes, microseconds[quota] = map(int, output.read_text().split()[-2:])
         assert (quota - 1) * GIB < held_bytes <= quota * GIB
-    assert processors[6] <= processors[2] * 0.3
+    assert microseconds[6] > microseconds[2] * 2
     rig.trainer_does("take(8)")
 
 

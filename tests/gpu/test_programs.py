@@ -1,6 +1,8 @@
+import contextlib
 import subprocess
 import sys
 
+from freeride_sidecar.assignment import SuspendMode
 from freeride_sidecar.snapshot import Gate
 from tests.gpu.conftest import PROGRAMS
 from tests.waiting import until
@@ -13,14 +15,15 @@ def test_unchanged_programs_compute_rightly_and_only_in_bubbles(rig):
     assert compiler.wait() == 0
     kinds = ("eager", "compile", "graph", "cupy")
     commands = {kind: [sys.executable, PROGRAMS / "side.py", kind] for kind in kinds} | {"nvcc": [binary]}
-    sides = {kind: rig.side(command) for kind, command in commands.items()}
+    sides = {kind: rig.side(command, suspend_mode=SuspendMode.GPU) for kind, command in commands.items()}
     gates = set()
 
     def all_ended():
         gates.update((task.owner, task.gate) for task in rig.snapshot().tasks)
         return all(child.status is not None for _, child, _ in sides.values())
 
-    until(all_ended, "the programs", seconds=100)
+    with contextlib.suppress(AssertionError):  # what follows says which did not end
+        until(all_ended, "the programs", seconds=50)
     bubbles = [tuple(map(int, line.split())) for line in (rig.folder / "bubbles").read_text().splitlines()]
     found = {}
     for kind, (owner, child, output) in sides.items():

@@ -138,16 +138,18 @@ class _Stage:
         self._input.requires_grad_()
         self._gradient = torch.randn_like(self._input) * 1e-3
         self._optimizer = torch.optim.SGD(self.module.parameters(), lr=1e-6)
+        self.opened_ns: list[int] = []  # when each wait of the last iteration began
         self.receiver = _Receiver() if settings.nccl_receive else None
 
     def iterate(self, neighbours: Neighbours, start_ns: int) -> list[tuple[str, int, int]]:
         """Returns each piece of work, with when its input was ready and when its result was."""
         settings, outputs, done_ns = self._settings, {}, start_ns
-        spans = []
+        spans, self.opened_ns = [], []
         for operation in [*order(settings.stage, settings.stages, settings.micro_batches), ("update", 0)]:
             kind, index = operation
             last = kind == "update"
             ready_ns = neighbours.all_done_ns() if last else neighbours.ready_ns(settings.stage, operation)
+            self.opened_ns.append(time.monotonic_ns())
             with freeride.bubble("collective" if last else "recv", deferrable=self.receiver is not None):
                 if self.receiver is None:
                     _sleep_until(ready_ns)
@@ -189,6 +191,7 @@ def _train(settings: argparse.Namespace, stop: threading.Event) -> None:
             }
         if trace:
             times = {"start_ns": start_ns, "end_ns": spans[-1][2], "compute": [span[1:] for span in spans]}
+            times["waits_ns"] = stage.opened_ns
             trace.append({"stage": settings.stage, "iteration": iteration, "parameters": parameters, **times})
         if stop.is_set():
             break

@@ -79,7 +79,9 @@ def mean(results: Sequence[Figures]) -> Figures:
 
 
 def resume_latencies_ns(iterations: Sequence[TrainedIteration], spans: Sequence[Span]) -> list[int]:
-    """From the trainer's finishing its work to the side task's first launch."""
-    idle_ns = sorted(end for iteration in iterations for _, end in iteration.compute)
+    """From the trainer's beginning a wait, by its own clock, to the side task's first launch."""
+    idle_ns = sorted(began for iteration in iterations for began in iteration.waits_ns)
+    if not idle_ns:
+        return []
     starts_ns = [s.start_ns for s in spans if s.kind == "side" and idle_ns[0] < s.start_ns < idle_ns[-1]]
     return [start - idle_ns[bisect.bisect(idle_ns, start) - 1] for start in starts_ns]

@@ -13,6 +13,7 @@ class TrainedIteration:
     start_ns: int
     end_ns: int
     compute: tuple[tuple[int, int], ...]  # from input ready to result done
+    waits_ns: tuple[int, ...] = ()  # when each wait began, where the trainer says
 
     @property
     def total_ns(self) -> int:
@@ -44,7 +45,12 @@ class Trace:
     def iterations(self) -> list[TrainedIteration]:
         return [
             TrainedIteration(
-                r["stage"], r["iteration"], r["start_ns"], r["end_ns"], tuple(map(tuple, r["compute"]))
+                r["stage"],
+                r["iteration"],
+                r["start_ns"],
+                r["end_ns"],
+                tuple(map(tuple, r["compute"])),
+                tuple(r.get("waits_ns", ())),
             )
             for r in self.records()
         ]

@@ -1,9 +1,11 @@
 """Unchanged CUDA programs. Each checks its own result, and prints when the GPU finished each round."""
 
+import os
 import sys
 import time
 
 ROUNDS = 150
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 
 
 def rounds(work, synchronize):

@@ -1,0 +1,103 @@
+"""What the hook costs a trainer, and the sidecar a node of eight GPUs. It needs one GPU, shown eight times.
+
+Each device has a real training process whose markers the GPU writes, and a real side task behind the launch
+gate and MPS; and each is read through NVML.
+"""
+
+import ctypes
+import math
+import os
+import statistics
+import sys
+import time
+from dataclasses import replace
+
+DEVICES = 8
+SECONDS = 6
+
+
+def train(device):
+    import torch
+
+    import freeride
+
+    torch.zeros(1, device="cuda")
+    freeride.cuda.gpu_uuid = lambda _: device
+    costs_us = []
+    for iteration in range(10**6):
+        for work_ms, wait_ms in ((3, 25), (78, 110), (53, 0), (27, 22), (58, 24), (56, 0), (56, 56)):
+            time.sleep(work_ms / 1000)
+            spin(0.0005)  # a trainer reaches a wait from launching kernels, not from sleep
+            began = time.perf_counter()
+            with freeride.bubble("recv"):
+                opened = time.perf_counter()
+                time.sleep(wait_ms / 1000)
+                spin(0.0005)
+                closing = time.perf_counter()
+            costs_us.append((time.perf_counter() - closing + opened - began) * 1e6)
+        freeride.end_iteration()
+        if iteration == 14 and device == "GPU-0":
+            print(
+                f"hook, a wait after an idle spell: median {statistics.median(costs_us[21:]):.0f} us",
+                flush=True,
+            )
+            costs_us.clear()
+            for _ in range(300):
+                began = time.perf_counter()
+                with freeride.bubble("burst"):
+                    pass
+                costs_us.append((time.perf_counter() - began) * 1e6)
+                spin(0.0001)
+            print(f"hook, waits back to back: median {statistics.median(costs_us):.0f} us", flush=True)
+
+
+def spin(seconds):
+    until = time.perf_counter() + seconds
+    while time.perf_counter() < until:
+        pass
+
+
+def ride():
+    cuda, context, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_uint64()
+    cuda.cuInit(0)
+    cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+    cuda.cuCtxSetCurrent(context)
+    cuda.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(1 << 20))
+    while not cuda.cuMemsetD8Async(memory, 1, ctypes.c_size_t(1 << 20), None):
+        time.sleep(0.001)
+
+
+def main():
+    from freeride_cli.local.child import held, shell
+    from freeride_cli.local.machine import open_machine
+    from freeride_cli.local.node import Node
+    from freeride_sidecar.assignment import Harvest, Task
+    from freeride_sidecar.snapshot import DeviceState
+
+    with open_machine("nvidia") as machine:
+        gpu = machine.backend.devices()[0]
+        devices = [replace(gpu, id=f"GPU-{index}") for index in range(DEVICES)]
+        machine.backend.devices = lambda: devices
+        with Node(machine, Harvest(max_slowdown=math.inf)) as node:
+            ranks = [f"{sys.executable} {__file__} train {device.id} &" for device in devices]
+            node.start_trainer(shell(" ".join([*ranks, "wait"])), machine.device_environment(gpu.id))
+            while any(device.state is not DeviceState.READY for device in node.sidecar.snapshot()):
+                time.sleep(0.2)
+            environment = machine.device_environment(gpu.id) | machine.gate_environment()
+            environment |= machine.quota_environment(2 << 30)
+            for device in devices:
+                owner, _ = node.prepare(held([sys.executable, __file__, "ride"]), environment)
+                node.admit(Task(owner, owner, device.id, 2 << 30))
+            while not all(device.harvested_seconds for device in node.sidecar.snapshot()):
+                time.sleep(0.2)
+            before = sum(os.times()[:4])
+            time.sleep(SECONDS)
+            cores = (sum(os.times()[:4]) - before) / SECONDS
+            with open("/proc/self/statm") as statm:
+                resident = int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            print(f"sidecar, {DEVICES} devices on {gpu.model}: {cores:.0%} of a core, {resident >> 20} MiB")
+
+
+if __name__ == "__main__":
+    role, *arguments = sys.argv[1:] or ["main"]
+    {"main": main, "train": train, "ride": ride}[role](*arguments)
