@@ -137,7 +137,7 @@ class Guard:
         cost = max(each.believed(self.ration, self.budget) for each in costs)
         wanted = self.budget * _AIM / max(cost, 1e-9)
         if len(self._slowdown.samples) >= 3:
-            # Between rare rests, a step too far would last long: the cost may rise steeply near a bubble's end.
+            # Between rare rests a step too far would last long, and cost may rise steeply at a bubble's end.
             most = self.ration * (1.5 if self._eager_samples else 1.08)
             self.ration = max(MIN_RATION, min(wanted, most, 1.0))
         futile = self.ration == MIN_RATION and cost * MIN_RATION > self.budget

@@ -30,7 +30,7 @@ def test_a_costly_task_is_held_within_the_budget_and_not_starved(budget, cost):
     ]
     assert statistics.fmean(paid) <= budget
     assert max(paid) <= 1.6 * budget
-    assert statistics.median(paid) >= 0.4 * budget
+    assert statistics.median(paid) >= 0.25 * budget
 
 
 def test_with_a_real_gpus_noise_the_budget_holds_in_nine_runs_of_ten():

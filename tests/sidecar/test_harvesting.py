@@ -1,0 +1,106 @@
+import contextlib
+import os
+
+import pytest
+
+from freeride_sidecar.arbiter import Tuning
+from freeride_sidecar.assignment import SuspendMode
+from freeride_sidecar.devices.cpu import CpuBackend
+from freeride_sidecar.groups.cgroup import Cgroup
+from freeride_sidecar.groups.tree import ProcessTree
+from freeride_sidecar.snapshot import Gate, Interface
+from tests.sidecar import programs
+from tests.sidecar.rig import HARVEST, open_rig, share_in_bubbles
+from tests.waiting import until
+
+
+@pytest.mark.parametrize("freezer", ["signals", 1, 2])
+def test_an_unchanged_program_works_only_in_bubbles(rig, freezer):
+    outer = []
+
+    def group(child):
+        outer.append(child.group)
+        if freezer == "signals":
+            return ProcessTree(child.process.pid)
+        try:
+            return Cgroup.around(child.process.pid, f"freeride-test-{child.process.pid}", version=freezer)
+        except OSError:
+            pytest.skip(f"no access to cgroup v{freezer}")
+
+    side = rig.side(programs.PLAIN, group=group)
+    side.await_lines(250)
+    # Unsuspended it would be 57%. Not all, because a loaded machine may wake the sidecar late.
+    assert share_in_bubbles(side.lines(), rig.bubbles()) > 0.9
+    seen = side.snapshot()
+    assert (seen.interface, seen.gate) == (Interface.IMPERATIVE, Gate.FREEZER)
+    assert 0 < seen.harvested_seconds < rig.snapshot().bubble_seconds
+    rig.node.dismiss([side.owner])
+    with contextlib.suppress(AttributeError):
+        outer[0].remove()
+
+
+@pytest.mark.parametrize("mode", SuspendMode)
+def test_steps_are_taken_only_in_bubbles_and_reported(rig, mode):
+    side = rig.side(programs.STEPPING, suspend_mode=mode)
+    side.await_lines(250)
+    assert share_in_bubbles(side.lines(), rig.bubbles()) > 0.9
+    seen = until(lambda: side.snapshot().steps_per_second and side.snapshot())
+    assert (seen.interface, seen.gate, seen.eviction) == (Interface.ITERATIVE, Gate.STEP, None)
+    assert seen.steps >= 249
+    assert seen.step_seconds >= 0.002
+    assert seen.state in ("PAUSED", "RUNNING")
+
+
+def test_on_a_core_a_step_longer_than_any_bubble_goes_on_in_the_next(rig):
+    side = rig.side(programs.STEPPING.replace("time.sleep(0.002)", "[time.sleep(0.002) for _ in range(60)]"))
+    side.await_lines(6)
+    assert side.snapshot().eviction is None
+
+
+def test_a_stages_bubbles_are_described_and_all_their_time_is_accounted_for(rig):
+    rig.side(programs.STEPPING).await_lines(100)
+    seen = rig.snapshot()
+    assert [bubble.kind for bubble in seen.bubbles] == ["recv"]
+    assert seen.bubbles[0].seconds >= 0.08
+    assert 0.3 < seen.bubble_share < 0.8
+    assert seen.harvested_seconds + sum(seen.unharvested_seconds.values()) == pytest.approx(
+        seen.bubble_seconds, abs=0.1
+    )
+
+
+def test_tasks_of_one_priority_share_and_a_lower_one_waits(rig):
+    first, second = (rig.side(programs.PLAIN, priority=1) for _ in range(2))
+    low = rig.side(programs.PLAIN)
+    first.await_lines(100)
+    second.await_lines(100)
+    assert first.snapshot().harvested_seconds == pytest.approx(second.snapshot().harvested_seconds, abs=0.4)
+    assert low.lines() == []
+    rig.node.dismiss([first.owner, second.owner])
+    low.await_lines(10)
+
+
+def test_a_thaw_from_outside_is_undone(rig):
+    rig.side(programs.PLAIN, priority=1)
+    never_granted = rig.side(programs.PLAIN)
+    until(never_granted.child.group.is_frozen)
+    never_granted.child.group.thaw()
+    until(never_granted.child.group.is_frozen)
+
+
+@pytest.mark.parametrize("source", [programs.PLAIN, programs.STEPPING], ids=["plain", "stepping"])
+def test_a_new_sidecar_adopts_the_trainer_and_its_suspended_task(rig, source):
+    side = rig.side(source)
+    side.await_lines(20)
+    rig.node.retune(HARVEST, Tuning())
+    side.await_lines(60)
+    assert side.snapshot().eviction is None
+    assert rig.trainer.status is None
+
+
+def test_the_cpu_back_end_pins_a_stage_and_its_side_task_to_one_core(tmp_path):
+    core = max(os.sched_getaffinity(0))
+    with open_rig(tmp_path, CpuBackend([core])) as rig:
+        rig.train()
+        pids = [rig.trainer.process.pid, rig.side(programs.PLAIN).child.process.pid]
+        until(lambda: all(os.sched_getaffinity(pid) == {core} for pid in pids))
+        assert [os.sched_getscheduler(pid) for pid in pids] == [os.sched_getscheduler(0), os.SCHED_IDLE]
