@@ -76,11 +76,16 @@ class Scale:
         latencies = []
         for number in range(PROBES):
             name = f"{series}-{self.size}-{number}"
-            query = {"watch": "true", "labelSelector": f"freeride.dev/side-task={name}"}
+            query = {
+                "watch": "true",
+                "resourceVersion": "0",
+                "labelSelector": f"freeride.dev/side-task={name}",
+            }
             with self.api.request("GET", self.api.path("pods", "scale"), params=query, stream=True) as watch:
                 began = time.monotonic()
                 self.tenant.apply(self.new_task(name))
-                assert json.loads(next(watch.iter_lines(chunk_size=None)))["type"] == "ADDED"
+                event = json.loads(next(watch.iter_lines(chunk_size=None)))
+                assert event["type"] == "ADDED", event
                 latencies.append(time.monotonic() - began)
             self.api.delete("sidetasks", "scale", name)
             time.sleep(0.25)

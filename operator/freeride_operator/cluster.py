@@ -139,6 +139,14 @@ class Cluster:
             order=placement.placed_at.timestamp(),
         )
 
+    def _residents_of(self, task: SideTask | None) -> dict[tuple[str, str, str], Resident]:
+        if task is None:
+            return {}
+        return {
+            (each.node, each.trainer_pod_uid, each.pod): self._resident(task, each)
+            for each in task.status.placements
+        }
+
     def _room(self) -> Room:
         def staying(node: Node) -> Iterator[Amounts]:
             # The scheduler preempts side pods for a trainer.
@@ -199,15 +207,7 @@ class Cluster:
         task = new or old
         assert task is not None
         self._listener.changed(task.metadata.uid)
-        before, after = (
-            {
-                (each.node, each.trainer_pod_uid, each.pod): self._resident(version, each)
-                for each in version.status.placements
-            }
-            if version
-            else {}
-            for version in (old, new)
-        )
+        before, after = self._residents_of(old), self._residents_of(new)
         for key in before.keys() | after.keys():
             node, trainer_pod_uid, _ = key
             if before.get(key) != after.get(key):

@@ -69,10 +69,8 @@ class Lease:
             return await self._api.create(LEASES, {"metadata": metadata, "spec": self._spec(self._identity)})
         spec = lease["spec"]
         if spec.get("holderIdentity", "") not in ("", self._identity):
-            expiry = datetime.fromisoformat(spec["renewTime"]) + timedelta(
-                seconds=spec["leaseDurationSeconds"]
-            )
-            if datetime.now(UTC) < expiry:
+            age = datetime.now(UTC) - datetime.fromisoformat(spec["renewTime"])
+            if age < timedelta(seconds=spec["leaseDurationSeconds"]):
                 return None
         return await self._api.replace(LEASES, lease | {"spec": self._spec(self._identity)})
 

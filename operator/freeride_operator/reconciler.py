@@ -184,9 +184,8 @@ class Reconciler:
             self._queued[uid] = queued
         if claims:
             self._claims[uid] = claims
-        for claim in claims:
-            for victim, _ in claim.victims:
-                self.changed(victim.task_uid)
+        for task_uid, _ in _victims(claims) - _victims(earlier):
+            self.changed(task_uid)
 
     def _reserve(self, resource: Resource, plan: Plan[Any]) -> None:
         """New placements count from now, though their write is still to come. Ended ones count until then."""
@@ -248,6 +247,10 @@ class Reconciler:
 
 def _kind_of(resource: Resource) -> api.Kind:
     return api.TASKS if isinstance(resource, SideTask) else api.JOBS
+
+
+def _victims(claims: tuple[Claim, ...]) -> set[tuple[str, str]]:
+    return {(victim.task_uid, victim.pod) for claim in claims for victim, _ in claim.victims}
 
 
 def _gist(status: RunStatus) -> object:

@@ -208,9 +208,8 @@ def _launch(
         for manifest in wanted if view.has_service else [manifests.service(job), *wanted]:
             draft.create(manifest)
 
-    started = sum(worker.phase == "Succeeded" for worker in workers) + sum(
-        pod.running for pod in current.values()
-    )
+    succeeded = sum(worker.phase == "Succeeded" for worker in workers)
+    started = succeeded + sum(pod.running for pod in current.values())
     restarting = draft.before.phase == Phase.RESTARTING or 0 < draft.before.attempt < draft.status.attempt
     waiting = Phase.RESTARTING if restarting and draft.before.phase != Phase.SUSPENDED else Phase.PENDING
     if started == len(workers):

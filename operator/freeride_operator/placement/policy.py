@@ -163,9 +163,8 @@ def _clearance(demand: Demand, option: _Option) -> MakeRoom | None:
         kept = [each for each in staying if each not in victims]
         # One that is only restarted for its spare memory must still fit when it comes back.
         returning = [each for each in victims if not is_lower(each)]
-        taken = sum(each.quota_bytes for each in kept + returning) - sum(
-            each.spare_bytes for each in returning
-        )
+        taken = sum(each.quota_bytes for each in kept)
+        taken += sum(each.quota_bytes - each.spare_bytes for each in returning)
         return site.offered_bytes - taken >= needed and len(kept + returning) < site.slots
 
     others = [each for each in staying if each.task_uid != demand.task_uid]

@@ -7,7 +7,7 @@ from itertools import islice
 from freeride_api.names import ConditionType, Phase, Reason
 from freeride_api.node import Eviction
 from freeride_api.quantity import format_bytes
-from freeride_api.task import Placement, SideTask, TaskStatus
+from freeride_api.task import Placement, Profile, SideTask, TaskStatus
 from freeride_operator.placement.hosts import Demand, Host, Resident
 from freeride_operator.placement.policy import MakeRoom, Start, Wait, place
 from freeride_operator.plan import Draft, Plan
@@ -95,7 +95,8 @@ def _run(draft: Draft[TaskStatus], task: SideTask, view: TaskView, settings: Set
 
 
 def _demand(status: TaskStatus, task: SideTask, settings: Settings) -> Demand:
-    memory_bytes, unknown = profiling.wanted_bytes(task, status.profile)
+    profile = status.profile or Profile()
+    memory_bytes, unknown = profiling.wanted_bytes(task, profile)
     return Demand(
         task_uid=task.metadata.uid,
         namespace=task.metadata.namespace,
@@ -104,9 +105,7 @@ def _demand(status: TaskStatus, task: SideTask, settings: Settings) -> Demand:
         priority=settings.capped(task.spec.priority),
         job_selector=task.spec.job_selector,
         needs=manifests.needs_of(task, settings),
-        step_seconds=status.profile.step_seconds
-        if status.profile and status.profile.gate == "StepGate"
-        else None,
+        step_seconds=profile.step_seconds if profile.gate == "StepGate" else None,
         avoided_nodes={each.node: f"is passed over, because {each.message}" for each in status.avoided_nodes},
     )
 
@@ -152,11 +151,8 @@ def _place(
             _record(draft, task, index, resident, decision, profiled=demand.profiling)
             draft.enforce_deadline(task.spec.active_deadline_seconds)
         else:
-            claims.append(
-                Claim(
-                    name, device, resident, tuple((each, _notice(each, demand)) for each in decision.victims)
-                )
-            )
+            notices = tuple((victim, _notice(victim, demand)) for victim in decision.victims)
+            claims.append(Claim(name, device, resident, notices))
             wait = wait or _awaiting(decision)
     return wait, tuple(claims)
 
@@ -196,9 +192,8 @@ def _record(
     )
     draft.start()
     draft.set(placements=(*draft.status.placements, placement), attempts=draft.status.attempts + 1)
-    quota = ("to be profiled under a cap of " if profiled else "with a quota of ") + format_bytes(
-        start.quota_bytes
-    )
+    size = format_bytes(start.quota_bytes)
+    quota = f"to be profiled under a cap of {size}" if profiled else f"with a quota of {size}"
     draft.event(Reason.PLACED, f"index {index} rides {site} ({site.device} on {placement.node}), {quota}")
 
 
@@ -234,9 +229,8 @@ def _describe(draft: Draft[TaskStatus], view: TaskView, wait: Wait | None) -> No
         draft.condition(ConditionType.PLACED, True, Reason.PLACED, f"indexes placed: {len(staying)}")
     # A pod that has exited counts until its verdict is in.
     if running := sum(pod.running or pod.finished for pod in pods):
-        unknown = any(each.profiling for each in staying) and not (
-            draft.status.profile and draft.status.profile.quota_bytes
-        )
+        profiled = draft.status.profile and draft.status.profile.quota_bytes
+        unknown = not profiled and any(each.profiling for each in staying)
         reason = Reason.PROFILING if unknown else Reason.PODS_RUNNING
         draft.phase(Phase.RUNNING, reason, f"{running} of {len(staying)} placed pods are running")
     elif trouble := first_trouble(pods):

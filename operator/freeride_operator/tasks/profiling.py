@@ -12,12 +12,12 @@ _ITERATIVE_SECONDS, _IMPERATIVE_SECONDS = 2, 10
 _YOUNG_SECONDS = 60
 
 
-def wanted_bytes(task: SideTask, profile: Profile | None) -> tuple[int, bool]:
+def wanted_bytes(task: SideTask, profile: Profile) -> tuple[int, bool]:
     """The quota to ask for, and whether that is only the least to be profiled under."""
-    known = task.spec.gpu_memory_bytes or (profile.quota_bytes if profile else None)
+    known = task.spec.gpu_memory_bytes or profile.quota_bytes
     if known:
         return known, False
-    return max(_LEAST_BYTES, _with_margin(profile.exceeded_bytes) if profile else 0), True
+    return max(_LEAST_BYTES, _with_margin(profile.exceeded_bytes)), True
 
 
 def observed(profile: Profile | None, placement: Placement, *, succeeded: bool = False) -> Profile | None:
@@ -25,9 +25,8 @@ def observed(profile: Profile | None, placement: Placement, *, succeeded: bool =
         return profile
     profile = profile or Profile()
     peak = max(profile.peak_memory_bytes, placement.peak_memory_bytes)
-    settled = placement.harvested_seconds >= (
-        _ITERATIVE_SECONDS if placement.step_seconds else _IMPERATIVE_SECONDS
-    )
+    enough_seconds = _ITERATIVE_SECONDS if placement.step_seconds else _IMPERATIVE_SECONDS
+    settled = placement.harvested_seconds >= enough_seconds
     known = profile.quota_bytes or (placement.profiling and (settled or succeeded))
     return profile.but(
         peak_memory_bytes=peak,
