@@ -1,10 +1,12 @@
 import time
 
 import pytest
+import torch
 
 from freeride_sidecar.snapshot import DeviceState
 from tests.trainers.harvesting import harvested
 from tests.trainers.rig import Rig
+from tests.trainers.torch_pipeline import V_SHAPED
 from tests.waiting import until
 
 SCHEDULES = {
@@ -16,8 +18,6 @@ SCHEDULES = {
     "ZBVZeroBubble": [(0, 3), (1, 2)],
     "DualPipeV": [(0, 3), (1, 2)],
 }
-# torch's own eval() raises on these.
-WITHOUT_EVALUATION = ("ZBVZeroBubble", "DualPipeV")
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +28,11 @@ def rig():
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_every_schedule_is_harvested_in_training_and_evaluation(rig, schedule):
+    if schedule in V_SHAPED and torch.__version__ < "2.12":
+        pytest.skip("this torch has a rank of a V-shaped schedule send to itself, which gloo cannot do")
     with harvested(rig, "torch", schedule=schedule) as job:
         assert [device.snapshot().stages for device in rig.devices] == SCHEDULES[schedule]
-        if schedule not in WITHOUT_EVALUATION:
+        if schedule not in V_SHAPED:  # on those, torch's own eval() raises
             job.fill(evaluate=True)
             assert job.kinds() & {"eval-recv", "eval-p2p"}
             job.fill()

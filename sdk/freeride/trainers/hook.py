@@ -96,7 +96,9 @@ class Hook(ABC):
     def open(self, kind: str, deferrable: bool = False) -> None:
         if self.waiting or not self.is_training_thread():
             return
-        busy = self._streams is not None and self.inspect(self._streams.are_busy)
+        busy = self._streams is not None and self._streams.used and self.inspect(self._streams.are_busy)
+        if self.removed:
+            return
         self.waiting = True
         signals.open(self._prefix + kind, deferrable and not busy)
         if busy:  # no bubble; but an empty one keeps the waits after it in their places

@@ -14,15 +14,15 @@ class OtherStreams:
 
     def __init__(self, torch: Any, patches: Patches) -> None:
         self._torch = torch
-        self._used: dict[int, Any] = {}
+        self.used: dict[int, Any] = {}
         patches.wrap(torch.cuda, "set_stream", self._note)
 
     def are_busy(self) -> bool:
         # Asking during a graph capture would spoil the capture.
-        if not self._used or self._torch.cuda.is_current_stream_capturing():
+        if self._torch.cuda.is_current_stream_capturing():
             return False
         current = self._torch.cuda.current_stream().stream_id
-        return any(not stream.query() for key, stream in list(self._used.items()) if key != current)
+        return any(not stream.query() for key, stream in list(self.used.items()) if key != current)
 
     def _note(self, set_stream: Function, /, *args: Any, **kwargs: Any) -> Any:
         if not self._torch.compiler.is_compiling():
@@ -30,5 +30,5 @@ class OtherStreams:
                 key = getattr(stream, "stream_id", None)
                 # torch's own streams, of id 0 or odd, last for ever. Another library's may be destroyed.
                 if isinstance(key, int) and (key == 0 or key % 2):
-                    self._used[key] = stream
+                    self.used[key] = stream
         return set_stream(*args, **kwargs)

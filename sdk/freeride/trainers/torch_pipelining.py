@@ -1,5 +1,6 @@
 """The hook for `torch.distributed.pipelining`, whose waits all pass through two private functions."""
 
+import functools
 import sys
 from typing import Any
 
@@ -20,8 +21,8 @@ class TorchHook(Hook):
         self._has_waited = False
 
     def install(self, trainer: Any) -> None:
-        self.patches.wrap(self._schedules, "_batch_p2p", self._post)
-        self.patches.wrap(self._schedules, "_wait_batch_p2p", self._await)
+        self.patches.replace(self._schedules, "_batch_p2p", self._marking_posts)
+        self.patches.replace(self._schedules, "_wait_batch_p2p", self._marking_waits)
         self.patches.wrap(type(trainer), "step", self._step)
 
     def locate(self, trainer: Any) -> tuple[list[int], Any]:
@@ -55,27 +56,41 @@ class TorchHook(Hook):
         stages = _stages(schedule)
         return bool(stages[0].num_stages > len(stages))
 
-    def _post(self, post: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if self.computing and self._waits_at_once:
-            self.inspect(self._open_if_receiving, *args, *kwargs.values())
-        return post(*args, **kwargs)
+    # These two run for every wait, so they spare themselves the calls that `Patches.wrap` and `inspect` add.
 
-    def _open_if_receiving(self, ops: list[Any], *_: Any) -> None:
-        # These schedules await a receive as soon as they post it, so the wait starts here. A send in
-        # the same batch can be deferred with it: its peer receives in the batch that answers us.
-        if any(op.op.__name__ == "irecv" for op in ops):
-            self.open("recv", len({op.peer for op in ops}) == 1)
+    def _marking_posts(self, post: Function) -> Function:
+        @functools.wraps(post)
+        def marked(*args: Any, **kwargs: Any) -> Any:
+            # These schedules await a receive as soon as they post it, so the wait starts here. A send in
+            # the same batch can be deferred with it: its peer receives in the batch that answers us.
+            if self.computing and self._waits_at_once:
+                try:
+                    receives, peers = False, set()
+                    for op in args[0]:
+                        receives |= op.op.__name__ == "irecv"
+                        peers.add(op.peer)
+                    if receives:
+                        self.open("recv", len(peers) == 1)
+                except Exception as error:
+                    self.give_up(f"the arguments of torch's _batch_p2p are not understood: {error!r}")
+            return post(*args, **kwargs)
 
-    def _await(self, wait: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if not self.computing:
-            return wait(*args, **kwargs)
-        self._has_waited = True
-        if self.inspect(any, (*args, *kwargs.values())):  # it is also given empty lists
-            self.open("send" if self._waits_at_once else "p2p")
-        try:
-            return wait(*args, **kwargs)
-        finally:
-            self.close()
+        return marked
+
+    def _marking_waits(self, wait: Function) -> Function:
+        @functools.wraps(wait)
+        def marked(*args: Any, **kwargs: Any) -> Any:
+            if not self.computing:
+                return wait(*args, **kwargs)
+            self._has_waited = True
+            if not self.waiting and args != ([],):
+                self.open("send" if self._waits_at_once else "p2p")
+            try:
+                return wait(*args, **kwargs)
+            finally:
+                self.close()
+
+        return marked
 
 
 def _stages(schedule: Any) -> list[Any]:
