@@ -44,9 +44,13 @@ def _rounded(value: Any) -> Any:
 
 
 def _milestones(status: NodeStatus) -> object:
-    """What the operator acts on, and so must not wait for the next round of figures."""
+    """What the operator or a user acts on, and so must not wait for the next round of figures."""
     return status.mps, [
-        (device.state, device.owner, [(task.owner, task.eviction, task.ended) for task in device.tasks])
+        (
+            device.state,
+            device.owner,
+            [(task.owner, task.steps > 0, task.eviction, task.ended) for task in device.tasks],
+        )
         for device in status.devices
     ]
 

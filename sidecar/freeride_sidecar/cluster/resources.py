@@ -13,6 +13,8 @@ from freeride_sidecar.devices import Device
 
 # More than a node has pods, so that no trainer ever waits for one.
 _PLENTY = tuple(str(number) for number in range(256))
+# Threads that share a core wait for one another by spinning. A pod's own `env` overrides this.
+_ONE_CORE = {"OMP_NUM_THREADS": "1"}
 _SOCKET = Mount(names.SOCKET_DIR, str(SOCKET_PATH.parent))
 _MPS = (
     Mount(names.MPS_PIPE_DIR, str(MPS_PIPE_DIR), read_only=False),
@@ -56,7 +58,7 @@ def device_resources(
     ]
     if settings.backend is names.Backend.CPU:
         resources.append(
-            Resource(names.CPU_DEVICE_RESOURCE, tuple(device.id for device in devices), Allocation())
+            Resource(names.CPU_DEVICE_RESOURCE, tuple(device.id for device in devices), Allocation(_ONE_CORE))
         )
     return resources
 
@@ -64,7 +66,7 @@ def device_resources(
 def _slot_allocation(settings: Settings, device: Device, gate: Path | None) -> Allocation:
     environment = {names.SOCKET_ENV: names.SOCKET_PATH}
     if settings.backend is names.Backend.CPU:
-        return Allocation(environment, (_SOCKET,))
+        return Allocation(environment | _ONE_CORE, (_SOCKET,))
     environment[names.MPS_PIPE_ENV] = names.MPS_PIPE_DIR
     environment[names.VISIBLE_DEVICES_ENV] = "void" if settings.cdi_kind else device.id
     mounts = [_SOCKET, *_MPS]

@@ -61,7 +61,7 @@ class Recorder:
 
 def test_status_is_written_only_on_change_and_figures_wait_their_turn(device):
     api = Recorder()
-    assert api.writes(0, device)
+    assert api.writes(0, with_task(device, steps=1))
     assert not api.writes(1, with_task(device, steps=5))
     assert api.writes(4, with_task(device, steps=9))
     assert not api.writes(1000, with_task(device, steps=9))
