@@ -9,8 +9,10 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "freeride.selector" $warden | nindent 6 }}
+  minReadySeconds: 2
   updateStrategy:
-    rollingUpdate: {maxUnavailable: 25%}
+    # A warden that finds its successor running leaves the side tasks to it.
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
   template:
     metadata:
       labels: {{- include "freeride.labels" $warden | nindent 8 }}
