@@ -99,5 +99,5 @@ def pytest_runtest_makereport(item):
 
 
 def pytest_collection_modifyitems(items):
-    """Changing the back end restarts every part, so it is done once."""
-    items.sort(key=lambda item: "nvidia" in item.fixturenames)
+    """So that the chart is installed once for each back end."""
+    items.sort(key=lambda item: ("nvidia" in item.fixturenames, "uninstall" in item.name))

@@ -152,7 +152,11 @@ class Release:
                 "deploy/freeride-operator",
             ):
                 self.kube("rollout", "status", workload, f"--timeout={PATIENCE_SECONDS}s")
+            eventually(lambda: all(map(self._offers_link, self.nodes)), "the nodes to offer the link")
             self._values = values
+
+    def _offers_link(self, node):
+        return self.kube.status("node", node)["allocatable"]["freeride.dev/link"] != "0"
 
     def uninstall(self):
         self._values = None

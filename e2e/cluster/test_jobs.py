@@ -1,6 +1,8 @@
+import contextlib
+
 import pytest
 
-from e2e.cluster.kube import eventually
+from e2e.cluster.kube import Refused, eventually
 from e2e.cluster.manifests import API_VERSION, LENIENT, mount, resource
 
 pytestmark = pytest.mark.usefixtures("cpu")
@@ -19,19 +21,24 @@ def selecting(name):
     return resource(API_VERSION, "PipelineTrainingJob", name, spec)
 
 
+def fail(kube, pod):
+    with contextlib.suppress(Refused):  # the container may end before `touch` has
+        kube("exec", pod, "--", "touch", "/tmp/fail")
+
+
 def test_one_workers_failure_restarts_the_group_and_harvesting_resumes(kube, light):
     kube.apply(light.job("job", workers=2, maxRestarts=1), light.task("rider", backoffLimit=0))
     before = {stage["pod"] for stage in kube.await_stages("job", 2)}
     ridden = kube.await_steps("rider")
 
-    kube("exec", min(before), "--", "touch", "/tmp/fail")
+    fail(kube, min(before))
 
     eventually(lambda: kube.status("ptj", "job")["restarts"] == 1, "a restart")
     kube.await_steps("rider", not_in=ridden["pod"])
     after = {stage["pod"] for stage in kube.await_stages("job", 2)}
     assert not before & after
 
-    kube("exec", min(after), "--", "touch", "/tmp/fail")
+    fail(kube, min(after))
     kube.await_reason("ptj", "job", "Failed", "MaxRestartsExceeded")
 
 

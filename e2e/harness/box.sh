@@ -9,8 +9,9 @@ await() { until "$@" >/dev/null 2>&1; do sleep 0.3; done; }
 supervise() { (while :; do "$@" || true; sleep 1; done) >"$DIR/$1.log" 2>&1 & }
 
 isolate_mounts() {
-  mkdir -p "$DIR"/{lib,log,sysctl}
+  mkdir -p "$DIR"/{lib/containerd,log,sysctl}
   mount --bind "$DIR/lib" /var/lib
+  mount -t tmpfs images /var/lib/containerd
   mount --bind "$DIR/log" /var/log
   mount -t tmpfs run /run
   mount -t tmpfs shm /dev/shm

@@ -42,21 +42,22 @@ class Buildah:
     _DIR = CACHE / "buildah"
     _BASE = "localhost/debian-pip:bookworm"
 
-    def _command(self, *arguments):
-        for directory in ("lib", "tmp"):
-            (self._DIR / directory).mkdir(parents=True, exist_ok=True)
-        private = 'mount --bind "$0/lib" /var/lib && mount -t tmpfs run /run && TMPDIR="$0/tmp" exec "$@"'
+    def _privately(self, *command):
+        """With a /var/lib and a /run of its own, and its temporary files in memory."""
+        self._DIR.mkdir(parents=True, exist_ok=True)
+        mounts = 'mkdir -p "$0" && mount --bind "$0" /var/lib && mount -t tmpfs -o mode=755 run /run'
         return [
             "unshare",
             "-m",
             "sh",
             "-c",
-            private,
-            self._DIR,
-            "buildah",
-            "--storage-driver=overlay",
-            *arguments,
+            f'{mounts} && TMPDIR=/run exec "$@"',
+            self._DIR / "lib",
+            *command,
         ]
+
+    def _command(self, *arguments):
+        return self._privately("buildah", "--storage-driver=overlay", *arguments)
 
     def _has(self, name):
         return name in output(*self._command("images", "--format={{.Name}}:{{.Tag}}")).split()
@@ -75,19 +76,9 @@ class Buildah:
             )
         if not self._has(self._BASE):
             archive = self._DIR / "base.tar"
-            run(
-                *[
-                    "unshare",
-                    "-m",
-                    "mmdebstrap",
-                    "-q",
-                    "--variant=apt",
-                    "--include=python3-pip,ca-certificates",
-                ],
-                *[f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("doc", "man", "locale")],
-                *["--dpkgopt=force-unsafe-io", "bookworm", archive],
-                env=os.environ | {"TMPDIR": str(self._DIR / "tmp")},
-            )
+            options = [f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("doc", "man", "locale")]
+            options += ["--variant=apt", "--include=python3-pip,ca-certificates"]
+            run(*self._privately("mmdebstrap", "-q", *options, "bookworm", archive))
             self._from_scratch(self._BASE, archive, "/", "--env=PATH=/usr/sbin:/usr/bin:/sbin:/bin")
             archive.unlink()
         return self._BASE
@@ -109,7 +100,7 @@ class Buildah:
 
     def export(self, names, archive):
         """One archive for all, which holds the layers that they share once."""
-        with tempfile.TemporaryDirectory(dir=self._DIR / "tmp") as layout:
+        with tempfile.TemporaryDirectory(dir=self._DIR) as layout:
             for name in names:
                 run(*self._command("push", "-q", "--disable-compression", name, f"oci:{layout}:{name}"))
             run("tar", "-cf", archive, "-C", layout, *os.listdir(layout))
