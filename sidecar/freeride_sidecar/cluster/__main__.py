@@ -1,6 +1,5 @@
 """The sidecar of one Kubernetes node."""
 
-import os
 import signal
 import threading
 
@@ -17,8 +16,6 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     Service(settings, ApiServer.in_cluster(), stop).run()
-    # gRPC's workers would be joined, and they serve the kubelet's watches for as long as it likes.
-    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -56,12 +56,18 @@ class Service:
         ProcessCollector(registry=registry)
         with endpoints.serve(self._settings.port, registry, health=self._health, readiness=self._readiness):
             self._advertise(resources.trainer_resources(self._settings.backend))
-            self._repeat("plugins", self._register, 0.5)
+            registrar = self._repeat("plugins", self._register, 0.5)
             self._repeat("status", self._report, 0.5)
             if self._mps:
                 self._repeat("mps", partial(self._probe_mps, self._mps), 3)
-            if opened := self._await_devices():
-                self._harvest(*opened)
+            try:
+                if opened := self._await_devices():
+                    self._harvest(*opened)
+            finally:
+                self._stop.set()
+                registrar.join()
+                for plugin in self._plugins:
+                    plugin.stop()
 
     def _await_devices(self) -> tuple[Backend, Sequence[Device]] | None:
         """The driver may be installed after the sidecar has started."""
@@ -94,7 +100,7 @@ class Service:
 
     def _repeat(
         self, name: str, work: Callable[[], None], seconds: float, wake: threading.Event | None = None
-    ) -> None:
+    ) -> threading.Thread:
         def loop() -> None:
             while not self._stop.is_set():
                 try:
@@ -109,7 +115,9 @@ class Service:
                 if wake:
                     wake.clear()
 
-        threading.Thread(target=loop, name=name, daemon=True).start()
+        thread = threading.Thread(target=loop, name=name, daemon=True)
+        thread.start()
+        return thread
 
     def _advertise(self, more: Sequence[Resource]) -> None:
         self._plugins += tuple(DevicePlugin(resource) for resource in more)

@@ -1,18 +1,23 @@
 """Our end of the kubelet's protocols over real sockets, for what a real kubelet cannot be made to do."""
 
+import queue
 import socket
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 import pytest
 
+from freeride_api.names import Backend
 from freeride_sidecar.cluster.kubelet import wire
 from freeride_sidecar.cluster.kubelet.plugin import Allocation, DevicePlugin, Refusal, Resource
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding, list_holdings
+from freeride_sidecar.cluster.service import Service
+from freeride_sidecar.cluster.settings import Settings
 
 
 @pytest.fixture
@@ -83,26 +88,50 @@ def test_the_authority_is_localhost_and_not_the_sockets_path(directory):
 
 
 @contextmanager
-def registered(directory, resource):
-    """The plugin, watched as a kubelet would, and its socket."""
-    plugin, watches = DevicePlugin(resource), []
+def registrar(directory):
+    """Watches each plugin that registers, as a kubelet would. Gives a queue of their resources."""
+    watches, resources = [], queue.Queue()
 
-    def register(request):
-        channel = grpc.insecure_channel(
-            f"unix://{directory}/{wire.RegisterRequest.FromString(request).endpoint}"
-        )
+    def register(message):
+        request = wire.RegisterRequest.FromString(message)
+        channel = grpc.insecure_channel(f"unix://{directory}/{request.endpoint}")
         watches.append((channel, channel.unary_stream("/v1beta1.DevicePlugin/ListAndWatch")(b"")))
         next(watches[-1][1])
+        resources.put(request.resource_name)
         return b""
 
     with serving(directory / "kubelet.sock", "v1beta1.Registration", "Register", register):
+        try:
+            yield resources
+        finally:
+            for channel, _ in watches:
+                channel.close()
+
+
+@contextmanager
+def registered(directory, resource):
+    plugin = DevicePlugin(resource)
+    with registrar(directory):
         try:
             plugin.register(directory)
             yield plugin, next(directory.glob("freeride*.sock"))
         finally:
             plugin.stop()
-            for channel, _ in watches:
-                channel.close()
+
+
+def test_trainers_get_the_link_while_the_devices_cannot_be_read_and_the_node_says_why(directory):
+    statuses, stop = queue.Queue(), threading.Event()
+    api = SimpleNamespace(replace_status=lambda _, status: statuses.put(status))
+    paths = {"kubelet_dir": directory, "default_plugin_dir": directory, "cgroup_root": directory}
+    service = Service(Settings("node1", Backend.CPU, cpu_cores=(9999,), port=0, **paths), api, stop)
+    with registrar(directory) as resources, ThreadPoolExecutor() as pool:
+        running = pool.submit(service.run)
+        try:
+            assert resources.get(timeout=60) == "freeride.dev/link"
+            assert "cores [9999] are not available" in statuses.get(timeout=60)["message"]
+        finally:
+            stop.set()
+        running.result()
 
 
 def test_a_plugin_whose_socket_is_wiped_notices_and_registers_again(directory):
