@@ -17,6 +17,7 @@ from e2e.harness.namespaces import Namespaces
 from e2e.harness.target import Target
 
 _STARTED = time.monotonic()
+_OWNER = STATE / "owner"
 
 
 def say(message):
@@ -33,6 +34,8 @@ def up(cluster):
 def start(cluster):
     down(cluster)
     STATE.mkdir()
+    if not isinstance(cluster, Existing):
+        _OWNER.write_text(type(cluster).__name__)
     say(f"starting the cluster ({type(cluster).__name__.lower()})")
     target = cluster.up()
     cluster.load()
@@ -52,6 +55,8 @@ def load(cluster):
 
 def down(cluster):
     """Ends the cluster."""
+    if _OWNER.exists() and _OWNER.read_text() != type(cluster).__name__:
+        raise HarnessError(f"a test cluster ({_OWNER.read_text().lower()}) is still up: end it first")
     if STATE.exists():
         cluster.down()
         shutil.rmtree(STATE)
@@ -78,7 +83,9 @@ def run(cluster):
 def pytest(directory):
     say(f"testing {directory}")
     with subprocess.Popen(
-        [sys.executable, "-m", "pytest", "--durations=5", "--maxfail=3", directory], cwd=ROOT
+        [sys.executable, "-m", "pytest", "--durations=5", "--maxfail=3", directory],
+        cwd=ROOT,
+        start_new_session=True,
     ) as tests:
         try:
             return tests.wait() != 0

@@ -20,9 +20,10 @@ class Existing:
 
     def up(self):
         kubectl = ["kubectl", f"--context={self._context}"]
-        if output(*kubectl, "get", "crd", "sidetasks.freeride.dev", "--ignore-not-found", "-o=name"):
+        ours = ["crd/sidetasks.freeride.dev", "namespace/freeride-system"]
+        if found := output(*kubectl, "get", *ours, "--ignore-not-found", "-o=name"):
             raise HarnessError(
-                f"{self._context} has FreeRide, which the tests would remove: name another cluster"
+                f"{self._context} has {found.split()[0]}, which the tests would remove: name another cluster"
             )
         helm = ["helm", f"--kube-context={self._context}"]
         return Target(kubectl=kubectl, helm=helm, registry=self._registry, tag=self._tag, disposable=False)
