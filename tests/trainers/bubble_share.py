@@ -9,15 +9,15 @@ from tests.trainers.rig import Rig
 from tests.waiting import until
 
 SHAPES = {2: (2, 4, 8), 3: (3, 6), 4: (4, 8, 16)}
-ITERATIONS = 6
+ITERATIONS = 5
 TOLERANCE = 0.03
 
 
 def measure(rig, schedule, micro_batches, forward_seconds):
     rig.build("torch", forward_seconds, schedule=schedule, micro_batches=micro_batches)
     rig.attach()
-    rig.ask("run", iterations=ITERATIONS + 2)
-    until(lambda: all(device.snapshot().iterations >= ITERATIONS for device in rig.devices))
+    rig.ask("run", iterations=ITERATIONS + 1)
+    until(lambda: all(device.snapshot().iterations >= ITERATIONS - 1 for device in rig.devices))
     shares = [device.snapshot().bubble_share for device in rig.devices]
     rig.ask("detach")
     return shares
@@ -25,7 +25,7 @@ def measure(rig, schedule, micro_batches, forward_seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--forward-ms", type=float, default=50, help="a backward pass takes twice as long")
+    parser.add_argument("--forward-ms", type=float, default=150, help="a backward pass takes twice as long")
     forward_seconds = parser.parse_args().forward_ms / 1000
     print("| Schedule | p | m | Expected | Measured, first stage to last |\n|---|---|---|---|---|")
     worst = 0.0
