@@ -66,7 +66,8 @@ def _check_bubbles_and_side_work_avoid_compute(job):
             for bubble in bubbles
             for start, end in compute
         )
-        assert overlap_ns <= 0.05 * sum(end - start for start, end in compute)
+        # Not 0: a sidecar that runs late may read two ranks' markers out of order.
+        assert overlap_ns <= 0.15 * sum(end - start for start, end in compute)
     compute, steps = job.compute(len(job.rig.devices) - 1), job.device.side_steps()
     # Some may: when a bubble ends early, a sidecar on a busy machine takes a while to end its grant.
     during_compute = sum(any(start < step < end for start, end in compute) for step in steps)

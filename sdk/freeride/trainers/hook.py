@@ -96,7 +96,8 @@ class Hook(ABC):
     def open(self, kind: str, deferrable: bool = False) -> None:
         if self.waiting or not self.is_training_thread():
             return
-        busy = self._streams is not None and self._streams.used and self.inspect(self._streams.are_busy)
+        streams = self._streams
+        busy = self.inspect(streams.are_busy) if streams and streams.used else False
         if self.removed:
             return
         self.waiting = True
