@@ -21,24 +21,24 @@ def train(device):
 
     import freeride
 
-    torch.zeros(1, device="cuda")
+    value = torch.zeros(1, device="cuda")
     freeride.cuda.gpu_uuid = lambda _: device
     costs_us = []
     for iteration in range(10**6):
         for work_ms, wait_ms in ((3, 25), (78, 110), (53, 0), (27, 22), (58, 24), (56, 0), (56, 56)):
             time.sleep(work_ms / 1000)
-            spin(0.0005)  # a trainer reaches a wait from launching kernels, not from sleep
+            for _ in range(20):  # a trainer reaches a wait from launching kernels, not from sleep
+                value.add_(1)
             began = time.perf_counter()
             with freeride.bubble("recv"):
                 opened = time.perf_counter()
-                time.sleep(wait_ms / 1000)
-                spin(0.0005)
+                spin(wait_ms / 1000)
                 closing = time.perf_counter()
             costs_us.append((time.perf_counter() - closing + opened - began) * 1e6)
         freeride.end_iteration()
         if iteration == 14 and device == "GPU-0":
             print(
-                f"hook, a wait after an idle spell: median {statistics.median(costs_us[21:]):.0f} us",
+                f"hook, waits as in training: median {statistics.median(costs_us[21:]):.0f} us",
                 flush=True,
             )
             costs_us.clear()

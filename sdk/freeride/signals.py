@@ -4,8 +4,8 @@ import logging
 import os
 import time
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any
 
@@ -181,19 +181,29 @@ class Signals:
 signals = Signals()
 
 
-@contextmanager
-def bubble(kind: str = "wait", *, deferrable: bool = False) -> Iterator[None]:
+class _Bubble:
+    """A class, because it costs the trainer less than a generator."""
+
+    __slots__ = ("_deferrable", "_kind")
+
+    def __init__(self, kind: str, deferrable: bool) -> None:
+        self._kind, self._deferrable = kind, deferrable
+
+    def __enter__(self) -> None:
+        signals.open(self._kind, self._deferrable)
+
+    def __exit__(self, *_: object) -> None:
+        signals.close()
+
+
+def bubble(kind: str = "wait", *, deferrable: bool = False) -> AbstractContextManager[None]:
     """Mark a wait in which the trainer's device has nothing to do.
 
     Pass `deferrable=True` if the body both posts and awaits an NCCL operation that cannot complete
     before a peer gets there. It may then be posted late, just ahead of the peer, which spares a side
     task from sharing the GPU with NCCL's spinning kernel.
     """
-    signals.open(kind, deferrable)
-    try:
-        yield
-    finally:
-        signals.close()
+    return _Bubble(kind, deferrable)
 
 
 def end_iteration() -> None:

@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _PR_SET_TIMERSLACK = 29
-_POLL_NS = 200_000
-_MEASURING_POLL_NS = 400_000
+_POLL_NS = 350_000
+_MEASURING_POLL_NS = 500_000
 _IDLE_NS = 1_000_000_000
 _CALL_TIMEOUT_SECONDS = 10
 

@@ -1,8 +1,8 @@
 """The slowdown guard: measures what harvesting costs a stage, and rations bubbles to stay in budget.
 
-Now and then an iteration *rests*: no side task runs in it. Each rest is compared with the harvested
-iterations on both sides of it, which cancels the trainer's own drift. One such sample is about as noisy as
-the budget is large, so a Kalman filter pools them, taking the cost to be proportional to the ration.
+Now and then the device *rests*: no side task runs for two iterations. Each rest is compared with the
+harvested iterations on both sides of it, which cancels the trainer's own drift. One such sample is about
+as noisy as the budget is large, so a Kalman filter pools them, taking cost to be proportional to ration.
 """
 
 import math
@@ -10,23 +10,28 @@ import statistics
 import zlib
 from collections import deque
 from dataclasses import dataclass
-from itertools import pairwise
 
 from freeride_sidecar.stage import Iteration
 
-REST_PERIOD = 32
-EAGER_REST_PERIOD = 2  # while the cost is unknown: with a new side task, or after a surprise
+# The chip stays warm for about an iteration, which hid half of the cost from rests of one. So a rest lasts
+# two, and the first iteration of each rest and of each harvest is left out.
+REST_LENGTH = 2
+REST_PERIOD = 64
+EAGER_REST_PERIOD = 4  # while the cost is unknown: with a new side task, or after a surprise
 MIN_RATION = 0.05
-_EAGER_SAMPLES = 10
-_NEIGHBOURS = 2
+_EAGER_SAMPLES = 8
+_NEIGHBOURS = 4
+_CHANGES_TO_KNOW_NOISE = 10
 _AIM = 0.8  # of the budget, which leaves room for the estimate's error
+_PAUSE = 2.0  # a harvested iteration this many times as long as its fellows held something else
 _SURPRISE = 3.0  # standard deviations
 
 
 def rests(iteration: int, period: int = REST_PERIOD) -> bool:
     """The same on every node, so a job rests as one; irregular, so it follows no habit of the trainer."""
-    offset = zlib.crc32((iteration // REST_PERIOD).to_bytes(9, "little")) % REST_PERIOD
-    return (iteration - offset) % period == 0
+    draw = zlib.crc32((iteration // REST_PERIOD).to_bytes(9, "little"))
+    offset = draw % (REST_PERIOD // EAGER_REST_PERIOD) * EAGER_REST_PERIOD
+    return (iteration - offset) % period < REST_LENGTH
 
 
 class _Cost:
@@ -66,15 +71,20 @@ class _Cost:
 @dataclass(frozen=True)
 class _Seen:
     iteration: Iteration
-    ration: float  # 0 in a rest
+    ration: float
 
 
 class Guard:
     def __init__(self, budget: float) -> None:
         self.budget = budget
         self.ration = 1.0  # the part of the bubble time that may be granted
-        self._window: deque[_Seen] = deque(maxlen=2 * _NEIGHBOURS + 1)
-        self._harvested: deque[Iteration] = deque(maxlen=48)
+        self._was_harvested: bool | None = None
+        self._before: list[_Seen] = []  # the end of the harvest before the latest rest
+        self._rest: list[Iteration] = []
+        self._after: list[_Seen] = []
+        self._last: Iteration | None = None
+        self._changes: deque[tuple[float, float]] = deque(maxlen=48)  # in busy and in total time
+        self._unlearned: list[tuple[list[Iteration], list[_Seen]]] = []
         # Other stages may harvest through our eager rests, which then understate the time increase.
         self._slowdown, self._increase, self._job_increase = _Cost(), _Cost(), _Cost()
         self._eager_samples = _EAGER_SAMPLES
@@ -103,32 +113,43 @@ class Guard:
         """Other side tasks have other costs."""
         self._slowdown, self._increase, self._job_increase = _Cost(), _Cost(), _Cost()
         self._eager_samples, self._futile_samples = _EAGER_SAMPLES, 0
-        self._window.clear()
+        self._was_harvested, self._before, self._rest, self._after = None, [], [], []
+        self._unlearned.clear()
         self.ration = self.ration if keep_ration else 1.0
 
     def observe(self, iteration: Iteration, harvested: bool) -> None:
-        self._window.append(_Seen(iteration, self.ration if harvested else 0))
-        if harvested:
-            self._harvested.append(iteration)
-        window = list(self._window)
-        middle = len(window) - 1 - _NEIGHBOURS
-        if middle < 1 or window[middle].ration or len(self._harvested) < 3:
-            return
-        pairs = [(window[middle - step], window[middle + step]) for step in range(1, middle + 1)]
-        around = [seen for pair in pairs if all(each.ration for each in pair) for seen in pair]
-        if around:
-            self._compare(window[middle].iteration, around)
+        settled, self._was_harvested = harvested == self._was_harvested, harvested
+        last, self._last = self._last, iteration
+        if settled and last is not None:
+            self._changes.append(
+                (iteration.busy_ns / last.busy_ns - 1, iteration.total_ns / last.total_ns - 1)
+            )
+        if harvested and settled:
+            self._after = [*self._after, _Seen(iteration, self.ration)][-_NEIGHBOURS:]
+        elif settled:
+            self._rest = [*self._rest, iteration][-_NEIGHBOURS:]
+        if self._after and (not harvested or len(self._after) >= len(self._before)):
+            if self._before and self._rest:
+                self._unlearned.append((self._rest, [*self._before[-len(self._after) :], *self._after]))
+            self._rest = []
+            if not harvested:
+                self._before, self._after = self._after, []
+        # Taking the noise for smaller than it is would make one freak sample look certain.
+        while self._unlearned and len(self._changes) >= _CHANGES_TO_KNOW_NOISE:
+            self._compare(*self._unlearned.pop(0))
 
-    def _compare(self, rest: Iteration, around: list[_Seen]) -> None:
-        ration = statistics.fmean(seen.ration for seen in around)
-        slowdown = statistics.fmean(seen.iteration.busy_ns for seen in around) / rest.busy_ns - 1
-        increase = statistics.fmean(seen.iteration.total_ns for seen in around) / rest.total_ns - 1
-        widening = math.sqrt(1 + 1 / len(around))
-        busy_noise = widening * _noise([each.busy_ns for each in self._harvested])
-        total_noise = widening * _noise([each.total_ns for each in self._harvested])
+    def _compare(self, rest: list[Iteration], around: list[_Seen]) -> None:
+        mean, shortest_ns = statistics.fmean, min(seen.iteration.busy_ns for seen in around)
+        around = [seen for seen in around if seen.iteration.busy_ns < _PAUSE * shortest_ns]
+        ration = mean(seen.ration for seen in around)
+        slowdown = mean(seen.iteration.busy_ns for seen in around) / mean(each.busy_ns for each in rest) - 1
+        increase = mean(seen.iteration.total_ns for seen in around) / mean(each.total_ns for each in rest) - 1
+        widening = math.sqrt(1 / len(rest) + 1 / len(around))
+        busy_noise = widening * _noise([busy for busy, _ in self._changes])
+        total_noise = widening * _noise([total for _, total in self._changes])
         surprised = self._slowdown.learn(slowdown, ration, busy_noise)
         surprised |= self._increase.learn(increase, ration, total_noise)
-        if rests(rest.number):
+        if all(rests(each.number) for each in rest):
             self._job_increase.learn(increase, ration, total_noise)
         if math.isinf(self.budget):
             return
@@ -145,8 +166,7 @@ class Guard:
         self._eager_samples = max(self._eager_samples - 1, 3 if surprised or futile else 0)
 
 
-def _noise(times_ns: list[int]) -> float:
-    """One iteration's relative standard deviation, from successive differences: drift and pauses drop out."""
-    changes = [abs(after / before - 1) for before, after in pairwise(times_ns)]
+def _noise(changes: list[float]) -> float:
+    """One iteration's relative standard deviation, from successive changes: drift and pauses drop out."""
     # From a handful of them it may come out far too small.
-    return max(statistics.median(changes) / 0.954 * (1 + 2 / len(changes)), 0.0002)
+    return max(statistics.median(map(abs, changes)) / 0.954 * (1 + 2 / len(changes)), 0.0002)

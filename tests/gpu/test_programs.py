@@ -13,7 +13,7 @@ def test_unchanged_programs_compute_rightly_and_only_in_bubbles(rig):
     compiler = subprocess.Popen(["nvcc", "-arch=native", "-o", binary, PROGRAMS / "side.cu"])
     rig.train()
     assert compiler.wait() == 0
-    kinds = ("eager", "compile", "graph", "cupy")
+    kinds = ("eager", "compile", "triton", "graph", "cupy")
     commands = {kind: [sys.executable, PROGRAMS / "side.py", kind] for kind in kinds} | {"nvcc": [binary]}
     sides = {kind: rig.side(command, suspend_mode=SuspendMode.GPU) for kind, command in commands.items()}
     gates = set()
@@ -24,18 +24,17 @@ def test_unchanged_programs_compute_rightly_and_only_in_bubbles(rig):
 
     with contextlib.suppress(AssertionError):  # what follows says which did not end
         until(all_ended, "the programs", seconds=50)
+    rig.trainer_does("pass")  # by then it has logged the last bubble
     bubbles = [tuple(map(int, line.split())) for line in (rig.folder / "bubbles").read_text().splitlines()]
     found = {}
     for kind, (owner, child, output) in sides.items():
         ends = [int(line) for line in output.read_text().splitlines() if line.isdigit()]
-        inside = sum(any(opened <= end <= closed for opened, closed in bubbles) for end in ends)
+        late_ns = [end - max(closed for opened, closed in bubbles if opened <= end) for end in ends]
+        outside_ms = [ns / 1e6 for ns in late_ns if ns > 0]
         print(
-            kind,
-            f"{inside} of {len(ends)} rounds ended in a bubble",
-            rig.node.task(owner),
-            output.read_text()[-300:],
+            kind, f"{len(outside_ms)} of {len(ends)} rounds were seen to end late, by (ms)", outside_ms[:20]
         )
-        found[kind] = (child.status, (owner, Gate.LAUNCH) in gates, inside >= 147)
+        found[kind] = (child.status, (owner, Gate.LAUNCH) in gates, len(outside_ms) <= 3)
     assert found == dict.fromkeys(commands, (0, True, True))
 
 

@@ -3,7 +3,7 @@ import statistics
 
 import pytest
 
-from freeride_sidecar.guard import MIN_RATION, REST_PERIOD, Guard, rests
+from freeride_sidecar.guard import MIN_RATION, REST_LENGTH, REST_PERIOD, Guard, rests
 from freeride_sidecar.stage import Iteration
 
 SEEDS = range(20)
@@ -25,12 +25,12 @@ def train(guard, iterations, cost, seed, noise=0.007, pace=lambda number: 1.0, f
 @pytest.mark.parametrize("budget", [0.01, 0.003])
 @pytest.mark.parametrize("cost", [lambda r: 0.02 * r, lambda r: 0.04 * r, lambda r: 0.1 * max(r - 0.7, 0)])
 def test_a_costly_task_is_held_within_the_budget_and_not_starved(budget, cost):
-    paid = [
-        statistics.fmean(map(cost, train(Guard(budget), 1500, cost, seed, 0.002)[100:])) for seed in SEEDS
-    ]
+    runs = [train(Guard(budget), 1500, cost, seed, 0.002)[100:] for seed in SEEDS]
+    paid = [statistics.fmean(map(cost, rations)) for rations in runs]
     assert statistics.fmean(paid) <= budget
     assert max(paid) <= 1.6 * budget
-    assert statistics.median(paid) >= 0.25 * budget
+    affordable = max(percent for percent in range(101) if cost(percent / 100) <= budget) / 100
+    assert statistics.median(map(statistics.fmean, runs)) >= 0.4 * affordable
 
 
 def test_with_a_real_gpus_noise_the_budget_holds_in_nine_runs_of_ten():
@@ -61,9 +61,9 @@ def test_the_ration_recovers_when_the_cost_falls_and_shrinks_when_it_returns():
     guard = Guard(0.01)
     train(guard, 300, lambda r: 0.05 * r, seed=1, noise=0.002)
     assert guard.ration < 0.25
-    train(guard, 1500, lambda r: 0, seed=2, noise=0.002, first=300)
+    train(guard, 4000, lambda r: 0, seed=2, noise=0.002, first=300)
     assert guard.ration == 1
-    train(guard, 100, lambda r: 0.05 * r, seed=3, noise=0.002, first=1800)
+    train(guard, 200, lambda r: 0.05 * r, seed=3, noise=0.002, first=4300)
     assert guard.ration < 0.25
 
 
@@ -73,6 +73,15 @@ def test_it_reports_what_it_measured_and_nothing_before():
     train(guard, 600, lambda r: 0.02 * r, seed=1, noise=0.002)
     assert guard.slowdown == pytest.approx(0.02, abs=0.002)
     assert guard.time_increase == pytest.approx(0, abs=0.002)
+
+
+def test_a_cost_that_lingers_for_an_iteration_is_seen_in_full():
+    guard, previous = Guard(0.05), 0
+    for number in range(100):
+        ration = 0 if guard.rests(number) else 1
+        guard.observe(Iteration(number, 600_000_000, int(3e8 * (1 + 0.01 * (ration + previous)))), ration > 0)
+        previous = ration
+    assert guard.slowdown == pytest.approx(0.02, abs=0.001)
 
 
 def test_a_time_increase_alone_is_rationed_too():
@@ -85,14 +94,14 @@ def test_a_time_increase_alone_is_rationed_too():
 
 def test_a_task_that_costs_too_much_at_any_ration_exhausts_the_guard():
     guard = Guard(0.01)
-    train(guard, 100, lambda r: 0.1 if r else 0, seed=1)
+    train(guard, 200, lambda r: 0.1 if r else 0, seed=1)
     assert (guard.ration, guard.exhausted) == (MIN_RATION, True)
     guard.start_over(keep_ration=False)
     assert (guard.ration, guard.exhausted) == (1, False)
 
 
 def test_each_period_has_one_job_wide_rest_at_no_fixed_place():
-    resting = [number for number in range(20 * REST_PERIOD) if rests(number)]
+    resting = [number for number in range(20 * REST_PERIOD) if rests(number)][::REST_LENGTH]
     assert [number // REST_PERIOD for number in resting] == list(range(20))
     assert len({number % REST_PERIOD for number in resting}) > 8
     assert all(Guard(0.01).rests(number) for number in resting)

@@ -58,8 +58,8 @@ def demo(
         device = setting.devices[setting.stage]
         harvest = Harvest(max_slowdown=max_slowdown_percent / 100, headroom_bytes=machine.headroom_bytes)
         plan = Plan(
-            Blocks(repeats=4, harvest=12, baseline=6),
-            settle=8,
+            Blocks(repeats=3, harvest=10, baseline=5),
+            settle=34,
             quota_bytes=(4 if machine.has_gpus else 1) << 30,
         )
         with open_session(machine, harvest, plan, device, setting.stage) as session:

@@ -31,6 +31,14 @@ def with_torch(kind):
         for _ in range(4):
             value.copy_(step(value))
 
+    if kind == "triton":  # no other launch, which the gate might be holding in its place
+        value = torch.zeros(1 << 26, device="cuda")
+        add_one = torch.compile(lambda value: value.add_(1))
+
+        def work():
+            for _ in range(4):
+                add_one(value)
+
     if kind == "graph":
         work()
         graph = torch.cuda.CUDAGraph()
