@@ -43,7 +43,9 @@ def losses(kube, job):
 
 
 def test_resnet_works_in_the_gpts_bubbles_and_leaves_its_losses_unchanged(cpu, kube, example):
-    job, task = example("gpt.yaml", "--trace=-"), example("resnet18.yaml", "--trace=-", f"--steps={STEPS}")
+    job = example("gpt.yaml", "--trace=-")
+    # At this batch a step spans several bubbles. Whether a small one fits depends on the machine's load.
+    task = example("resnet18.yaml", "--trace=-", f"--steps={STEPS}", "--batch=64")
     task["spec"]["gpuMemory"] = "2Gi"  # profiling would start it twice
 
     kube.apply(job, task)
