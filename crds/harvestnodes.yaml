@@ -186,7 +186,7 @@ spec:
                       type: number
                       description: The measured rise in iteration time, as a fraction.
                     trainingSeconds:
-                      description: Time outside bubbles, since this trainer took the device.
+                      description: Time in iterations, their bubbles included, since this trainer took the device.
                       type: number
                     bubbleSeconds:
                       description: Time in bubbles, likewise.

@@ -103,7 +103,7 @@ class DeviceReport(Model):
     time_increase: float | None = None
     """The measured rise in iteration time, as a fraction."""
     training_seconds: float = 0
-    """Time outside bubbles, since this trainer took the device."""
+    """Time in iterations, their bubbles included, since this trainer took the device."""
     bubble_seconds: float = 0
     """Time in bubbles, likewise."""
     harvested_seconds: float = 0

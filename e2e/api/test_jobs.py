@@ -104,7 +104,7 @@ def test_harvest_settings_change_without_touching_the_pods(api, tenant, node):
 
 def test_status_gives_each_stages_bubbles_and_free_memory_and_the_saving_with_its_prices(tenant, node):
     tenant.apply(job(gpusPerWorker=2))
-    totals = {"trainingSeconds": 61, "bubbleSeconds": 40, "harvestedSeconds": 32}
+    totals = {"trainingSeconds": 101, "bubbleSeconds": 40, "harvestedSeconds": 32}
     node.train(tenant.workers("gpt")[0], [4, 8], timeIncrease=0.01, slowdown=0.004, **totals)
     tenant.apply(task(gpuMemory="3Gi"))
     until(lambda: tenant.status("gpt")["sideTasks"] == 1)

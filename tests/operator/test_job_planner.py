@@ -144,6 +144,16 @@ def test_a_job_created_suspended_has_not_started():
     assert (run.status.phase, run.status.start_time, run.pods) == ("Suspended", None, {})
 
 
+def test_the_saving_is_over_whole_iterations_bubbles_included():
+    run = Run()
+    run.change(0, phase="Running")
+    totals = {"training_seconds": 101, "bubble_seconds": 40, "harvested_seconds": 32, "time_increase": 0.01}
+    report = DeviceReport(index=0, id="GPU-0", state="Ready", iteration_seconds=1, **totals)
+    run.devices = tuple(HeldDevice(each, report) for each in run.pods.values())
+    run.settle()
+    assert run.status.savings.cost_saving == (32 - 1) / 100
+
+
 def test_a_runs_figures_outlive_its_devices_falling_silent():
     run = Run(workers=2)
     run.change(0, 1, phase="Running")

@@ -153,9 +153,7 @@ def _stage(device: HeldDevice) -> Stage:
 
 def _savings(reports: Sequence[DeviceReport], device_count: int, prices: Prices) -> Savings:
     harvested = sum(report.harvested_seconds for report in reports)
-    device_seconds = device_count * fmean(
-        report.training_seconds + report.bubble_seconds for report in reports
-    )
+    device_seconds = device_count * fmean(report.training_seconds for report in reports)
     # Stages share one iteration time, so each of them measures the same quantity.
     increases = [report.time_increase for report in reports if report.time_increase is not None]
     increase = fmean(increases) if increases else None
