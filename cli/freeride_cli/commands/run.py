@@ -1,5 +1,6 @@
 import json
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,8 @@ from freeride_cli.local import report as reports
 from freeride_cli.local.launcher import Launcher, SideSettings
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import Node
+from freeride_cli.timeline import output
+from freeride_cli.timeline.recorder import Recorder
 from freeride_sidecar.assignment import Harvest, Sharing, SuspendMode
 
 
@@ -20,6 +23,8 @@ def run(
     train: Annotated[str, typer.Option(help="The training command, for a shell.")],
     side: Annotated[list[str] | None, typer.Option(help="A side task's command. May repeat.")] = None,
     report: Annotated[Path | None, typer.Option(help="Write the report here, as JSON.")] = None,
+    timeline: Annotated[Path | None, typer.Option(help="Write a timeline here, as a web page.")] = None,
+    trace: Annotated[Path | None, typer.Option(help="Write a timeline here, for Perfetto.")] = None,
     backend: options.Backend = options.BackendName.AUTO,
     max_slowdown_percent: options.MaxSlowdown = 1.0,
     sharing: Annotated[
@@ -39,7 +44,8 @@ def run(
     """Run a trainer on this machine, and side tasks in its bubbles. Exits with the trainer's status."""
     if not all(command.strip() for command in [train, *(side or [])]):
         raise UserError("--train and --side each need a command")
-    options.check_writable("--report", report)
+    for flag, path in (("--report", report), ("--timeline", timeline), ("--trace", trace)):
+        options.check_writable(flag, path)
     prices = options.prices(training_price, side_price)
     trainer_bytes = options.memory_bytes("--trainer-memory", trainer_memory) or 0
     headroom_bytes = options.memory_bytes("--memory-headroom", memory_headroom)
@@ -52,11 +58,14 @@ def run(
         with Node(machine, harvest) as node:
             settings = SideSettings(quota_bytes, gpu_thread_percent, suspend_mode, checkpoint_dir)
             launcher = Launcher(node, side or [], settings)
-            status = launcher.run(train)
+            recorder = Recorder(node.sidecar.spans)
+            with recorder if timeline or trace else nullcontext():
+                status = launcher.run(train)
 
     devices = sorted(launcher.devices.values(), key=lambda device: device.index)
     result = reports.build(machine.backend.name, status, devices, launcher.sides, prices)
     if report is not None:
         report.write_text(json.dumps(result, indent=2) + "\n")
     reports.show(Console(stderr=True, highlight=False), result)
+    output.write(recorder.timeline("Local run", devices), timeline, trace)
     raise typer.Exit(status)
