@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Add ',trainers' to test the hooks against DeepSpeed and Megatron-Core too.
+EXTRAS ?= dev
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
@@ -22,7 +24,7 @@ lint: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml $(wildcard sdk/freeride/gate/*.[ch])
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@
 
 -include cluster.mk

@@ -145,10 +145,13 @@ class Harvester:
     def act(self, now_ns: int) -> None:
         """Bring every side task in line with the grant in force."""
         harvesting = self.state is DeviceState.READY
-        riders = self.riders.values()
-        claims = [claim for rider in riders if (claim := rider.claim()) and (harvesting or claim.leaving)]
-        grant = self.arbiter.decide(now_ns, claims)
         longest_ns = self.arbiter.longest_grant_ns
+        claims = [
+            rider.claim(longest_ns)
+            for rider in self.riders.values()
+            if rider.wants_device and (harvesting or rider.suspension.leaving)
+        ]
+        grant = self.arbiter.decide(now_ns, claims)
         if self._vacant and claims:
             grant = self._grant_vacancy(claims[0].owner, now_ns)
             longest_ns = grant.deadline_ns - grant.opened_ns
@@ -269,7 +272,7 @@ class Harvester:
 
     def _review_cost(self, now_ns: int) -> None:
         guard = self.arbiter.guard
-        sharing_with = frozenset(owner for owner, rider in self.riders.items() if rider.claim())
+        sharing_with = frozenset(owner for owner, rider in self.riders.items() if rider.wants_device)
         if sharing_with != self._sharing_with:
             guard.start_over(keep_ration=bool(sharing_with & self._sharing_with))
             self._sharing_with = sharing_with

@@ -58,16 +58,16 @@ class Rider:
         self.suspension.adopt(task)
         self._record()
 
-    def claim(self) -> Claim | None:
+    @property
+    def wants_device(self) -> bool:
         suspension = self.suspension
-        wants = suspension.started or suspension.gate is Gate.STEP
-        if not wants or not self.present or suspension.released or self._kill_at_ns == 0:
-            return None
-        need_ns = suspension.report(ReportWord.NEED_NS)
-        leaving = suspension.leaving
-        # A leaving step gate gives up the step that it was waiting to start.
-        need_ns = 0 if leaving and suspension.gate is Gate.STEP else need_ns
-        return Claim(self.task.owner, self.task.priority, need_ns, suspension.stops_late, leaving)
+        ending = suspension.released or self._kill_at_ns == 0
+        return (suspension.started or suspension.gate is Gate.STEP) and self.present and not ending
+
+    def claim(self, longest_grant_ns: int) -> Claim:
+        task, suspension = self.task, self.suspension
+        need_ns = suspension.need_ns(longest_grant_ns)
+        return Claim(task.owner, task.priority, need_ns, suspension.stops_late, suspension.leaving)
 
     def holding(self) -> Holding:
         task = self.task
@@ -149,7 +149,7 @@ class Rider:
             message = "it opened the GPU without MPS, so no quota binds it; check the node's MPS daemon"
             return Eviction(EvictionReason.MPS_NOT_ATTACHED, message)
         need_ns = self.suspension.report(ReportWord.NEED_NS)
-        if not 0 < arbiter.longest_bubble_ns * 0.85 < need_ns:
+        if self.suspension.may_span or not 0 < arbiter.longest_bubble_ns * 0.85 < need_ns:
             self._worked_in_iteration = arbiter.accounts.iterations
         elif arbiter.accounts.iterations - self._worked_in_iteration > _STARVED_ITERATIONS:
             piece = "kernel, graph or copy" if self.suspension.gate is Gate.LAUNCH else "step"

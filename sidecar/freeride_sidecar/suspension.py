@@ -26,6 +26,7 @@ class Suspension:
         self.harvested_ns = 0
         self.problem = ""
         self._queues_work = queues_work
+        self._told_longest_ns = 0
         self._on_device: frozenset[int] = frozenset()
         self._gate_has_worked = False
         self._frozen: bool | None = None  # unknown at first: an earlier sidecar may have frozen it
@@ -59,6 +60,20 @@ class Suspension:
     def stops_late(self) -> bool:
         return self._queues_work and self.gate is Gate.FREEZER
 
+    @property
+    def may_span(self) -> bool:
+        """Whether the freezer may stop it in mid-step, at no cost to the trainer."""
+        return not self._queues_work and self.task.suspend_mode is SuspendMode.POD
+
+    def need_ns(self, longest_grant_ns: int) -> int:
+        """The shortest grant that is of use to it."""
+        if self.leaving and self.gate is Gate.STEP:  # it gives up the step that it was waiting to start
+            return 0
+        need_ns = self.report(ReportWord.NEED_NS)
+        # A gate plans by the longest grant that it was told of, and only a grant tells it of a shorter one.
+        outdated = self._told_longest_ns > longest_grant_ns and need_ns > longest_grant_ns * 0.9
+        return 0 if outdated else need_ns
+
     def report(self, word: ReportWord) -> int:
         return self.gates.most(self.gate, word)
 
@@ -72,11 +87,10 @@ class Suspension:
             self.gate = Gate.LAUNCH
         else:
             self.gate = Gate.STEP if step and users <= step else Gate.FREEZER
-        may_span = not self._queues_work and self.task.suspend_mode is SuspendMode.POD
         flags = (
             GrantFlag.EVICTING * self.leaving
             | GrantFlag.LAUNCH_GATED * (self.gate is Gate.LAUNCH)
-            | GrantFlag.MAY_SPAN * may_span
+            | GrantFlag.MAY_SPAN * self.may_span
         )
         self.gates.write(GrantWord.FLAGS, flags)
 
@@ -89,6 +103,7 @@ class Suspension:
         self.grant, self._granted_at_ns = grant, now_ns
         self._worked_before_ns, self._counted_overrun = self.report(ReportWord.WORKED_NS), False
         self._was_busy = bool(self.report(ReportWord.BUSY))
+        self._told_longest_ns = longest_ns
         self.gates.write(GrantWord.LONGEST_NS, longest_ns)
         self.gates.write(GrantWord.IN_FLIGHT_NS, in_flight_ns)
         self.gates.write(GrantWord.DEADLINE_NS, grant.deadline_ns)
@@ -103,7 +118,7 @@ class Suspension:
         self.gates.write(GrantWord.DEADLINE_NS, 0)
         if now_ns < grant.deadline_ns:
             self.gates.wake()
-        if self.report(ReportWord.BUSY) == Busy.TIMED and self._overrun is None and self._must_stop_itself():
+        if self.report(ReportWord.BUSY) == Busy.TIMED and self._overrun is None and not self.may_span:
             self._overrun = (self._thawed_clock_ns(now_ns), self._progress())
         self._record(grant, now_ns, accounts)
 
@@ -157,9 +172,6 @@ class Suspension:
             self._frozen = None
         self.task = task
         self.classify()
-
-    def _must_stop_itself(self) -> bool:
-        return self._queues_work or self.task.suspend_mode is SuspendMode.GPU
 
     def _progress(self) -> tuple[int, int]:
         return self.report(ReportWord.WORKED_NS), self.report(ReportWord.RESUMED_NS)

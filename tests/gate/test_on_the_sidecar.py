@@ -89,6 +89,23 @@ def test_a_step_longer_than_any_bubble_spans_them(rig):
     assert share_in_bubbles([work.end_ns for work in rig.work()], rig.bubbles()) > 0.9
 
 
+def test_a_side_task_class_starts_under_the_gate_and_checkpoints_when_told_to_leave(rig, monkeypatch):
+    monkeypatch.setenv("FREERIDE_CHECKPOINT_DIR", str(rig.folder / "checkpoints"))
+    side = rig.cuda(
+        "import freeride\n"
+        "class Task(freeride.SideTask):\n"
+        "    def init(self, device): copy(5_000_000)\n"
+        "    def step(self): launch(3000)\n"
+        "    def save(self, path): copy(1_000_000); path.touch()\n"
+        "    def load(self, path): pass\n"
+        "freeride.run(Task())"
+    )
+    until(lambda: side.snapshot().steps > 50)
+    (last,) = rig.node.dismiss([side.owner])
+    assert (side.child.status, last.checkpointed_steps) == (75, last.steps)
+    assert [work.kind for work in rig.work()].count("copy") == 2
+
+
 def test_without_the_gate_a_task_says_so_and_is_stopped_early(rig):
     side = rig.cuda("while True: launch(1000); cuda.cuCtxSynchronize()", gated=False)
     until(lambda: "launch gate did not load" in side.snapshot().message)

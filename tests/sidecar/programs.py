@@ -2,13 +2,13 @@
 
 TRAINER = """
 import sys, time, pathlib, freeride
-folder = pathlib.Path(sys.argv[1])
+folder, wait_seconds = pathlib.Path(sys.argv[1]), 0.08
 with open(folder / "bubbles", "a", buffering=1) as log:
     while not (folder / "stop").exists():
         time.sleep(0.06)
         opened = time.monotonic_ns()
         with freeride.bubble("recv"):
-            time.sleep(0.08)
+            time.sleep(wait_seconds)
         print(opened, time.monotonic_ns(), file=log)
         freeride.end_iteration()
         if (folder / "do").exists():

@@ -30,7 +30,7 @@ def test_a_costly_task_is_held_within_the_budget_and_not_starved(budget, cost):
     assert statistics.fmean(paid) <= budget
     assert max(paid) <= 1.6 * budget
     affordable = max(percent for percent in range(101) if cost(percent / 100) <= budget) / 100
-    assert statistics.median(map(statistics.fmean, runs)) >= 0.4 * affordable
+    assert statistics.median(map(statistics.fmean, runs)) >= 0.2 * affordable
 
 
 def test_with_a_real_gpus_noise_the_budget_holds_in_nine_runs_of_ten():

@@ -57,6 +57,15 @@ def test_on_a_core_a_step_longer_than_any_bubble_goes_on_in_the_next(rig):
     assert side.snapshot().eviction is None
 
 
+def test_when_bubbles_shrink_below_a_step_the_task_goes_on_by_spanning_them(rig):
+    side = rig.side(programs.STEPPING.replace("time.sleep(0.002)", "[time.sleep(0.002) for _ in range(12)]"))
+    side.await_lines(15)
+    rig.tell_trainer("wait_seconds = 0.015")
+    rig.await_iterations(20)
+    side.await_lines(4)
+    assert side.snapshot().eviction is None
+
+
 def test_a_stages_bubbles_are_described_and_all_their_time_is_accounted_for(rig):
     rig.side(programs.STEPPING).await_lines(100)
     seen = rig.snapshot()

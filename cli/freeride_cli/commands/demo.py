@@ -58,7 +58,7 @@ def demo(
         device = setting.devices[setting.stage]
         harvest = Harvest(max_slowdown=max_slowdown_percent / 100, headroom_bytes=machine.headroom_bytes)
         plan = Plan(
-            Blocks(repeats=3, harvest=10, baseline=5),
+            Blocks(repeats=3, harvest=8, baseline=4),
             settle=34,
             quota_bytes=(4 if machine.has_gpus else 1) << 30,
         )
