@@ -1,7 +1,7 @@
 """Harvests one device: feeds its trainer's markers to the arbiter, and has its side tasks obey."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from freeride.pages import Event
 from freeride_sidecar import memory
@@ -21,8 +21,6 @@ _VACANT_GRANT_NS = 500_000_000
 # A running trainer reconnects to a new sidecar within a second.
 _SILENCE_PATIENCE_NS = 15_000_000_000
 _PLANNED_ITERATIONS = 3
-_RETURN_PATIENCE_NS = 3_000_000_000  # for the driver to take back an ended task's memory
-_MPS_SERVER_BYTES = 128 << 20
 
 _MESSAGES = {
     DeviceState.NO_SIGNALS: "no hook has connected: the trainer needs the SDK, attached, and the link",
@@ -53,9 +51,7 @@ class Harvester:
         self.arbiter = Arbiter(tuning, Harvest().max_slowdown)
         self.wake_at_ns = NEVER
         self._backend, self._ledger, self._tuning = backend, ledger, tuning
-        self._memory = memory.Memory(device.total_bytes)
-        self._occupied_ns: int | None = None
-        self._memory_is_back = True
+        self._gauge = memory.Gauge(device.total_bytes)
         self._fault = ""
         self._assigned: set[str] = set()
         self._trainer_pids: set[int] = set()  # until they end, connected or not
@@ -92,7 +88,7 @@ class Harvester:
 
     @property
     def emptied(self) -> bool:
-        return self.clear and self._memory_is_back
+        return self.clear and self._gauge.given_back
 
     def assign(self, trainer: Trainer | None, tasks: Sequence[Task], now_ns: int) -> None:
         """The caller has already disconnected a trainer that is no longer assigned."""
@@ -113,6 +109,7 @@ class Harvester:
 
     def join(self, link: Hashable, rank: Rank, now_ns: int) -> None:
         if self._trainer_ended:
+            self.ranks.clear()  # a dead trainer's link stays open for as long as a child of its holds it
             self._start_afresh(now_ns)
         self.ranks[link] = rank
         self._trainer_pids.add(rank.pid)
@@ -205,7 +202,7 @@ class Harvester:
 
     def _forget_training(self) -> None:
         self.arbiter = Arbiter(self._tuning, self._harvest.max_slowdown)
-        self._memory = replace(self._memory, trainer_peak_bytes=0)
+        self._gauge.forget_trainer()
 
     @property
     def _vacant(self) -> bool:
@@ -251,22 +248,16 @@ class Harvester:
         )
 
     def _review_memory(self, reading: Reading, clear: bool, now_ns: int) -> None:
-        usage, known = reading.usage, self._memory
-        trainer_bytes = sum(usage.bytes_by_pid.get(pid, 0) for pid in reading.live_trainer_pids)
-        rest_bytes = max(usage.used_bytes - trainer_bytes, 0)
-        self._occupied_ns = self._occupied_ns if clear else now_ns
-        long_clear = self._occupied_ns is None or now_ns - self._occupied_ns > _RETURN_PATIENCE_NS
-        self._memory_is_back = long_clear or rest_bytes < known.other_bytes + _MPS_SERVER_BYTES
-        self._memory = memory.Memory(
-            known.total_bytes,
-            usage.used_bytes,
-            # What it takes inside exclusive() it has already asked room for.
-            max(known.trainer_peak_bytes, 0 if self.exclusions else trainer_bytes),
-            # Only on a device that has long been clear is it certain that none of the rest is a side task's.
-            rest_bytes if long_clear and self.ranks else known.other_bytes,
+        trainer_bytes = sum(reading.usage.bytes_by_pid.get(pid, 0) for pid in reading.live_trainer_pids)
+        self._gauge.read(
+            reading.usage.used_bytes,
+            trainer_bytes if self.ranks else None,
+            now_ns,
+            clear=clear,
+            exclusive=bool(self.exclusions),
         )
         holdings = [rider.holding() for rider in self.riders.values() if rider.present]
-        for owner, eviction in memory.evictions(self._memory, self._harvest, holdings).items():
+        for owner, eviction in memory.evictions(self._gauge.memory, self._harvest, holdings).items():
             patient = eviction.reason is EvictionReason.OFFER_SHRANK
             self.riders[owner].evict(eviction, now_ns, None if patient else 0)
 
@@ -329,8 +320,8 @@ class Harvester:
             state=state,
             message=problem or _MESSAGES.get(state, ""),
             total_bytes=self.device.total_bytes,
-            offered_bytes=self._memory.offer_bytes(self._harvest) if offers else 0,
-            trainer_peak_bytes=self._memory.trainer_peak_bytes,
+            offered_bytes=self._gauge.memory.offer_bytes(self._harvest) if offers else 0,
+            trainer_peak_bytes=self._gauge.memory.trainer_peak_bytes,
             owner=self.trainer.owner if self.trainer else None,
             job=self.trainer.job if self.trainer else None,
             stages=tuple(sorted({stage for rank in self.ranks.values() for stage in rank.stages})),

@@ -1,13 +1,15 @@
 """What memory a device offers, and which side tasks must give theirs back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from freeride_sidecar.assignment import Harvest
 from freeride_sidecar.snapshot import Eviction, EvictionReason
 
 # An offer is rounded down to this, so that it does not change with every small allocation.
 _STEP_BYTES = 128 << 20
+_RETURN_PATIENCE_NS = 3_000_000_000  # for the driver to take back an ended task's memory
+_MPS_SERVER_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,35 @@ class Memory:
 
     def offer_bytes(self, harvest: Harvest) -> int:
         return max(self.spare_bytes(harvest), 0) // _STEP_BYTES * _STEP_BYTES
+
+
+class Gauge:
+    """Follows a device's memory from one reading to the next."""
+
+    def __init__(self, total_bytes: int) -> None:
+        self.memory = Memory(total_bytes)
+        self.given_back = True  # what side tasks held
+        self._occupied_ns: int | None = None
+
+    def forget_trainer(self) -> None:
+        self.memory = replace(self.memory, trainer_peak_bytes=0)
+
+    def read(
+        self, used_bytes: int, trainer_bytes: int | None, now_ns: int, *, clear: bool, exclusive: bool
+    ) -> None:
+        """`trainer_bytes` is None while no trainer signals; `clear` says that no side task is present."""
+        known, rest_bytes = self.memory, max(used_bytes - (trainer_bytes or 0), 0)
+        self._occupied_ns = self._occupied_ns if clear else now_ns
+        long_clear = self._occupied_ns is None or now_ns - self._occupied_ns > _RETURN_PATIENCE_NS
+        self.given_back = long_clear or rest_bytes < known.other_bytes + _MPS_SERVER_BYTES
+        self.memory = Memory(
+            known.total_bytes,
+            used_bytes,
+            # What it takes inside exclusive() it has already asked room for.
+            max(known.trainer_peak_bytes, 0 if exclusive else trainer_bytes or 0),
+            # Only on a device that has long been clear is it certain that none of the rest is a side task's.
+            rest_bytes if long_clear and trainer_bytes is not None else known.other_bytes,
+        )
 
 
 def size(amount_bytes: int) -> str:

@@ -1,3 +1,5 @@
+import os
+import signal
 import threading
 from dataclasses import replace
 
@@ -103,6 +105,21 @@ def test_switching_harvesting_off_evicts_and_goes_on_measuring(rig):
     assert side.await_eviction().reason is EvictionReason.HARVEST_DISABLED
     rig.await_state(DeviceState.MEASURING)
     assert rig.snapshot().offered_bytes > 0
+
+
+def test_a_dead_trainers_link_that_lingers_in_its_child_does_not_hinder_the_next_trainer(rig):
+    side = rig.side(programs.PLAIN)
+    rig.tell_trainer(
+        "import os, subprocess\n"
+        "link = freeride.signals.signals._link._socket.fileno()\n"
+        "holder = subprocess.Popen(['sleep', '100'], pass_fds=[link])\n"
+        "(folder / 'holder').write_text(str(holder.pid)); (folder / 'do').unlink(); os._exit(0)"
+    )
+    assert side.await_eviction().reason is EvictionReason.TRAINER_ENDED
+    rig.train()
+    os.kill(int((rig.folder / "holder").read_text()), signal.SIGKILL)
+    rig.await_iterations(8)
+    rig.side(programs.PLAIN).await_lines(5)
 
 
 def test_a_task_that_fails_by_itself_is_not_called_evicted(rig):

@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freeride_sidecar.assignment import Harvest
-from freeride_sidecar.memory import Holding, Memory, evictions
+from freeride_sidecar.memory import Gauge, Holding, Memory, evictions
 from freeride_sidecar.snapshot import EvictionReason
 
 GIB = 1 << 30
@@ -17,6 +17,16 @@ def test_a_device_offers_its_total_less_the_larger_claim_of_the_trainer_less_the
     assert memory.offer_bytes(Harvest()) == 28 * GIB
     assert memory.offer_bytes(Harvest(trainer_memory_bytes=60 * GIB)) == 18 * GIB
     assert memory.offer_bytes(Harvest(trainer_memory_bytes=99 * GIB)) == 0
+
+
+def test_memory_that_the_driver_has_yet_to_take_back_is_neither_free_nor_the_trainers():
+    gauge = Gauge(80 * GIB)
+    gauge.read(11 * GIB, 10 * GIB, 0, clear=True, exclusive=False)
+    for now_ns, clear in ((1, False), (2, True)):
+        gauge.read(71 * GIB, 10 * GIB, now_ns, clear=clear, exclusive=True)
+        assert (gauge.given_back, gauge.memory.offer_bytes(Harvest())) == (False, 67 * GIB)
+    gauge.read(51 * GIB, 50 * GIB, 3, clear=True, exclusive=True)
+    assert (gauge.given_back, gauge.memory.trainer_peak_bytes) == (True, 10 * GIB)
 
 
 def test_pressure_takes_the_newest_of_the_lowest_priority_and_no_more_than_it_must():
