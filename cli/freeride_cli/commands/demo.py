@@ -58,7 +58,7 @@ def demo(
         device = setting.devices[setting.stage]
         harvest = Harvest(max_slowdown=max_slowdown_percent / 100, headroom_bytes=machine.headroom_bytes)
         plan = Plan(
-            Blocks(repeats=3, harvest=8, baseline=4),
+            Blocks(3, harvest=8, baseline=4) if machine.has_gpus else Blocks(4, harvest=16, baseline=8),
             settle=34,
             quota_bytes=(4 if machine.has_gpus else 1) << 30,
         )
