@@ -42,7 +42,7 @@ _PACKAGES = {
     "/usr/lib/cni/bridge": "containernetworking-plugins",
     "ip": "iproute2",
     **{name: name for name in ("buildah", "catatonit", "conntrack", "containerd", "iptables")},
-    **{name: name for name in ("mmdebstrap", "openssl", "runc")},
+    **{name: name for name in ("mmdebstrap", "openssl", "prometheus", "runc")},
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from e2e.harness.host import STATE, HarnessError
 
@@ -21,6 +22,11 @@ class Target:
     packages_dir: str | None = None
     # Whether tests may restart a kubelet.
     disposable: bool = True
+
+    @property
+    def beside_kubectl(self):
+        """What to put before a command, so that it has kubectl's network and environment."""
+        return self.kubectl[: [Path(word).name for word in self.kubectl].index("kubectl")]
 
     def save(self):
         _FILE.write_text(json.dumps(asdict(self)))

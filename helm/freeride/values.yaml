@@ -58,6 +58,13 @@ prices:
 admissionPolicies:
   enabled: true
 
+monitoring:
+  # A Grafana dashboard and, where the Prometheus operator is installed, PodMonitors and alerts.
+  enabled: false
+  # Those by which your Prometheus selects PodMonitors and rules, such as {release: kube-prometheus-stack}.
+  labels: {}
+  interval: 30s
+
 logLevel: info
 
 operator:

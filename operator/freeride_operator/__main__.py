@@ -9,7 +9,9 @@ import sys
 
 import aiohttp
 import kopf
+from prometheus_client import REGISTRY
 
+from freeride_operator import metrics
 from freeride_operator.api import Api
 from freeride_operator.lease import Lease
 from freeride_operator.options import Options, parse_options
@@ -27,6 +29,7 @@ async def operate(options: Options) -> None:
         client = Api(session, login)
         lease = Lease(client, options.namespace, os.environ.get("HOSTNAME") or socket.gethostname())
         reconciler = Reconciler(client, lease, options.settings)
+        REGISTRY.register(metrics.Savings(reconciler.cluster.jobs.items, options.settings.prices))
         watches = Watches(client, reconciler.cluster.caches, options.watch_timeout_seconds)
         async with serving(watches, options.address, options.port):
             await watches.await_definitions()

@@ -12,6 +12,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=0, help="0: for ever")
 parser.add_argument("--idle-at", type=int, help="get no further than this, unless resumed from a checkpoint")
 parser.add_argument("--hang-at", type=int, help="never end this step")
+parser.add_argument("--clock", action="store_true", help="log the time that steps have taken")
 settings = parser.parse_args()
 
 
@@ -19,11 +20,16 @@ class Chain(freeride.SideTask):
     def create(self):
         self.index = os.environ.get("JOB_COMPLETION_INDEX", "0")
         self.digest, self.done, self.resumed_at = self.index, 0, None
+        self.worked = 0
 
     def step(self):
         while self.done == settings.hang_at:
             pass
-        time.sleep(0.005)
+        began = time.monotonic()
+        time.sleep(0.02 if settings.clock else 0.005)
+        self.worked += time.monotonic() - began
+        if settings.clock:
+            print(json.dumps({"at": time.time(), "worked": self.worked}))
         if self.done == settings.idle_at and self.resumed_at is None:
             return True
         self.digest, self.done = hashlib.sha256(self.digest.encode()).hexdigest(), self.done + 1

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -12,7 +13,10 @@ _Labels = dict[str, str]
 
 _OF_TRAINERS: dict[str, tuple[str, Callable[[DeviceSnapshot], float | None]]] = {
     "iterations_total": ("Training iterations seen.", lambda device: device.iterations),
-    "training_seconds_total": ("Time outside bubbles.", lambda device: device.training_seconds),
+    "training_seconds_total": (
+        "Time in whole iterations, bubbles included.",
+        lambda device: device.training_seconds,
+    ),
     "bubble_seconds_total": ("Time in bubbles.", lambda device: device.bubble_seconds),
     "harvested_seconds_total": ("Bubble time that side tasks used.", lambda device: device.harvested_seconds),
     "slowdown_ratio": ("Measured rise in the stage's compute time.", lambda device: device.slowdown),
@@ -49,7 +53,8 @@ class Metrics(Collector):
         if self._counted is not None:
             self._evictions.update(reason for owner, reason in evicted.items() if owner not in self._counted)
         self._counted = set(evicted)
-        self._latest = devices, pod_names
+        earlier = {device.id: device for device in self._latest[0]}
+        self._latest = [_never_falling(device, earlier.get(device.id)) for device in devices], pod_names
 
     def collect(self) -> Iterator[Metric]:
         devices, pod_names = self._latest
@@ -90,6 +95,17 @@ class Metrics(Collector):
         yield _resume_latency(trained)
         for name, (text, of_task) in _OF_TASKS.items():
             yield _family(f"side_task_{name}", text, ((labels, of_task(task)) for labels, task in tasks))
+
+
+def _never_falling(device: DeviceSnapshot, earlier: DeviceSnapshot | None) -> DeviceSnapshot:
+    """Overhead dips from a grant's end to its bubble's, and Prometheus would take that for a reset."""
+    if earlier is None or earlier.owner != device.owner or earlier.bubble_seconds > device.bubble_seconds:
+        return device
+    highest = {
+        cause: max(seconds, earlier.unharvested_seconds.get(cause, 0))
+        for cause, seconds in device.unharvested_seconds.items()
+    }
+    return replace(device, unharvested_seconds=highest)
 
 
 def _labels(device: DeviceSnapshot) -> _Labels:

@@ -13,7 +13,7 @@ from freeride_sidecar.cluster.metrics import Metrics
 from freeride_sidecar.devices.cpu import CpuBackend
 from freeride_sidecar.harvester import Harvester
 from freeride_sidecar.ledger import Ledger
-from freeride_sidecar.snapshot import Eviction, EvictionReason
+from freeride_sidecar.snapshot import Eviction, EvictionReason, Unharvested
 
 EVICTION = Eviction(EvictionReason.PAUSE_TIMEOUT, "too slow")
 
@@ -110,6 +110,18 @@ def test_a_tasks_series_go_when_it_does_and_its_eviction_is_counted_once(device)
         each.labels["reason"]: each.value for each in samples if "reason" in each.labels and each.value
     }
     assert counted == {"PauseTimeout": 1}
+
+
+def test_unharvested_seconds_fall_only_when_the_count_starts_again(device):
+    metrics = Metrics("1.0", "cpu")
+
+    def overhead(seconds, bubble_seconds):
+        now = replace(
+            device, bubble_seconds=bubble_seconds, unharvested_seconds={Unharvested.OVERHEAD: seconds}
+        )
+        return next(each.value for each in scrape(metrics, now) if each.labels.get("cause") == "overhead")
+
+    assert [overhead(5, 50), overhead(4.9, 50), overhead(5.1, 51), overhead(0.1, 1)] == [5, 5, 5.1, 0.1]
 
 
 def test_every_metric_is_documented(device, pytestconfig):
