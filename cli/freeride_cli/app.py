@@ -2,7 +2,7 @@
 
 import typer
 
-from freeride_cli.commands import bench, demo, profile, run
+from freeride_cli.commands import bench, cluster, demo, profile, run
 
 app = typer.Typer(
     help="Run other GPU work in the bubbles of pipeline-parallel training.",
@@ -14,3 +14,5 @@ app.command()(demo.demo)
 app.command()(run.run)
 app.command(context_settings={"allow_interspersed_args": False})(profile.profile)
 app.command()(bench.bench)
+for command in (cluster.status, cluster.top, cluster.explain, cluster.doctor, cluster.timeline):
+    app.command(rich_help_panel="On a cluster, also as kubectl freeride")(command)

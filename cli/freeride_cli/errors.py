@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 _EXTRAS = {
     "cli": ("typer", "rich", "pynvml"),
+    "api": ("pydantic",),
     "workloads": ("torch", "torchvision"),
     "bench": ("torch", "torchvision", "matplotlib"),
 }

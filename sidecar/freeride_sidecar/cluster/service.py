@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
@@ -23,7 +24,7 @@ from freeride_sidecar.devices import Backend, Device, DeviceError
 from freeride_sidecar.devices.cpu import CpuBackend
 from freeride_sidecar.devices.nvidia import NvidiaBackend
 from freeride_sidecar.mps import MpsControl
-from freeride_sidecar.snapshot import DeviceSnapshot
+from freeride_sidecar.snapshot import DeviceSnapshot, Span
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +55,9 @@ class Service:
         registry = CollectorRegistry()
         registry.register(self._metrics)
         ProcessCollector(registry=registry)
-        with endpoints.serve(self._settings.port, registry, health=self._health, readiness=self._readiness):
+        with endpoints.serve(
+            self._settings.port, registry, health=self._health, readiness=self._readiness, spans=self._spans
+        ):
             self._advertise(resources.trainer_resources(self._settings.backend))
             registrar = self._repeat("plugins", self._register, 0.5)
             self._repeat("status", self._report, 0.5)
@@ -160,6 +163,18 @@ class Service:
             )
         waiting = [plugin.name for plugin in self._plugins if not plugin.registered]
         return f"not yet registered with the kubelet: {', '.join(waiting)}" if waiting else ""
+
+    def _spans(self, job: str) -> list[Span]:
+        """On the wall clock, which is all that the nodes of a job have in common."""
+        held = {device.id for device in self._snapshot or () if device.job == job}
+        if not held or self._sidecar is None:
+            return []
+        shift_ns = time.time_ns() - time.monotonic_ns()
+        return [
+            Span(span.device, span.kind, span.name, span.start_ns + shift_ns, span.end_ns + shift_ns)
+            for span in self._sidecar.spans()
+            if span.device in held
+        ]
 
     def _health(self) -> str:
         try:

@@ -1,0 +1,141 @@
+"""What `doctor` makes of what it has read. Pure."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from freeride_api import names
+from freeride_api.fields import Json
+from freeride_api.job import PipelineTrainingJob
+from freeride_api.names import Backend, ConditionType, Reason
+from freeride_api.node import HarvestNode
+
+
+class Result(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    subject: str
+    result: Result
+    message: str
+    remedy: str = ""
+
+
+_HOOK_REMEDIES: dict[str, str] = {
+    Reason.LINK_MISSING: f"give the trainer's pods {names.LINK_RESOURCE}: 1, and restart them",
+    Reason.HOOK_MISSING: "install the SDK in the trainer's image, or call freeride.attach(schedule)",
+    Reason.HOOK_UNSUPPORTED: "mark its waits with freeride.bubble() and freeride.end_iteration()",
+    Reason.NO_DEVICE_REPORTED: "request a GPU for the pod, on a node that the chart's nodeSelector covers",
+}
+_HOOK_PROBLEMS = {"NoSignals": Reason.HOOK_MISSING, "Unsupported": Reason.HOOK_UNSUPPORTED}
+
+
+def _judge(check: str, subject: str, good: str, problem: str, remedy: str) -> Finding:
+    if problem:
+        return Finding(check, subject, Result.FAILED, problem, remedy)
+    return Finding(check, subject, Result.OK, good)
+
+
+def of_pods(pods: Sequence[Json]) -> Iterator[Finding]:
+    """`pods` are the chart's."""
+    remedies = {
+        "operator": "install the Helm chart",
+        "sidecar": "label the GPU nodes nvidia.com/gpu.present=true, or set the chart's nodeSelector",
+        "warden": "upgrade the Helm release, which puts one beside each sidecar",
+    }
+    for component, remedy in remedies.items():
+        found = [pod for pod in pods if _component_of(pod) == component]
+        unready = [pod["metadata"] for pod in found if not _is_ready(pod)]
+        problem = "" if found else "it has no pod"
+        if unready:
+            problem = f"not ready: {', '.join(each['name'] for each in unready)}"
+            remedy = (
+                f"kubectl describe pod -n {unready[0]['namespace']} {unready[0]['name']}, and read its log"
+            )
+        yield _judge(component, "cluster", f"{len(found)} of {len(found)} pods ready", problem, remedy)
+
+
+def _component_of(pod: Json) -> str | None:
+    labels: dict[str, str] = pod["metadata"].get("labels", {})
+    return labels.get("app.kubernetes.io/component")
+
+
+def _is_ready(pod: Json) -> bool:
+    conditions = pod["status"].get("conditions", ())
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+
+
+def of_report(node: HarvestNode) -> Iterator[Finding]:
+    name, status = node.metadata.name, node.status
+    faults = [f"{device.id}: {device.message}" for device in status.devices if device.state == "Faulted"]
+    yield _judge(
+        "driver",
+        name,
+        f"{len(status.devices)} {status.backend} device(s)",
+        "; ".join(faults) if status.devices else status.message or "no device is reported",
+        "check nvidia-smi on the node, switch off MIG and time-slicing, and set the chart's runtimeClassName"
+        " if NVIDIA's runtime is not the default",
+    )
+    yield _judge(
+        "cgroups",
+        name,
+        f"side tasks are frozen by {status.freezer}",
+        "" if status.freezer else "no cgroup freezer is mounted",
+        "boot the node with cgroup v2, or mount the v1 freezer under /sys/fs/cgroup",
+    )
+    if status.backend == Backend.NVIDIA:
+        mps = status.mps
+        yield _judge(
+            "mps",
+            name,
+            "the control daemon answers",
+            "" if mps and mps.healthy else (mps and mps.message) or "it has not answered yet",
+            "read the log of the node's freeride-mps pod, and stop any other MPS daemon there",
+        )
+        if not status.launch_gate:
+            problem = "side pods get no launch gate, so plain programs pause late"
+            yield Finding("launch gate", name, Result.WARNING, problem, "build the image with `make images`")
+    if status.message and status.devices:
+        yield Finding("sidecar", name, Result.WARNING, status.message, "read the log of the node's sidecar")
+
+
+def of_registration(node: HarvestNode, allocatable: dict[str, str]) -> Finding:
+    wanted = [names.LINK_RESOURCE, *(names.slot_resource(device.index) for device in node.status.devices)]
+    wanted.append(
+        names.NVIDIA_RESOURCE if node.status.backend == Backend.NVIDIA else names.CPU_DEVICE_RESOURCE
+    )
+    missing = [resource for resource in wanted if allocatable.get(resource, "0") == "0"]
+    return _judge(
+        "device plugin",
+        node.metadata.name,
+        f"the kubelet offers {', '.join(wanted)}",
+        f"the kubelet does not offer {', '.join(missing)}" if missing else "",
+        "install NVIDIA's device plugin"
+        if missing == [names.NVIDIA_RESOURCE]
+        else "check the node's sidecar, and that the chart's kubeletDir is the kubelet's --root-dir",
+    )
+
+
+def of_hook(job: PipelineTrainingJob) -> Iterator[Finding]:
+    harvesting = job.status.condition(ConditionType.HARVESTING)
+    if harvesting is None or harvesting.reason == Reason.NOT_RUNNING:
+        return
+    if remedy := _HOOK_REMEDIES.get(harvesting.reason):
+        yield Finding("hook", job.metadata.key, Result.FAILED, harvesting.message, remedy)
+        return
+    stages = [stage for stage in job.status.stages if stage.state != "Free"]
+    silent = [stage for stage in stages if stage.state in _HOOK_PROBLEMS]
+    if stages:
+        yield _judge(
+            "hook",
+            job.metadata.key,
+            f"{len(stages)} device(s) have a trainer that signals",
+            f"no signals from {', '.join(sorted({stage.pod for stage in silent}))}" if silent else "",
+            _HOOK_REMEDIES[_HOOK_PROBLEMS[silent[0].state]] if silent else "",
+        )

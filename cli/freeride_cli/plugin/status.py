@@ -1,0 +1,124 @@
+"""What each job offers, what was gained and paid, and what each side task does."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+
+from freeride_api.fields import Json
+from freeride_api.job import PipelineTrainingJob
+from freeride_api.names import ConditionType
+from freeride_api.quantity import format_bytes
+from freeride_api.task import SideTask
+from freeride_cli.local.report import percent
+from freeride_cli.plugin import display
+from freeride_cli.plugin.explain import verdict
+
+_HOURS_A_MONTH = 730
+
+
+def build(jobs: Sequence[PipelineTrainingJob], tasks: Sequence[SideTask]) -> Json:
+    return {"jobs": list(map(_job, jobs)), "sideTasks": list(map(_task, tasks))}
+
+
+def _job(job: PipelineTrainingJob) -> Json:
+    status, harvesting = job.status, job.status.condition(ConditionType.HARVESTING)
+    # A finished job keeps its stages as a record, but offers nothing.
+    share = sum(stage.bubble_share for stage in status.stages if stage.state != "Free")
+    return {
+        "namespace": job.metadata.namespace,
+        "name": job.metadata.name,
+        "phase": status.phase,
+        "harvesting": status.holds(ConditionType.HARVESTING),
+        "reason": harvesting and harvesting.reason,
+        "message": harvesting and harvesting.message,
+        "maxSlowdown": job.spec.harvest.max_slowdown_percent / 100,
+        "deviceHoursAMonth": round(share * _HOURS_A_MONTH, 1),
+        "savings": status.savings and status.savings.to_json(),
+        "stages": [stage.to_json() for stage in status.stages],
+    }
+
+
+def _task(task: SideTask) -> Json:
+    reason, message = verdict(task)
+    return {
+        "namespace": task.metadata.namespace,
+        "name": task.metadata.name,
+        "phase": task.status.phase,
+        "reason": reason,
+        "message": message,
+        "completed": task.status.completed,
+        "steps": task.status.steps,
+        "stepsPerSecond": task.status.steps_per_second,
+        "evictions": task.status.evictions,
+        "placements": [placement.to_json() for placement in task.status.placements],
+    }
+
+
+def render(report: Json, namespace: str | None) -> Group:
+    where = f"namespace {namespace}" if namespace else "any namespace"
+    parts: list[RenderableType] = [part for job in report["jobs"] for part in _render_job(job)]
+    if not report["jobs"]:
+        parts.append(display.text(f"No training jobs in {where}."))
+    if not report["sideTasks"]:
+        return Group(*parts, display.text(f"No side tasks in {where}."))
+    headers = ("SIDE TASK", "PHASE", "REASON", "DONE", "STEPS", "STEPS/S", "EVICTIONS", "RIDES")
+    return Group(*parts, display.table(headers, map(_task_row, report["sideTasks"])))
+
+
+def _render_job(job: Json) -> Iterator[RenderableType]:
+    yield display.text(f"Job {job['namespace']}/{job['name']}: {job['phase'] or 'Pending'}", "bold")
+    if job["reason"] and not job["harvesting"]:
+        yield display.text(f"Not harvested, {job['reason']}: {job['message']}")
+    if job["stages"]:
+        headers = ("STAGE", "NODE", "STATE", "BUBBLES", "LONGEST", "FREE/OFFERED", "TASKS", "SLOWDOWN")
+        yield display.table(headers, map(_stage_row, job["stages"]))
+    if job["deviceHoursAMonth"]:
+        yield display.text(f"On offer: {job['deviceHoursAMonth']:.0f} device-hours a month.")
+    if (savings := job["savings"]) and savings["harvestedSeconds"]:
+        gained, offered = savings["harvestedSeconds"], savings["bubbleSeconds"]
+        yield display.text(
+            f"Gained: {_duration(gained)} of device time, from {_duration(offered)} of bubbles;"
+            f" cost saving {_measured(savings.get('costSaving'))}."
+        )
+        yield display.text(
+            f"Paid: time increase {_measured(savings.get('timeIncrease'))};"
+            f" budget {percent(job['maxSlowdown'])}."
+        )
+    yield ""
+
+
+def _stage_row(stage: Json) -> Sequence[object]:
+    longest = max((bubble["seconds"] for bubble in stage["bubbles"]), default=None)
+    return (
+        display.stages(stage["stages"]),
+        stage["node"],
+        stage["state"],
+        percent(stage["bubbleShare"], 0),
+        longest and f"{longest * 1000:.0f} ms",
+        f"{format_bytes(stage['freeBytes'])}/{format_bytes(stage['offeredBytes'])}",
+        stage["sideTasks"],
+        percent(stage.get("slowdown")),
+    )
+
+
+def _task_row(task: Json) -> Sequence[object]:
+    return (
+        f"{task['namespace']}/{task['name']}",
+        *(task[key] for key in ("phase", "reason", "completed", "steps")),
+        f"{task['stepsPerSecond']:.1f}",
+        task["evictions"],
+        "; ".join(map(_ride, task["placements"])),
+    )
+
+
+def _ride(placement: Json) -> str:
+    stages = display.stages(placement["stages"])  # a trainer that marks its own bubbles may name none
+    return f"{placement['job']} " + (f"stage {stages}" if stages else f"on {placement['node']}")
+
+
+def _measured(fraction: float | None) -> str:
+    return "not yet measured" if fraction is None else percent(fraction)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 3600 else f"{seconds / 3600:.1f} h"
