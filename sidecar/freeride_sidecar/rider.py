@@ -167,7 +167,9 @@ class Rider:
             self._step_counts.append((now_ns, steps, self.suspension.harvested_ns))
 
     def _record(self) -> None:
-        entry = Entry(self.task.owner, self.task.group and self.task.group.address, self.eviction)
+        entry = Entry(
+            self.task.owner, None if self.task.group is None else self.task.group.address, self.eviction
+        )
         if entry != self._entry:
             self._entry = entry
             self._ledger.write(entry)

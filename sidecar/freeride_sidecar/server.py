@@ -90,8 +90,10 @@ class Server:
 
     def close(self) -> None:
         """Hang up on everybody, without taking it for their leaving."""
-        for each in (*(link.socket for link in self.links.values()), self._listener, self._epoll):
-            each.close()
+        for link in self.links.values():
+            link.socket.close()
+        self._listener.close()
+        self._epoll.close()
 
     def _accept(self, now_ns: int) -> None:
         try:
