@@ -29,7 +29,7 @@ def verdict(task: SideTask) -> tuple[str | None, str]:
     return None, "the operator has not seen it yet; if this lasts, run `kubectl freeride doctor`"
 
 
-def build(task: SideTask) -> Json:
+def summary(task: SideTask) -> Json:
     reason, message = verdict(task)
     return {
         "namespace": task.metadata.namespace,
@@ -37,6 +37,12 @@ def build(task: SideTask) -> Json:
         "phase": task.status.phase,
         "reason": reason,
         "message": message,
+    }
+
+
+def build(task: SideTask) -> Json:
+    return {
+        **summary(task),
         "obstacles": [each.to_json() for each in task.status.obstacles],
         "placements": [each.to_json() for each in task.status.placements],
         "retries": [each.to_json() for each in task.status.retries],

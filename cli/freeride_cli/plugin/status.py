@@ -11,7 +11,7 @@ from freeride_api.quantity import format_bytes
 from freeride_api.task import SideTask
 from freeride_cli.local.report import percent
 from freeride_cli.plugin import display
-from freeride_cli.plugin.explain import verdict
+from freeride_cli.plugin.explain import summary
 
 _HOURS_A_MONTH = 730
 
@@ -39,13 +39,8 @@ def _job(job: PipelineTrainingJob) -> Json:
 
 
 def _task(task: SideTask) -> Json:
-    reason, message = verdict(task)
     return {
-        "namespace": task.metadata.namespace,
-        "name": task.metadata.name,
-        "phase": task.status.phase,
-        "reason": reason,
-        "message": message,
+        **summary(task),
         "completed": task.status.completed,
         "steps": task.status.steps,
         "stepsPerSecond": task.status.steps_per_second,
