@@ -10,9 +10,13 @@ demo: $(INSTALLED)
 	$(BIN)/freeride demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not slow'
 
-.PHONY: test-gpu
+.PHONY: faults test-gpu
+faults: $(INSTALLED)
+	$(BIN)/pytest tests/faults
+	$(MAKE) cluster-faults
+
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -s tests/gpu
 
