@@ -10,9 +10,6 @@ from freeride_sidecar.predictor import MAX_WAITS
 from freeride_sidecar.snapshot import Unharvested
 from freeride_sidecar.stage import Marker, Stage
 
-# A ration below this skips bubbles rather than shortening them further.
-_LEAST_PART = 0.5
-
 
 @dataclass(frozen=True)
 class Tuning:
@@ -60,7 +57,6 @@ class Arbiter:
         self._decided = False
         self._cause = Unharvested.TOO_SHORT
         self._harvested = self._harvests_now = False
-        self._credit = 0.0
         self._served_ns: dict[str, int] = {}
         self._longest_ns = 0  # in this iteration
         self.next_bubble_ns: int | None = None  # when one worth a grant is likely to open
@@ -149,24 +145,15 @@ class Arbiter:
         level_ns = min((self._served_ns[c.owner] for c in claims if c.owner in self._served_ns), default=0)
         self._served_ns = {claim.owner: self._served_ns.get(claim.owner, level_ns) for claim in claims}
         chosen = min(fitting, key=lambda c: (not c.leaving, -c.priority, self._served_ns[c.owner]))
-        if not chosen.leaving and self._skips():
-            return None
         self._served_ns[chosen.owner] += deadline_ns(chosen) - now_ns
         return Grant(chosen.owner, bubble.at_ns, deadline_ns(chosen))
 
     def _usable_ns(self, expected_ns: int) -> int:
-        return int(expected_ns * max(self.guard.ration, _LEAST_PART))
+        return int(expected_ns * self.guard.part)
 
     def _margin_ns(self, stage: Stage) -> int:
         lead_ns = self._tuning.deferral_lead_ns if stage.deferrable else None
         return max(self._tuning.margin_ns, lead_ns or 0)
-
-    def _skips(self) -> bool:
-        self._credit += min(self.guard.ration / _LEAST_PART, 1)
-        if self._credit < 1:
-            return True
-        self._credit -= 1
-        return False
 
     def _expected_end_ns(self) -> int | None:
         ends = [stage.expected_end_ns for stage in self.stages.values()]

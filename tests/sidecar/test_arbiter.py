@@ -85,10 +85,12 @@ def test_equals_share_by_time_and_a_newcomer_gets_no_arrears():
 
 @pytest.mark.parametrize("ration", [0.8, 0.5, 0.1])
 def test_a_ration_shortens_grants_and_then_skips_bubbles(ration):
-    pipeline = Pipeline().warm([100])
-    pipeline.arbiter.guard.ration = ration
-    grants = [grant[1] for _ in range(50) for grant in pipeline.iterate([100]) if grant]
-    assert sum(grants) / 5000 == pytest.approx(ration, abs=0.02)
+    pipeline, grants = Pipeline().warm([100]), []
+    pipeline.arbiter.guard.budget = 0.01
+    for _ in range(1000):
+        pipeline.arbiter.guard.ration = ration
+        grants += [grant[1] for grant in pipeline.iterate([100]) if grant]
+    assert sum(grants) / 100_000 == pytest.approx(ration, rel=0.07)
     assert min(grants) >= 49
 
 

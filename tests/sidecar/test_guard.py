@@ -10,10 +10,10 @@ SEEDS = range(20)
 
 
 def train(guard, iterations, cost, seed, noise=0.007, pace=lambda number: 1.0, first=0):
-    """Returns the ration of each iteration. `cost` gives the slowdown at a ration."""
+    """Returns the part of its bubbles that each iteration gave. `cost` gives the slowdown at such a part."""
     draw, rations = random.Random(seed), []
     for number in range(first, first + iterations):
-        ration = 0 if guard.rests(number) else guard.ration
+        ration = 0 if guard.rests(number) else guard.part
         busy = 330e6 * pace(number) * (1 + cost(ration)) * draw.gauss(1, noise)
         guard.observe(
             Iteration(number, int(580e6 * pace(number) * draw.gauss(1, noise / 4)), int(busy)), ration > 0
@@ -28,9 +28,9 @@ def test_a_costly_task_is_held_within_the_budget_and_not_starved(budget, cost):
     runs = [train(Guard(budget), 1500, cost, seed, 0.002)[100:] for seed in SEEDS]
     paid = [statistics.fmean(map(cost, rations)) for rations in runs]
     assert statistics.fmean(paid) <= budget
-    assert max(paid) <= 1.6 * budget
+    assert max(paid) <= 1.2 * budget
     affordable = max(percent for percent in range(101) if cost(percent / 100) <= budget) / 100
-    assert statistics.median(map(statistics.fmean, runs)) >= 0.2 * affordable
+    assert statistics.median(map(statistics.fmean, runs)) >= 0.5 * affordable
 
 
 def test_with_a_real_gpus_noise_the_budget_holds_in_nine_runs_of_ten():
@@ -84,20 +84,26 @@ def test_a_cost_that_lingers_for_an_iteration_is_seen_in_full():
     assert guard.slowdown == pytest.approx(0.02, abs=0.001)
 
 
+def test_under_a_small_ration_it_reports_the_cost_of_all_iterations_rests_included():
+    guard = Guard(0.003)
+    parts = train(guard, 1000, lambda r: 0.03 * r, seed=1, noise=0.002)[500:]
+    assert guard.slowdown == pytest.approx(0.03 * statistics.fmean(parts), rel=0.25)
+
+
 def test_a_time_increase_alone_is_rationed_too():
     guard = Guard(0.01)
     for number in range(200):
-        ration = 0 if guard.rests(number) else guard.ration
+        ration = 0 if guard.rests(number) else guard.part
         guard.observe(Iteration(number, int(600e6 * (1 + 0.03 * ration)), 300_000_000), ration > 0)
     assert 0.03 * guard.ration <= 0.01
 
 
 def test_a_task_that_costs_too_much_at_any_ration_exhausts_the_guard():
     guard = Guard(0.01)
-    train(guard, 200, lambda r: 0.1 if r else 0, seed=1)
+    train(guard, 200, lambda r: 0.2 if r else 0, seed=1)
     assert (guard.ration, guard.exhausted) == (MIN_RATION, True)
     guard.start_over(keep_ration=False)
-    assert (guard.ration, guard.exhausted) == (1, False)
+    assert (guard.ration, guard.exhausted) == (0.8, False)
 
 
 def test_each_period_has_one_job_wide_rest_at_no_fixed_place():
