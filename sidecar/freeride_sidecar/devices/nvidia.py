@@ -1,13 +1,24 @@
 """The `nvidia` back end, and the only module that talks to NVML. It never changes a GPU's settings."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import pynvml
 
 from freeride_sidecar.devices import Device, DeviceError, Usage
 from freeride_sidecar.mps import MpsControl
+
+_LISTING_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class _Listing:
+    usage: Usage
+    pids: frozenset[int]
+    good_until: float
 
 
 @contextmanager
@@ -26,6 +37,7 @@ class NvidiaBackend:
         """Without `mps`, the watchdog alone enforces quotas."""
         self._mps = mps
         self._attached: frozenset[int] = frozenset()
+        self._listings: dict[str, _Listing] = {}
         with _nvml("list the GPUs"):
             pynvml.nvmlInit()
             self._handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
@@ -40,9 +52,18 @@ class NvidiaBackend:
         handle = self._handles[device.index]
         with _nvml(f"read {device.id}"):
             memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+            used_bytes, now = memory.total - memory.free, time.monotonic()
+            # Listing the processes costs far more than the total does, and they seldom change unless it does.
+            last = self._listings.get(device.id)
+            if last and (last.usage.used_bytes, last.pids) == (used_bytes, pids) and now < last.good_until:
+                return last.usage
             running = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
             running += pynvml.nvmlDeviceGetMPSComputeRunningProcesses(handle)
-        return Usage(memory.total - memory.free, {each.pid: each.usedGpuMemory or 0 for each in running})
+        usage = Usage(used_bytes, {each.pid: each.usedGpuMemory or 0 for each in running})
+        # A listing taken in the midst of a change may lag behind the total, so it takes two to be kept.
+        keep_seconds = _LISTING_SECONDS if last and last.usage == usage else 0
+        self._listings[device.id] = _Listing(usage, pids, now + keep_seconds)
+        return usage
 
     def bind(self, device: Device, pids: frozenset[int], *, side: bool) -> None:
         """A process's environment already decides which GPU it sees."""
