@@ -59,7 +59,8 @@ class NodeView:
             if pods is None or jobs is None:
                 return
             trainers = self._trainers.resolve(pods, jobs)
-            assignment = Assignment(trainers, self._side_pods.resolve(pods, trainers))
+            tasks = self._side_pods.resolve(pods, trainers, partial(self._trainers.holders, pods))
+            assignment = Assignment(trainers, tasks)
             if assignment != self.assignment:
                 self._assign(assignment)
                 self.assignment = assignment

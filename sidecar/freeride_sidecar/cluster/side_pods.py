@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -54,10 +55,16 @@ class SidePods:
     def admit(self, pod: Pod, placement: Placement) -> None:
         self._by_uid[pod.uid] = _SidePod(placement)
 
-    def resolve(self, pods: Sequence[Pod], trainers: Iterable[Trainer]) -> tuple[Task, ...]:
-        """Raises ApiError rather than answer in part."""
+    def resolve(
+        self,
+        pods: Sequence[Pod],
+        trainers: Iterable[Trainer],
+        holders: Callable[[], Mapping[str, str]] = dict,
+    ) -> tuple[Task, ...]:
+        """Raises ApiError rather than answer in part. `holders` is asked about devices with no trainer."""
+        holders = cache(holders)
         self._by_uid = {pod.uid: self._by_uid[pod.uid] for pod in pods if pod.uid in self._by_uid}
-        holders = {device: trainer.owner for trainer in trainers for device in trainer.devices}
+        trained_by = {device: trainer.owner for trainer in trainers for device in trainer.devices}
         tasks, problems = [], []
         for pod in pods:
             if pod.owner is None or pod.owner.kind != names.TASK_KIND:
@@ -73,7 +80,11 @@ class SidePods:
                 continue
             if side.group is None and pod.first_container in pod.running:
                 problems.append(f"pod {pod.key} cannot be frozen: its cgroup is not under /sys/fs/cgroup")
-            has_new_trainer = holders.get(placement.device) not in (None, placement.trainer_pod_uid)
+            holder = trained_by.get(placement.device) or (
+                None if pod.exited else holders().get(placement.device)
+            )
+            # The device's next holder, whoever it is, must not wait for a checkpoint.
+            handed_on = holder not in (None, placement.trainer_pod_uid)
             tasks.append(
                 Task(
                     owner=pod.uid,
@@ -84,8 +95,10 @@ class SidePods:
                     priority=placement.priority,
                     pause_timeout_ns=placement.pause_timeout_ns,
                     suspend_mode=SuspendMode(placement.suspend_mode),
-                    checkpoint_window_ns=round(pod.grace_seconds * _CHECKPOINT_SHARE * 1e9),
-                    leaving=pod.deleting or has_new_trainer,
+                    checkpoint_window_ns=0
+                    if handed_on
+                    else round(pod.grace_seconds * _CHECKPOINT_SHARE * 1e9),
+                    leaving=pod.deleting or handed_on,
                 )
             )
         self.problems = tuple(problems)

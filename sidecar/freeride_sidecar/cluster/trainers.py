@@ -73,6 +73,19 @@ class Trainers:
         claims = Counter(device for trainer in trainers for device in trainer.devices)
         return tuple(each for each in trainers if all(claims[device] == 1 for device in each.devices))
 
+    def holders(self, pods: Sequence[Pod]) -> dict[str, str]:
+        """By device, the UID of the running pod that holds it now, of a job or not. Empty if unknown."""
+        running = {(pod.namespace, pod.name, container): pod.uid for pod in pods for container in pod.running}
+        try:
+            holdings = [each for each in self._list_holdings() if self._is_for_training(each.resource)]
+        except KubeletError:
+            return {}
+        return {
+            each.id: uid
+            for each in holdings
+            if (uid := running.get((each.namespace, each.pod, each.container)))
+        }
+
     def _read_jobs(self, namespaces: set[str], versions: Iterable[JobVersion]) -> list[PipelineTrainingJob]:
         self._jobs = {
             version: self._jobs[version] if version in self._jobs else self._read_job(version)

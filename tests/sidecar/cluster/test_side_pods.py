@@ -95,6 +95,14 @@ def test_a_task_never_rides_its_trainers_successor(cgroups):
     assert SidePods(Stored(TASK), cgroups).resolve([pod("side", 5, owner=TASK)], [successor])[0].leaving
 
 
+@pytest.mark.parametrize(
+    ("holders", "window_seconds"), [({}, 20), ({"GPU-a": uid(1)}, 20), ({"GPU-a": uid(9)}, 0)]
+)
+def test_a_task_may_checkpoint_only_until_any_other_pod_has_the_device(cgroups, holders, window_seconds):
+    (task,) = SidePods(Stored(TASK), cgroups).resolve([pod("side", 5, owner=TASK)], [], lambda: holders)
+    assert task.checkpoint_window_ns == window_seconds * 10**9
+
+
 def test_a_container_that_ended_unseen_has_an_empty_group(tmp_path):
     ended = pod("side", 5, owner=TASK, state="terminated", phase="Succeeded")
     assert SidePods(Stored(TASK), tmp_path).resolve([ended], [TRAINER])[0].group.pids() == frozenset()

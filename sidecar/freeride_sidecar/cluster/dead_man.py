@@ -1,0 +1,42 @@
+"""Has the kernel kill a sidecar that has stopped running, so that the kubelet starts another.
+
+A liveness probe cannot. The kubelet waits for a plugin's Allocate without a timeout, and meanwhile starts
+no pod and acts on no probe: one trainer that asked a stopped sidecar for the link would halt the node.
+"""
+
+import ctypes
+import os
+import signal
+import time
+
+_SIGEV_SIGNAL = 0
+
+
+class _Event(ctypes.Structure):
+    _fields_ = (
+        ("value", ctypes.c_void_p),
+        ("signal", ctypes.c_int),
+        ("notify", ctypes.c_int),
+        ("padding", ctypes.c_byte * 64),
+    )
+
+
+class DeadManSwitch:
+    def __init__(self, seconds: int) -> None:
+        self._library = ctypes.CDLL("librt.so.1", use_errno=True)
+        self._timer = ctypes.c_void_p()
+        # Two timespecs: no interval, and the time left.
+        self._setting = (ctypes.c_long * 4)(0, 0, seconds, 0)
+        event = _Event(signal=signal.SIGKILL, notify=_SIGEV_SIGNAL)
+        _check(
+            self._library.timer_create(time.CLOCK_MONOTONIC, ctypes.byref(event), ctypes.byref(self._timer))
+        )
+
+    def press(self) -> None:
+        """This process dies unless it presses again in time."""
+        _check(self._library.timer_settime(self._timer, 0, self._setting, None))
+
+
+def _check(result: int) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
