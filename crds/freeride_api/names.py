@@ -95,6 +95,7 @@ class Reason(StrEnum):
     PODS_RUNNING = "PodsRunning"
     HARVEST_DISABLED = "HarvestDisabled"
     WARMING_UP = "WarmingUp"
+    SIDECAR_LOST = "SidecarLost"
 
     # Jobs.
     RESTARTING = "Restarting"

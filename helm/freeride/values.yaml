@@ -44,6 +44,8 @@ sideTasks:
   maxPriority: 100
   # Host memory, for containers that set no limit.
   memoryLimit: 8Gi
+  # The cap on a side pod's terminationGracePeriodSeconds. A trainer that needs its room may wait this long.
+  maxGraceSeconds: 60
   priorityClass:
     # false uses an existing class, which should be negative and never preempt.
     create: true

@@ -1,6 +1,7 @@
 """The operator's copy of the cluster: who is affected by each change, and what each planner is shown."""
 
 from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from freeride_api import names
@@ -10,6 +11,7 @@ from freeride_api.matching import job_of, owner_of
 from freeride_api.node import DeviceReport, HarvestNode, NodeStatus
 from freeride_api.task import Placement, SideTask
 from freeride_operator import api
+from freeride_operator.absence import Absence, absence_on
 from freeride_operator.cache import Cache
 from freeride_operator.jobs.harvest import HeldDevice
 from freeride_operator.jobs.link import Room
@@ -65,6 +67,7 @@ class Cluster:
         self._report_named = self._reports.index(lambda report: [report.metadata.name])
         self._services_of = self._services.index(lambda owner: [owner])
         self.created_pods: set[str] = set()
+        self._absences: dict[str, Absence] = {}
         self._requests: dict[str, Amounts] = {}
         self._hosts: dict[str, Host] = {}
         self._stale_hosts: set[str] = set()
@@ -73,15 +76,14 @@ class Cluster:
         pods = sorted(self._pods_of_job(job), key=lambda pod: pod.name)
         by_uid = {pod.uid: pod for pod in pods}
         devices = []
-        for node in sorted({pod.node for pod in pods}):
+        for node in sorted({pod.node for pod in pods} - self._absences.keys()):
             placements = [placement for _, placement in self._placements_on(node)]
             for report in self._status_of(node).devices:
                 if report.owner in by_uid and by_uid[report.owner].node == node:
                     quotas = tuple(each.quota_bytes for each in placements if each.device == report.id)
                     devices.append(HeldDevice(by_uid[report.owner], report, quotas))
-        return JobView(
-            tuple(pods), tuple(devices), bool(self._services_of[job.metadata.uid]), refusal, self._room
-        )
+        has_service = bool(self._services_of[job.metadata.uid])
+        return JobView(tuple(pods), tuple(devices), has_service, refusal, self._room, self._absences)
 
     def task_view(self, task: SideTask, claims: tuple[Claim, ...], refusal: Refusal | None) -> TaskView:
         placements = task.status.placements
@@ -94,6 +96,7 @@ class Cluster:
             hosts=self.hosts,
             claims=claims,
             refusal=refusal,
+            absences=self._absences,
         )
 
     def hosts(self) -> Mapping[str, Host]:
@@ -233,8 +236,19 @@ class Cluster:
             self.created_pods.discard(old.uid)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        for node in filter(None, (old, new)):
-            self._host_changed(node.name)
+        node = new or old
+        assert node is not None
+        self._host_changed(node.name)
+        current, earlier = self._node_named.first(node.name), self._absences.pop(node.name, None)
+        absence = absence_on(current, earlier, datetime.now(UTC)) if current else None
+        if absence:
+            self._absences[node.name] = absence
+        if absence != earlier:
+            for pod in self._pods_on[node.name]:
+                if job := self._job_of(pod):
+                    self._listener.changed(job.metadata.uid)
+            for task in self._tasks_on[node.name]:
+                self._listener.changed(task.metadata.uid)
 
     def _report_changed(self, old: HarvestNode | None, new: HarvestNode | None) -> None:
         report = new or old
@@ -272,4 +286,8 @@ def _offers(status: NodeStatus) -> object:
 
 
 def _milestones(status: NodeStatus) -> dict[str | None, object]:
-    return {task.owner: (task.eviction, task.ended) for device in status.devices for task in device.tasks}
+    return {
+        task.owner: (task.steps > 0, task.eviction, task.ended)
+        for device in status.devices
+        for task in device.tasks
+    }

@@ -45,6 +45,12 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
         default=defaults.side_memory_limit_bytes,
         help="for side containers that set none",
     )
+    add(
+        "--max-side-grace",
+        type=int,
+        default=defaults.side_grace_seconds,
+        help="the cap on a side pod's terminationGracePeriodSeconds",
+    )
     add("--max-priority", type=int, default=defaults.max_priority, help="the cap on a SideTask's priority")
     add("--training-price", type=float, default=defaults.prices.training_per_hour, help="of a device-hour")
     add("--side-price", type=float, default=defaults.prices.side_per_hour, help="of a device-hour")
@@ -53,8 +59,12 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
     add("--watch-timeout", type=int, default=60, help="seconds after which each watch is opened anew")
     add("--log-level", choices=("debug", "info", "warning", "error"), default="info", help="of the JSON log")
     given = parser.parse_args(arguments)
-    if given.watch_timeout < 1:
-        parser.error(f"--watch-timeout is {given.watch_timeout}; it must be 1 or more")
+    for flag, seconds in (
+        ("--watch-timeout", given.watch_timeout),
+        ("--max-side-grace", given.max_side_grace),
+    ):
+        if seconds < 1:
+            parser.error(f"{flag} is {seconds}; it must be 1 or more")
     try:
         prices = Prices(given.training_price, given.side_price)
     except ValueError as error:
@@ -66,6 +76,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> Options:
         side_priority_class=given.side_priority_class,
         side_tolerations=given.side_tolerations,
         side_memory_limit_bytes=given.side_memory_limit,
+        side_grace_seconds=given.max_side_grace,
         max_priority=given.max_priority,
         prices=prices,
     )

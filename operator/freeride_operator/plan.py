@@ -30,6 +30,7 @@ _WARNINGS = frozenset(
         Reason.MAX_RESTARTS_EXCEEDED,
         Reason.POD_FAILED,
         Reason.RESTARTING,
+        Reason.SIDECAR_LOST,
         Reason.UNSCHEDULABLE,
     }
 )

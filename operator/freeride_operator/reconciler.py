@@ -263,4 +263,7 @@ def _gist(status: RunStatus) -> object:
     if isinstance(status, JobStatus):
         return common, status.ready, status.workers, [(stage.device, stage.state) for stage in status.stages]
     assert isinstance(status, TaskStatus)
-    return common, [(each.pod, each.pod_uid, each.eviction, bool(each.state)) for each in status.placements]
+    return common, [
+        (each.pod, each.pod_uid, each.eviction, bool(each.state), each.steps > 0)
+        for each in status.placements
+    ]

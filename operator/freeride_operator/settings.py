@@ -16,6 +16,7 @@ class Settings:
     side_priority_class: str = ""
     side_tolerations: tuple[Json, ...] = ()
     side_memory_limit_bytes: int = 8 * GIB
+    side_grace_seconds: int = 60
     max_priority: int = 100
     prices: Prices = field(default_factory=Prices)
 

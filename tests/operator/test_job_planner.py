@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freeride_api.names import Backend, Reason
 from freeride_api.node import DeviceReport
+from freeride_operator.absence import Absence
 from freeride_operator.jobs.harvest import HeldDevice
 from freeride_operator.jobs.planner import JobView, plan_job
 from freeride_operator.nodes import Node
@@ -22,28 +24,36 @@ class Run:
     def __init__(self, backend=Backend.NVIDIA, **spec):
         self.job, self.settings = job(**spec), Settings(backend=backend)
         self.pods, self.room, self.devices, self.seconds = {}, [], (), 0
+        self.absences = {}
         self.settle()
 
     @property
     def status(self):
         return self.job.status
 
+    def step(self, writes=None):
+        """Carries out one plan, or only its first writes. Returns the plan if it asks for nothing."""
+        view = JobView(tuple(self.pods.values()), self.devices, True, None, lambda: self.room, self.absences)
+        plan = plan_job(self.job, view, self.settings, at(self.seconds))
+        if plan.status == self.status and not plan.acts:
+            return plan
+        self.job = self.job.but(status=plan.status)
+        for subject in (*plan.delete, *plan.create)[:writes]:
+            if isinstance(subject, dict):
+                name = subject["metadata"]["name"]
+                assert name not in self.pods
+                self.pods[name] = pod(name, linked=LINK in str(subject), created_at=at(self.seconds))
+            elif subject.phase == "Running":
+                self.pods[subject.name] = replace(subject, delete_by=at(self.seconds + 30))
+            else:
+                del self.pods[subject.name]
+        return None
+
     def settle(self, seconds=None):
         self.seconds = self.seconds if seconds is None else seconds
         for _ in range(5):
-            view = JobView(tuple(self.pods.values()), self.devices, has_service=True, room=lambda: self.room)
-            plan = plan_job(self.job, view, self.settings, at(self.seconds))
-            if plan.status == self.status and not plan.acts:
+            if plan := self.step():
                 return plan
-            self.job = self.job.but(status=plan.status)
-            for doomed in plan.delete:
-                self.pods[doomed.name] = replace(doomed, delete_by=at(self.seconds + 30))
-                if doomed.phase != "Running":
-                    del self.pods[doomed.name]
-            for manifest in plan.create:
-                name = manifest["metadata"]["name"]
-                assert name not in self.pods
-                self.pods[name] = pod(name, linked=LINK in str(manifest), created_at=at(self.seconds))
         raise AssertionError("the planner does not come to rest")
 
     def change(self, *indexes, **fields):
@@ -96,12 +106,47 @@ def test_a_worker_that_has_succeeded_is_not_run_again_when_its_pod_is_collected(
     assert (run.status.phase, len(run.pods)) == ("Complete", 1)
 
 
-def test_a_rejection_after_a_reboot_spends_no_restart_and_drops_only_that_workers_link():
+def test_a_rejection_after_a_reboot_spends_no_restart_and_keeps_the_link_unless_it_happens_again():
     run = Run(workers=2, maxRestarts=0)
     run.change(0, 1, phase="Running")
     run.change(1, phase="Failed", rejection=f"UnexpectedAdmissionError: cannot allocate {LINK}")
     assert (run.status.attempt, run.status.restarts) == (2, 0)
+    assert [worker.linked for worker in run.status.workers] == [True, True]
+    run.settle(60)
+    run.change(1, phase="Failed", rejection=f"UnexpectedAdmissionError: cannot allocate {LINK}")
     assert [worker.linked for worker in run.status.workers] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        {"cordoned": True, "taints": ({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"},)},
+        {"ready": False, "taints": ({"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"},)},
+        {"allocatable": {LINK: 0, "nvidia.com/gpu": 0}},
+    ],
+    ids=["drained", "lost", "rebooted"],
+)
+def test_a_trainer_that_waits_for_its_only_node_keeps_its_link_until_that_node_is_removed(state):
+    run = Run()
+    away = Node("a", **{"allocatable": {LINK: 100, "nvidia.com/gpu": 1}} | state)
+    run.room = [(away, {"pods": 10} | away.allocatable)]
+    run.change(0, trouble=UNSCHEDULABLE)
+    run.settle(600)
+    assert run.status.workers[0].linked
+    run.room = []
+    run.settle(610)
+    assert not run.status.workers[0].linked
+
+
+def test_a_job_whose_sidecar_is_away_says_so_and_trains_on():
+    run = Run()
+    run.absences = {"a": Absence("the sidecar of node a is away", START)}
+    run.change(0, phase="Running", node="a")
+    run.settle(3600)
+    harvesting = run.status.condition("Harvesting")
+    assert (harvesting.status, harvesting.reason) == ("False", Reason.SIDECAR_LOST)
+    assert "node a" in harvesting.message
+    assert (run.status.phase, run.status.attempt) == ("Running", 1)
 
 
 def test_a_pod_rejected_for_another_reason_is_replaced_after_a_pause_with_its_link():
@@ -180,13 +225,15 @@ HAPPENINGS = [
     "vanishes",
     "toggle",
 ]
+# How many pods the operator gets to create or delete before it is killed.
+KILLED_AFTER = st.sampled_from([None, 0, 1, 2])
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)
-@given(st.lists(st.tuples(st.integers(0, 5), st.sampled_from(HAPPENINGS)), max_size=30))
+@given(st.lists(st.tuples(st.integers(0, 5), st.sampled_from(HAPPENINGS), KILLED_AFTER), max_size=30))
 def test_whatever_happens_two_attempts_never_run_together_and_an_end_is_final(script):
     run, final = Run(workers=2, maxRestarts=2), None
-    for choice, happening in script:
+    for choice, happening, killed_after in script:
         victim = sorted(run.pods)[choice % len(run.pods)] if run.pods else None
         if happening == "toggle":
             run.job = run.job.but(spec=run.job.spec.but(suspend=not run.job.spec.suspend))
@@ -194,9 +241,29 @@ def test_whatever_happens_two_attempts_never_run_together_and_an_end_is_final(sc
             del run.pods[victim]
         elif victim and not run.pods[victim].finished:
             run.pods[victim] = replace(run.pods[victim], **happening)
+        run.step(killed_after)
         run.settle()
         current = {worker.pod for worker in run.status.workers}
+        assert {name for name, each in run.pods.items() if each.alive} <= current
         assert len({name in current for name, each in run.pods.items() if not each.finished}) <= 1
         assert run.status.restarts <= 2
         assert final in (None, run.status.phase)
         final = run.status.phase if run.status.completion_time else None
+
+
+STATES = st.sampled_from(["Free", "NoSignals", "Unsupported", "WarmingUp", "Exclusive", "Ready", "Faulted"])
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.lists(st.tuples(st.lists(STATES, max_size=2), st.booleans(), st.booleans()), max_size=10))
+def test_nothing_that_befalls_harvesting_touches_a_running_trainer(script):
+    run = Run(workers=2, maxRestarts=0)
+    run.change(0, 1, phase="Running", node="a")
+    pods = dict(run.pods)
+    for states, away, enabled in script:
+        reports = (DeviceReport(index=0, id=f"GPU-{at}", state=state) for at, state in enumerate(states))
+        run.devices = tuple(map(HeldDevice, pods.values(), reports))
+        run.absences = {"a": Absence("away", START)} if away else {}
+        run.room, run.settings = [node(1, link=0 if away else 100)], Settings(harvest=enabled)
+        run.settle(run.seconds + 600)
+        assert (run.pods, run.status.phase) == (pods, "Running")

@@ -51,6 +51,13 @@ def side(node=None, settings=None, **spec):
     ]
 
 
+@pytest.mark.parametrize(("asked", "given"), [(None, 30), (0, 0), (45, 45), (86400, 60)])
+def test_no_side_pod_can_keep_a_trainer_waiting_for_long(asked, given):
+    slow = template()
+    slow["spec"]["terminationGracePeriodSeconds"] = asked
+    assert side(template=slow)["terminationGracePeriodSeconds"] == given
+
+
 def test_our_resources_land_on_the_first_container_alone():
     for spec in (trainer(template=crowded(), harvest={"sharing": "Shared"}), side(template=crowded())):
         assert "freeride.dev/" in str(spec["containers"][0]["resources"])

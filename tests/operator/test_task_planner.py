@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from freeride_api.names import Reason
 from freeride_api.node import DeviceReport, NodeStatus, TaskReport
 from freeride_api.quantity import GIB
+from freeride_operator.absence import Absence
 from freeride_operator.placement.hosts import Resident
 from freeride_operator.pods import Exit, Trouble
 from freeride_operator.settings import Settings
@@ -27,6 +28,7 @@ class Run:
         self.task, self.offers = task(**spec), list(offers)
         self.pods, self.created, self.reports, self.events = {}, set(), {}, []
         self.seconds, self.reported_at = 0, START
+        self.absences = {}
         self.settle()
 
     @property
@@ -47,24 +49,36 @@ class Run:
         device = DeviceReport(index=0, id="GPU-0", state="Ready", tasks=tuple(self.reports.values()))
         report = NodeStatus(devices=(device,), updated_at=self.reported_at)
         return TaskView(
-            dict(self.pods), self.created, lambda _: report, {"trainer-uid": job()}, lambda: {"node": node}
+            dict(self.pods),
+            self.created,
+            lambda _: report,
+            {"trainer-uid": job()},
+            lambda: {"node": node},
+            absences=self.absences,
         )
+
+    def plan(self):
+        return plan_task(self.task, self.view(), Settings(), at(self.seconds))[0]
+
+    def carry_out(self, plan, writes=None):
+        self.task = self.task.but(status=plan.status)
+        self.events += plan.events
+        for subject in (*plan.delete, *plan.create)[:writes]:
+            if isinstance(subject, dict):
+                made = pod(subject["metadata"]["name"], phase="Running")
+                assert made.uid not in self.created
+                self.pods[made.name] = made
+                self.created.add(made.uid)
+            else:
+                del self.pods[subject.name]
 
     def settle(self, seconds=None):
         self.seconds = self.seconds if seconds is None else seconds
         for _ in range(8):
-            plan, _ = plan_task(self.task, self.view(), Settings(), at(self.seconds))
+            plan = self.plan()
             if plan.status == self.status and not plan.acts:
                 return plan
-            self.task = self.task.but(status=plan.status)
-            self.events += plan.events
-            for doomed in plan.delete:
-                del self.pods[doomed.name]
-            for manifest in plan.create:
-                made = pod(manifest["metadata"]["name"], phase="Running")
-                assert made.uid not in self.created
-                self.pods[made.name] = made
-                self.created.add(made.uid)
+            self.carry_out(plan)
         raise AssertionError("the planner does not come to rest")
 
     def change(self, placement=None, report=None, **fields):
@@ -110,6 +124,27 @@ def test_with_the_sidecar_gone_an_exit_proves_nothing_and_the_index_runs_again()
     assert run.change(report={}, **exited(0)).wake_at == at(120)
     run.settle(120)
     assert (run.counts(), run.status.attempts, run.status.retries[0].reason) == ((0, 0, 1), 2, "SidecarLost")
+
+
+def test_a_pod_that_the_warden_killed_runs_again_at_once_and_spends_no_retry():
+    run = Run(gpuMemory="1Gi", backoffLimit=0)
+    run.absences = {"node": Absence("the sidecar is away", START)}
+    run.change(report={}, **exited(137))
+    assert (run.counts(), run.status.attempts, run.status.retries[0].reason) == ((0, 0, 1), 2, "SidecarLost")
+
+
+def test_a_pod_that_neither_a_sidecar_nor_the_warden_ends_is_evicted_but_not_for_a_broken_network():
+    run = Run(gpuMemory="1Gi")
+    run.absences = {"node": Absence("node is not ready", START, certain=False)}
+    run.change(report={"steps_per_second": 5})
+    run.settle(100)
+    assert (run.status.condition("Running").reason, run.status.steps_per_second) == (Reason.SIDECAR_LOST, 0)
+    assert run.counts() == (0, 0, 0)
+
+    run.absences = {"node": Absence("the sidecar is away", at(100))}
+    assert run.settle().wake_at == at(145)
+    run.seconds = 145
+    assert [each.name for each in run.plan().delete] == [run.placement.pod]
 
 
 def test_a_pod_whose_program_never_started_fails_without_waiting_for_the_sidecar():
@@ -240,17 +275,19 @@ def test_indexes_survive_being_written(indexes):
 
 
 HAPPENINGS = st.sampled_from(["succeed", "succeed", "fail", "evict", "vanish", "suspend", "resize", "wait"])
+# How many pods the operator gets to create or delete before it is killed, and forgets which it created.
+KILLED_AFTER = st.sampled_from([None, None, 0, 1, 2])
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.lists(st.tuples(st.integers(0, 5), HAPPENINGS), max_size=30))
+@given(st.lists(st.tuples(st.integers(0, 5), HAPPENINGS, KILLED_AFTER), max_size=30))
 def test_whatever_happens_no_index_runs_twice_at_once_or_after_success_and_memory_is_not_oversold(script):
     run, done, failures = (
         Run(offers=[4, 7], gpuMemory="3Gi", completions=6, parallelism=4, backoffLimit=99),
         set(),
         0,
     )
-    for choice, happening in script:
+    for choice, happening, killed_after in script:
         placements = run.status.placements
         placement = placements[choice % len(placements)] if placements else None
         if happening == "suspend":
@@ -258,16 +295,19 @@ def test_whatever_happens_no_index_runs_twice_at_once_or_after_success_and_memor
         elif happening == "resize":
             run.edit(gpu_memory=f"{choice + 1}Gi")
         elif happening == "wait" or placement is None:
-            run.settle(run.seconds + 300)
+            run.seconds += 300
         elif happening == "evict":
             run.evict("OfferShrank", placement)
         elif happening == "vanish":
             del run.pods[placement.pod]
-            run.settle()
         else:
             done |= {placement.index} if happening == "succeed" else set()
             failures += happening == "fail"
             run.change(placement, {"ended": True}, **exited(int(happening == "fail")))
+        if killed_after is not None:
+            run.carry_out(run.plan(), killed_after)
+            run.created = set()
+        run.settle()
         active = [each.index for each in run.status.placements]
         assert len(active) == len(set(active) - done) <= 4
         assert (parse_indexes(run.status.completed_indexes), run.status.failed) == (done, failures)

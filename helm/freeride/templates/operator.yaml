@@ -16,7 +16,14 @@ spec:
       serviceAccountName: freeride-operator
       enableServiceLinks: false
       nodeSelector: {{ toJson .Values.operator.nodeSelector }}
-      tolerations: {{ toJson .Values.operator.tolerations }}
+      tolerations:
+        {{- range .Values.operator.tolerations }}
+        - {{ toJson . }}
+        {{- end }}
+        # By default it would stay on a lost node for five minutes, and meanwhile restart no job.
+        {{- range list "not-ready" "unreachable" }}
+        - {key: node.kubernetes.io/{{ . }}, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+        {{- end }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
@@ -33,6 +40,7 @@ spec:
             - --side-priority-class={{ .Values.sideTasks.priorityClass.name }}
             - {{ printf "--side-tolerations=%s" (toJson .Values.tolerations) | quote }}
             - --side-memory-limit={{ .Values.sideTasks.memoryLimit }}
+            - --max-side-grace={{ .Values.sideTasks.maxGraceSeconds | default 60 | int }}
             - --max-priority={{ int .Values.sideTasks.maxPriority }}
             - --training-price={{ .Values.prices.training }}
             - --side-price={{ .Values.prices.side }}

@@ -1,7 +1,7 @@
 """The part of a job's status that tells of its bubbles."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -10,6 +10,7 @@ from freeride_api.job import JobStatus, PipelineTrainingJob, Savings, Stage
 from freeride_api.names import ConditionType, Reason
 from freeride_api.node import DeviceReport
 from freeride_api.savings import Prices, cost_saving
+from freeride_operator.absence import Absence
 from freeride_operator.plan import Draft
 from freeride_operator.pods import Pod
 from freeride_operator.settings import Settings
@@ -29,6 +30,8 @@ _STATES = {
     "WarmingUp": (Reason.WARMING_UP, "is warming up, while its bubbles and memory are learned"),
     "Exclusive": (Reason.EXCLUSIVE, "has its device to itself, through freeride.exclusive()"),
 }
+# Of the other states, a device's message says no more than the words above.
+_EXPLAINED = ("Faulted", "Unsupported")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ def report_harvest(
     job: PipelineTrainingJob,
     pods: Sequence[Pod],
     devices: Sequence[HeldDevice],
+    absences: Mapping[str, Absence],
     settings: Settings,
 ) -> None:
     running = [pod for pod in pods if pod.running]
@@ -51,7 +55,7 @@ def report_harvest(
         # The last figures stay, as the record of the run.
         draft.set(side_tasks=0, stages=tuple(map(_released, draft.status.stages)))
         return
-    reason, message = _verdict(job, running, devices, settings)
+    reason, message = _verdict(job, devices, _obstacle(job, running, devices, absences), settings)
     draft.condition(ConditionType.HARVESTING, reason is Reason.BUBBLES_OFFERED, reason, message)
     draft.set(side_tasks=sum(len(device.quotas_bytes) for device in devices))
     draft.set(stages=_stages(draft.status.stages, pods, devices))
@@ -71,11 +75,13 @@ def report_harvest(
 
 
 def _verdict(
-    job: PipelineTrainingJob, running: Sequence[Pod], devices: Sequence[HeldDevice], settings: Settings
+    job: PipelineTrainingJob,
+    devices: Sequence[HeldDevice],
+    obstacle: tuple[Reason, str] | None,
+    settings: Settings,
 ) -> tuple[Reason, str]:
     if not settings.harvest:
         return Reason.HARVEST_DISABLED, "harvesting is switched off for the whole cluster"
-    obstacle = _obstacle(job, running, devices)
     ready = sum(device.report.state == "Ready" for device in devices)
     if ready and job.spec.harvest.enabled:
         summary = f"{ready} of {len(devices)} reported devices offer their bubbles"
@@ -88,7 +94,10 @@ def _verdict(
 
 
 def _obstacle(
-    job: PipelineTrainingJob, running: Sequence[Pod], devices: Sequence[HeldDevice]
+    job: PipelineTrainingJob,
+    running: Sequence[Pod],
+    devices: Sequence[HeldDevice],
+    absences: Mapping[str, Absence],
 ) -> tuple[Reason, str] | None:
     heard = {device.pod.uid for device in devices if device.report.state != "NoSignals"}
     for pod in running:
@@ -99,10 +108,15 @@ def _obstacle(
                 else f"add {names.LINK_RESOURCE}: 1 to its limits, or mount {names.SOCKET_DIR} by hostPath"
             )
             return Reason.LINK_MISSING, f"pod {pod.name} has no link to the sidecar: {remedy}"
+    for pod in running:
+        if absence := absences.get(pod.node):
+            return Reason.SIDECAR_LOST, f"nothing is reported of pod {pod.name}: {absence.message}"
     for state, (reason, meaning) in _STATES.items():
         for device in devices:
             if device.report.state == state:
-                detail = f" ({device.report.message})" if device.report.message else ""
+                detail = (
+                    f" ({device.report.message})" if state in _EXPLAINED and device.report.message else ""
+                )
                 return reason, f"pod {device.pod.name} {meaning}{detail}"
     holders = {device.pod.uid for device in devices}
     for pod in running:

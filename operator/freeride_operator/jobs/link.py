@@ -1,6 +1,7 @@
 """The link must never keep training from running. This tells when it does."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from freeride_api import names
@@ -26,7 +27,17 @@ def blocks_scheduling(needs: Needs, room: Room, backend: Backend) -> bool:
     shortages = [set(needs.shortages(free)) for _, free in suitable]
     if any(short and short <= _RESOURCES for short in shortages):
         return all(shortages)
+    if any(_will_return(node, needs, backend) for node, _ in room):
+        return False
     # An autoscaler adds no node for a resource that it has never seen. On the cpu back end the devices
     # come from the sidecar too, so nothing is gained there.
     offered = any(node.allocatable.get(names.LINK_RESOURCE) for node, _ in suitable)
     return backend is Backend.NVIDIA and not offered
+
+
+def _will_return(node: Node, needs: Needs, backend: Backend) -> bool:
+    """Whether this is a harvested node that would suit the pod, but is being drained or is rebooting."""
+    in_service = node.ready and not node.cordoned and node.allocatable.get(backend.trainer_resource) != 0
+    lasting = tuple(taint for taint in node.taints if not taint["key"].startswith("node.kubernetes.io/"))
+    restored = replace(node, ready=True, cordoned=False, taints=lasting)
+    return names.LINK_RESOURCE in node.allocatable and not in_service and not needs.objection_to(restored)

@@ -1,13 +1,14 @@
 """Runs a job's workers as one group, or observes the pods that its selector matches."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cache
 
 from freeride_api import names
 from freeride_api.job import JobStatus, PipelineTrainingJob, Worker
 from freeride_api.names import Phase, Reason
+from freeride_operator.absence import Absence
 from freeride_operator.jobs import link, manifests
 from freeride_operator.jobs.harvest import HeldDevice, report_harvest
 from freeride_operator.nodes import Needs
@@ -27,6 +28,7 @@ class JobView:
     has_service: bool = False
     refusal: Refusal | None = None
     room: Callable[[], link.Room] = tuple
+    absences: Mapping[str, Absence] = field(default_factory=dict)  # by node
 
 
 def plan_job(job: PipelineTrainingJob, view: JobView, settings: Settings, now: datetime) -> Plan[JobStatus]:
@@ -39,7 +41,7 @@ def plan_job(job: PipelineTrainingJob, view: JobView, settings: Settings, now: d
         except TemplateError as error:
             draft.fail(Reason.INVALID_TEMPLATE, str(error))
         _clear_away(draft, job, view.pods)
-    report_harvest(draft, job, view.pods, view.devices, settings)
+    report_harvest(draft, job, view.pods, view.devices, view.absences, settings)
     return draft.plan()
 
 
@@ -77,7 +79,7 @@ def _run(draft: Draft[JobStatus], job: PipelineTrainingJob, view: JobView, setti
         draft.set(workers=())
         return
     if not draft.status.workers:
-        _begin_attempt(draft, job, unlinked=())
+        _begin_attempt(draft, job)
         draft.enforce_deadline(job.spec.active_deadline_seconds)
     _restart_if_broken(draft, job, pods)
     if not draft.finished:
@@ -99,11 +101,10 @@ def _has_run(worker: Worker) -> bool:
     return worker.phase not in (None, "Pending")
 
 
-def _begin_attempt(draft: Draft[JobStatus], job: PipelineTrainingJob, unlinked: Collection[int]) -> None:
+def _begin_attempt(draft: Draft[JobStatus], job: PipelineTrainingJob) -> None:
     attempt = draft.status.attempt + 1
     workers = (
-        Worker(index=index, pod=pod_name(job.metadata, index, attempt), linked=index not in unlinked)
-        for index in range(job.spec.workers)
+        Worker(index=index, pod=pod_name(job.metadata, index, attempt)) for index in range(job.spec.workers)
     )
     draft.start()
     draft.set(attempt=attempt, workers=tuple(workers))
@@ -111,7 +112,7 @@ def _begin_attempt(draft: Draft[JobStatus], job: PipelineTrainingJob, unlinked: 
 
 def _restart_if_broken(draft: Draft[JobStatus], job: PipelineTrainingJob, pods: Mapping[str, Pod]) -> None:
     failures: list[tuple[datetime, str]] = []
-    rejected: dict[int, Pod] = {}
+    rejected: list[Pod] = []
     for worker in draft.status.workers:
         pod = pods.get(worker.pod)
         if not _has_run(worker) or worker.phase == "Succeeded":
@@ -120,16 +121,15 @@ def _restart_if_broken(draft: Draft[JobStatus], job: PipelineTrainingJob, pods: 
             cause = f": {pod.disruption}" if pod and pod.disruption else ""
             failures.append((job.status.start_time or draft.now, f"pod {worker.pod} was deleted{cause}"))
         elif pod.rejection:
-            rejected[worker.index] = pod
+            rejected.append(pod)
         elif pod.failed:
             failures.append((pod.exit.at if pod.exit else draft.now, pod.failure))
     restarts, limit = draft.status.restarts, job.spec.max_restarts
     if rejected:
         # A node has rebooted, and its device plugins were not up in time. The job is not to blame.
-        draft.event(Reason.RESTARTING, f"{next(iter(rejected.values())).failure}; this spends no restart")
-        _begin_attempt(
-            draft, job, [index for index, pod in rejected.items() if link.is_named_in(pod.rejection)]
-        )
+        # Nor is the link: the kubelet names whichever of the missing resources it tries first.
+        draft.event(Reason.RESTARTING, f"{rejected[0].failure}; this spends no restart")
+        _begin_attempt(draft, job)
     elif failures:
         # The earliest is the cause: the others fail because they lost a peer.
         _, cause = min(failures)
@@ -138,7 +138,7 @@ def _restart_if_broken(draft: Draft[JobStatus], job: PipelineTrainingJob, pods: 
         else:
             draft.event(Reason.RESTARTING, f"restart {restarts + 1} of {limit}, because {cause}")
             draft.set(restarts=restarts + 1)
-            _begin_attempt(draft, job, unlinked=())
+            _begin_attempt(draft, job)
 
 
 def _unblock(

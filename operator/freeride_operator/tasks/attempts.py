@@ -14,7 +14,7 @@ from freeride_operator.tasks.indexes import format_indexes, parse_indexes
 from freeride_operator.tasks.view import TaskView
 
 _ASKED_FOR = (Cause.SUSPENDED, Cause.QUOTA_CHANGED, Cause.SCALED_DOWN, Cause.TASK_ENDED)
-_TASKS_OWN = (Cause.PAUSE_TIMEOUT, Cause.QUOTA_EXCEEDED, Cause.MPS_NOT_ATTACHED)
+_TASKS_OWN = (Cause.PAUSE_TIMEOUT, Cause.QUOTA_EXCEEDED, Cause.MPS_NOT_ATTACHED, Cause.FLOODING)
 _AVOIDANCE = timedelta(minutes=2)
 _STALLED_AFTER_EVICTIONS = 3
 # A plain program's checkpoints cannot be seen. Having run this long, it is taken to have made one.
@@ -63,12 +63,9 @@ def _refreshed(placement: Placement, view: TaskView) -> Placement:
     # Anyone who can read the status could have made a pod of this name first.
     if placement.pod_uid is None and pod is not None and pod.uid in view.created:
         placement = placement.but(pod_uid=pod.uid)
-    report = view.report_of(placement)
-    return (
-        placement.but(**{name: getattr(report, name) for name in Progress.model_fields})
-        if report
-        else placement
-    )
+    if report := view.report_of(placement):
+        placement = placement.but(**{name: getattr(report, name) for name in Progress.model_fields})
+    return placement.but(steps_per_second=0) if placement.node in view.absences else placement
 
 
 def _profile(draft: Draft[TaskStatus], placement: Placement, *, succeeded: bool) -> None:

@@ -17,6 +17,8 @@ from freeride_operator.tasks.view import TaskView
 # A sidecar that reports this long after an exit, and does not mention the pod, never evicted it.
 _REPORT_LAG = timedelta(seconds=15)
 _VERDICT_PATIENCE = timedelta(seconds=120)
+# Longer than the warden's. This ends what it missed: it may be away too, and knows no pod that started since.
+_ABSENCE_PATIENCE = timedelta(seconds=45)
 _SCHEDULING_PATIENCE = timedelta(seconds=20)
 
 
@@ -40,6 +42,7 @@ class Cause(StrEnum):
     PAUSE_TIMEOUT = "PauseTimeout"
     QUOTA_EXCEEDED = "QuotaExceeded"
     MPS_NOT_ATTACHED = "MpsNotAttached"
+    FLOODING = "Flooding"
     CANNOT_FIT = "CannotFit"
 
 
@@ -62,6 +65,10 @@ def eviction_of(
 ) -> Eviction | None:
     """Why this attempt's pod is to be deleted, if it is."""
     pod, report = view.pods.get(placement.pod), view.report_of(placement)
+    absence = view.absences.get(placement.node)
+    unwatched = absence and absence.certain and pod and pod.alive and pod.exit is None
+    if absence and unwatched and draft.reached(absence.since + _ABSENCE_PATIENCE):
+        return _because(Cause.SIDECAR_LOST, absence.message)
     if report and report.eviction:
         # Deleting the pod any sooner would cut short the sidecar's window for a checkpoint.
         return report.eviction if report.ended or pod is None or pod.finished else None
@@ -113,8 +120,9 @@ def _has_verdict(placement: Placement, pod: Pod, view: TaskView) -> bool:
         return True
     if report := view.report_of(placement):
         return report.ended and report.eviction is None
-    reported_at = view.node_status(placement.node).updated_at
-    return reported_at is not None and reported_at >= pod.exit.at + _REPORT_LAG
+    node = view.node_status(placement.node)
+    # A sidecar that cannot read its devices knows nothing of their tasks.
+    return bool(node.devices and node.updated_at and node.updated_at >= pod.exit.at + _REPORT_LAG)
 
 
 def _unexplained_exit(
@@ -123,6 +131,9 @@ def _unexplained_exit(
     if _has_verdict(placement, pod, view):
         interrupted = pod.exit is not None and pod.exit.code == names.EVICTED_EXIT_CODE
         return _because(Cause.INTERRUPTED, "it was told to stop, and exited 75") if interrupted else None
+    # This is how the warden's eviction looks, and no verdict could make it a success.
+    if pod.failed and (absence := view.absences.get(placement.node)):
+        return _because(Cause.SIDECAR_LOST, absence.message)
     if draft.reached((pod.exit.at if pod.exit else pod.created_at) + _VERDICT_PATIENCE):
         return _because(Cause.SIDECAR_LOST, f"no sidecar on {placement.node} said whether it ran to its end")
     return None

@@ -15,6 +15,7 @@ from freeride_operator.templates import TemplateError, child
 
 # A small request also makes the side pod the first that the kernel kills when the node runs out.
 _MEMORY_REQUEST_BYTES = 256 * MIB
+_DEFAULT_GRACE_SECONDS = 30
 
 
 @templates.reading_template()
@@ -58,6 +59,11 @@ def _unplaced_spec(task: SideTask, settings: Settings, resident_bytes: int) -> J
         _require_volume(spec["containers"][0], task.spec.checkpoint.path)
     if settings.side_priority_class:
         spec["priorityClassName"] = settings.side_priority_class
+    # A trainer that needs the pod's room waits this long for it.
+    grace_seconds = spec.get("terminationGracePeriodSeconds")
+    spec["terminationGracePeriodSeconds"] = min(
+        _DEFAULT_GRACE_SECONDS if grace_seconds is None else grace_seconds, settings.side_grace_seconds
+    )
     spec["tolerations"] = [*(spec.get("tolerations") or ()), *settings.side_tolerations]
     for container in [*spec["containers"], *(spec.get("initContainers") or ())]:
         limits, requests = child(container, "resources", "limits"), child(container, "resources", "requests")

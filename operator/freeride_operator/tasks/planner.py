@@ -232,7 +232,10 @@ def _describe(draft: Draft[TaskStatus], view: TaskView, wait: Wait | None) -> No
         profiled = draft.status.profile and draft.status.profile.quota_bytes
         unknown = not profiled and any(each.profiling for each in staying)
         reason = Reason.PROFILING if unknown else Reason.PODS_RUNNING
-        draft.phase(Phase.RUNNING, reason, f"{running} of {len(staying)} placed pods are running")
+        message = f"{running} of {len(staying)} placed pods are running"
+        if absences := [view.absences[each.node] for each in staying if each.node in view.absences]:
+            reason, message = Reason.SIDECAR_LOST, f"{message}, but {absences[0].message}"
+        draft.phase(Phase.RUNNING, reason, message)
     elif trouble := first_trouble(pods):
         draft.phase(Phase.PENDING, trouble.reason, trouble.message)
     elif refused and staying and not pods:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.node import Eviction, NodeStatus, TaskReport
 from freeride_api.task import Placement
+from freeride_operator.absence import Absence
 from freeride_operator.placement.hosts import Host, Resident
 from freeride_operator.plan import Refusal
 from freeride_operator.pods import Pod
@@ -31,6 +32,7 @@ class TaskView:
     hosts: Callable[[], Mapping[str, Host]] = dict
     claims: tuple[Claim, ...] = ()  # other tasks'
     refusal: Refusal | None = None
+    absences: Mapping[str, Absence] = field(default_factory=dict)  # by node
 
     def report_of(self, placement: Placement) -> TaskReport | None:
         reports = (report for device in self.node_status(placement.node).devices for report in device.tasks)
