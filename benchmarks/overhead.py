@@ -13,7 +13,42 @@ import time
 from dataclasses import replace
 
 DEVICES = 8
-SECONDS = 6
+SECONDS = 4
+
+
+def time_hook():
+    """The median time on the trainer's thread, in and out of a wait, by what the thread was doing before."""
+    import torch
+
+    import freeride
+
+    freeride.cuda.gpu_uuid = lambda _: "GPU-0"
+    model = torch.nn.TransformerEncoderLayer(256, 4, device="cuda")
+    value, counter = torch.zeros(64, 4, 256, device="cuda"), torch.zeros(1, device="cuda")
+
+    def wait():
+        with freeride.bubble("recv"):
+            pass
+
+    def median_us(before, timed):
+        costs = []
+        for _ in range(150):
+            before()
+            began = time.perf_counter()
+            timed()
+            costs.append(time.perf_counter() - began)
+            freeride.end_iteration()
+        return round(statistics.median(costs) * 1e6)
+
+    situations = {
+        "after a forward and backward pass": lambda: model(value).sum().backward(),
+        "after another wait": wait,
+        "after sleeping for 5 ms": lambda: time.sleep(0.005),
+    }
+    median_us(lambda: time.sleep(0.002), wait)  # while it connects
+    for name, before in situations.items():
+        hook_us, launch_us = median_us(before, wait), median_us(before, lambda: counter.add_(1))
+        print(f"{name}: the hook takes {hook_us} us, and torch's smallest kernel launch {launch_us} us")
 
 
 def train(device):
@@ -21,40 +56,14 @@ def train(device):
 
     import freeride
 
-    value = torch.zeros(1, device="cuda")
+    torch.zeros(1, device="cuda")
     freeride.cuda.gpu_uuid = lambda _: device
-    costs_us = []
-    for iteration in range(10**6):
+    while True:
         for work_ms, wait_ms in ((3, 25), (78, 110), (53, 0), (27, 22), (58, 24), (56, 0), (56, 56)):
             time.sleep(work_ms / 1000)
-            for _ in range(20):  # a trainer reaches a wait from launching kernels, not from sleep
-                value.add_(1)
-            began = time.perf_counter()
             with freeride.bubble("recv"):
-                opened = time.perf_counter()
-                spin(wait_ms / 1000)
-                closing = time.perf_counter()
-            costs_us.append((time.perf_counter() - closing + opened - began) * 1e6)
+                time.sleep(wait_ms / 1000)
         freeride.end_iteration()
-        if iteration == 14 and device == "GPU-0":
-            print(
-                f"hook, waits as in training: median {statistics.median(costs_us[21:]):.0f} us",
-                flush=True,
-            )
-            costs_us.clear()
-            for _ in range(300):
-                began = time.perf_counter()
-                with freeride.bubble("burst"):
-                    pass
-                costs_us.append((time.perf_counter() - began) * 1e6)
-                spin(0.0001)
-            print(f"hook, waits back to back: median {statistics.median(costs_us):.0f} us", flush=True)
-
-
-def spin(seconds):
-    until = time.perf_counter() + seconds
-    while time.perf_counter() < until:
-        pass
 
 
 def ride():
@@ -78,6 +87,9 @@ def main():
         gpu = machine.backend.devices()[0]
         devices = [replace(gpu, id=f"GPU-{index}") for index in range(DEVICES)]
         machine.backend.devices = lambda: devices
+        with Node(machine, Harvest()) as node:
+            environment = machine.device_environment(gpu.id)
+            node.start_trainer([sys.executable, __file__, "hook"], environment).process.wait()
         with Node(machine, Harvest(max_slowdown=math.inf)) as node:
             ranks = [f"{sys.executable} {__file__} train {device.id} &" for device in devices]
             node.start_trainer(shell(" ".join([*ranks, "wait"])), machine.device_environment(gpu.id))
@@ -100,4 +112,4 @@ def main():
 
 if __name__ == "__main__":
     role, *arguments = sys.argv[1:] or ["main"]
-    {"main": main, "train": train, "ride": ride}[role](*arguments)
+    {"main": main, "hook": time_hook, "train": train, "ride": ride}[role](*arguments)

@@ -35,7 +35,7 @@ class Stream:
         torch = _torch()
         self._gpu = gpu
         self._handle = torch._C._cuda_getCurrentRawStream
-        self.is_capturing = torch._C._cuda_isCurrentStreamCapturing
+        self._is_capturing = torch._C._cuda_isCurrentStreamCapturing
         driver = ctypes.CDLL("libcuda.so.1")
         self._write = driver.cuStreamWriteValue32_v2
         self._write.argtypes = [ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint32, ctypes.c_uint]
@@ -46,6 +46,10 @@ class Stream:
             _check(driver.cuMemHostRegister_v2(host, ctypes.c_size_t(size), _PORTABLE_AND_MAPPED))
             _check(driver.cuMemHostGetDevicePointer_v2(ctypes.byref(device), host, 0))
         self._address = device.value
+
+    def is_capturing(self) -> bool:
+        # The default stream cannot be captured, and asking the driver takes a third of a marker's time.
+        return bool(self._handle(self._gpu) and self._is_capturing())
 
     def write(self, value: int) -> None:
         _check(self._write(self._handle(self._gpu), self._address, value, 0))
