@@ -12,10 +12,13 @@ demo: $(INSTALLED)
 test: lint
 	$(BIN)/pytest -m 'not slow'
 
-.PHONY: faults test-gpu
+.PHONY: faults soak test-gpu
 faults: $(INSTALLED)
-	$(BIN)/pytest tests/faults
+	$(BIN)/pytest tests/faults --ignore tests/faults/test_soak.py
 	$(MAKE) cluster-faults
+
+soak: $(INSTALLED)
+	$(BIN)/pytest -s tests/faults/test_soak.py
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -s tests/gpu
