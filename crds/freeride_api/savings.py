@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+HOURS_A_MONTH = 730
+
 
 @dataclass(frozen=True)
 class Prices:

@@ -7,6 +7,8 @@ from freeride_api.names import Backend
 from freeride_api.quantity import GIB
 from freeride_api.savings import Prices
 
+SWITCHED_OFF = "harvesting is switched off for the whole cluster"
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -13,7 +13,7 @@ from freeride_api.savings import Prices, cost_saving
 from freeride_operator.absence import Absence
 from freeride_operator.plan import Draft
 from freeride_operator.pods import Pod
-from freeride_operator.settings import Settings
+from freeride_operator.settings import SWITCHED_OFF, Settings
 
 # These keep the largest job's status well under etcd's limit for one object.
 _MAX_STAGES = 256
@@ -81,7 +81,7 @@ def _verdict(
     settings: Settings,
 ) -> tuple[Reason, str]:
     if not settings.harvest:
-        return Reason.HARVEST_DISABLED, "harvesting is switched off for the whole cluster"
+        return Reason.HARVEST_DISABLED, SWITCHED_OFF
     ready = sum(device.report.state == "Ready" for device in devices)
     if ready and job.spec.harvest.enabled:
         summary = f"{ready} of {len(devices)} reported devices offer their bubbles"

@@ -11,7 +11,7 @@ from freeride_api.quantity import format_bytes
 from freeride_api.task import Placement, SideTask, TaskStatus
 from freeride_operator.plan import Draft
 from freeride_operator.pods import Pod
-from freeride_operator.settings import Settings
+from freeride_operator.settings import SWITCHED_OFF, Settings
 from freeride_operator.tasks.view import TaskView
 
 # A sidecar that reports this long after an exit, and does not mention the pod, never evicted it.
@@ -148,7 +148,7 @@ def _unwanted(
     if spec.suspend:
         return _because(Cause.SUSPENDED, "spec.suspend is true")
     if not settings.harvest:
-        return _because(Cause.HARVEST_DISABLED, "harvesting is switched off for the whole cluster")
+        return _because(Cause.HARVEST_DISABLED, SWITCHED_OFF)
     if job is None or job.metadata.key != placement.job:
         return _because(Cause.TRAINER_ENDED, f"its trainer in job {placement.job} has ended")
     if not job.spec.harvest.enabled:

@@ -12,7 +12,7 @@ from freeride_operator.placement.hosts import Demand, Host, Resident
 from freeride_operator.placement.policy import MakeRoom, Start, Wait, place
 from freeride_operator.plan import Draft, Plan
 from freeride_operator.pods import first_trouble
-from freeride_operator.settings import Settings
+from freeride_operator.settings import SWITCHED_OFF, Settings
 from freeride_operator.tasks import manifests, profiling
 from freeride_operator.tasks.attempts import follow_attempts, report_stalls
 from freeride_operator.tasks.endings import Cause
@@ -82,7 +82,7 @@ def _run(draft: Draft[TaskStatus], task: SideTask, view: TaskView, settings: Set
     due, wait = _unplaced_indexes(draft, task)
     queued = None
     if due and not settings.harvest:
-        wait = Wait(Reason.HARVEST_DISABLED, "harvesting is switched off for the whole cluster")
+        wait = Wait(Reason.HARVEST_DISABLED, SWITCHED_OFF)
     elif due:
         blocked, claims = _place(draft, task, due, demand, view)
         if blocked:

@@ -13,8 +13,7 @@ from urllib.parse import urlencode
 import urllib3
 
 from freeride_api import names
-
-Json = dict[str, Any]
+from freeride_api.fields import Json
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TIMEOUT_SECONDS = 10

@@ -25,5 +25,3 @@ def configure(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
-    # At debug level the Kubernetes client would print whole pods, with their environment.
-    logging.getLogger("kubernetes").setLevel(logging.INFO)

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
-from freeride_sidecar.cluster.api_server import ApiError, ApiServer, Json
+from freeride_api.fields import Json
+from freeride_sidecar.cluster.api_server import ApiError, ApiServer
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

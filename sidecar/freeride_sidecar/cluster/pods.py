@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from freeride_api.fields import Json
 from freeride_api.matching import Owner, owner_of
-from freeride_sidecar.cluster.api_server import Json
 
 
 @dataclass(frozen=True)
