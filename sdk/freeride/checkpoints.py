@@ -68,7 +68,7 @@ class Checkpoints:
         try:
             meta = json.loads((latest / "meta.json").read_text())
             version, steps = int(meta["format"]), int(meta["steps"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, OverflowError) as error:
             raise ValueError(f"{latest} is damaged ({error!r}); remove it to start afresh") from error
         if version > FORMAT:
             raise ValueError(f"{latest} has format {version}; upgrade the FreeRide SDK to read it")

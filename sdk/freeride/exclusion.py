@@ -2,13 +2,19 @@
 
 import logging
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from freeride import cuda, wire
 from freeride.signals import device_details
+from freeride.trainer_link import TrainerLink
 
 log = logging.getLogger("freeride")
+
+# By then the warden has evicted the side tasks of a sidecar that did not come back.
+_ABSENCE_SECONDS = 35
 
 
 @contextmanager
@@ -23,6 +29,7 @@ def exclusive(timeout: float = 10) -> Iterator[None]:
         yield
     finally:
         if link is not None:
+            wire.hang_up(link)
             link.close()
 
 
@@ -32,7 +39,19 @@ def _ask(timeout: float) -> socket.socket | None:
         return None
     try:
         details = {**device_details(cuda.current_gpu()), "timeout_seconds": timeout}
-        return wire.greet(path, wire.EXCLUSIVE, details, timeout=max(timeout, 0.001))[0]
+        return _greet(path, details, time.monotonic() + timeout)
     except Exception as error:
         log.warning("FreeRide could not confirm that the device is free of side tasks (%s); going on", error)
         return None
+
+
+def _greet(path: str, details: dict[str, Any], give_up_at: float) -> socket.socket:
+    """A sidecar that has only just gone is worth waiting for: its side tasks still hold their memory."""
+    while True:
+        try:
+            return wire.greet(path, wire.EXCLUSIVE, details, timeout=give_up_at - time.monotonic())[0]
+        except (OSError, wire.WireError):
+            lost_at, retry_at = TrainerLink.lost_at, time.monotonic() + 0.1
+            if lost_at is None or retry_at > min(give_up_at, lost_at + _ABSENCE_SECONDS):
+                raise
+        time.sleep(0.1)

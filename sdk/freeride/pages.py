@@ -66,6 +66,7 @@ class ReportWord(IntEnum):
     STEPS = 5
     STEP_NS = 6
     CHECKPOINTED_STEPS = 7
+    FAILED_CHECKPOINTS = 8  # since the last that succeeded
 
 
 class Busy(IntEnum):

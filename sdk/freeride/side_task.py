@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import os
 import signal
 import sys
 import threading
@@ -99,7 +100,7 @@ class _Progress:
     """Counts steps, and checkpoints between them."""
 
     def __init__(self, gate: StepGate, save: Transfer | None) -> None:
-        self.steps = self._saved_steps = 0
+        self.steps = self._saved_steps = self._failures = 0
         self._gate = gate
         self._save = save
         self._checkpoints = Checkpoints.from_environment() if save else None
@@ -133,18 +134,27 @@ class _Progress:
         except Exception:
             # A full disk must not also cost the work that is still in memory.
             log.exception("FreeRide: cannot checkpoint in %s", self._checkpoints.directory)
-            return
-        self._saved_steps = self.steps
-        self._gate.report(ReportWord.CHECKPOINTED_STEPS, self.steps)
+            self._failures += 1
+        else:
+            self._saved_steps, self._failures = self.steps, 0
+        self._gate.report(ReportWord.CHECKPOINTED_STEPS, self._saved_steps)
+        self._gate.report(ReportWord.FAILED_CHECKPOINTS, self._failures)
 
 
 @contextmanager
 def _open_gate() -> Iterator[StepGate]:
     """A gate that takes SIGTERM as an eviction, unless the program has its own plans for it."""
     gate = StepGate()
+
+    def request_stop(*_: object) -> None:
+        gate.stop_requested = True
+        if os.getpid() != gate.pid:  # a forked worker inherits this, and its parent may wait for it to die
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+
     ours = _on_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     if ours:
-        signal.signal(signal.SIGTERM, lambda *_: setattr(gate, "stop_requested", True))
+        signal.signal(signal.SIGTERM, request_stop)
     try:
         yield gate
     finally:

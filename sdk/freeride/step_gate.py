@@ -36,6 +36,7 @@ class StepGate:
 
     def __init__(self) -> None:
         self.stop_requested = False
+        self.pid = os.getpid()
         self._path = os.environ.get(wire.SOCKET_VARIABLE)
         self._link: socket.socket | None = None
         self._grant: Page | None = None
@@ -81,9 +82,12 @@ class StepGate:
             self._leave()
 
     def close(self) -> None:
+        if os.getpid() != self.pid:  # a forked child is exiting, and the gate is still its parent's
+            return
         self.report(ReportWord.BUSY, Busy.IDLE)
         self.report(ReportWord.STATE, State.STOPPED)
         if self._link is not None:
+            wire.hang_up(self._link)
             self._link.close()
 
     def _enter(self, need_ns: int, busy: Busy) -> bool:
@@ -151,10 +155,15 @@ class StepGate:
             self._warned = True
 
     def _connect(self, path: str) -> None:
-        self._link, descriptors = wire.greet(path, wire.STEP_GATE, {})
-        self._grant, self._report = Page(descriptors[0], writable=False), Page(descriptors[1])
-        for descriptor in descriptors:
-            os.close(descriptor)
+        link, descriptors = wire.greet(path, wire.STEP_GATE, {})
+        try:
+            if len(descriptors) < 2:  # as when this process has run out of them
+                raise wire.WireError("its answer came without pages")
+            self._grant, self._report = Page(descriptors[0], writable=False), Page(descriptors[1])
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        self._link = link
         self._warned = False
         self._reported[ReportWord.WORKED_NS] = 0
         for word, value in self._reported.items():

@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ _RETRY_SECONDS = 0.5
 
 
 class TrainerLink:
+    lost_at: float | None = None  # when this process last lost a sidecar
+
     def __init__(self, path: str, details: Mapping[str, Any], pages: Sequence[int]) -> None:
         self.connected = False
         self._socket: socket.socket | None = None
@@ -33,8 +36,7 @@ class TrainerLink:
         self._closed.set()
         link = self._socket
         if link is not None:
-            with contextlib.suppress(OSError):
-                link.shutdown(socket.SHUT_RDWR)
+            wire.hang_up(link)
 
     def _keep(self, path: str, details: Mapping[str, Any], pages: Sequence[int]) -> None:
         while not self._closed.is_set():
@@ -44,6 +46,8 @@ class TrainerLink:
                 self._socket, self.connected = link, True
                 while not self._closed.is_set() and link.recv(wire.MAX_MESSAGE_BYTES):
                     pass
+            if self.connected and not self._closed.is_set():
+                TrainerLink.lost_at = time.monotonic()
             self._forget()
             self._closed.wait(_RETRY_SECONDS)
 

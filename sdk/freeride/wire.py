@@ -4,9 +4,12 @@ A client opens with `{"version": 1, "role": ...}`. The sidecar answers `{"ok": t
 `{"ok": false, "error": ...}` and hangs up. Both sides ignore fields that they do not know.
 """
 
+import contextlib
 import json
 import os
 import socket
+import struct
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -54,18 +57,36 @@ def greet(
     path: str, role: str, details: Mapping[str, Any], pages: Sequence[int] = (), timeout: float = 5.0
 ) -> tuple[socket.socket, list[int]]:
     """Connect, and return the link with the pages received. Raises OSError or WireError."""
-    link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    link, received = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET), list[int]()
+    give_up_at = time.monotonic() + timeout
     try:
-        link.settimeout(timeout)
+        # Only a blocking socket waits its turn while somebody else fills the listener's backlog.
+        patience = struct.pack("ll", *divmod(max(int(timeout * 1e6), 1), 1_000_000))
+        link.settimeout(None)
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, patience)
         link.connect(path)
-        hello = encode({"version": VERSION, "role": role, **details})
-        socket.send_fds(link, [hello], pages, socket.MSG_NOSIGNAL)
-        packet, received, _, _ = socket.recv_fds(link, MAX_MESSAGE_BYTES, 2)
+        link.settimeout(max(give_up_at - time.monotonic(), 0.001))
+        # A caller that is past a limit is hung up on unheard, and the reason is left for it to read.
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+            hello = encode({"version": VERSION, "role": role, **details})
+            socket.send_fds(link, [hello], pages, socket.MSG_NOSIGNAL)
+        try:
+            packet, received, _, _ = socket.recv_fds(link, MAX_MESSAGE_BYTES, 2)
+        except ConnectionResetError:
+            packet = link.recv(MAX_MESSAGE_BYTES)
         reply = decode(packet) if packet else {"error": "the sidecar hung up"}
         if reply.get("ok") is not True:
             raise WireError(str(reply.get("error")))
         link.settimeout(None)
     except BaseException:
         link.close()
+        for descriptor in received:
+            os.close(descriptor)
         raise
     return link, received
+
+
+def hang_up(link: socket.socket) -> None:
+    """Closing is not enough: a data loader's workers may have been forked with the link."""
+    with contextlib.suppress(OSError):
+        link.shutdown(socket.SHUT_RDWR)
