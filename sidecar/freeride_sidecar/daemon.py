@@ -61,7 +61,10 @@ class Sidecar:
     def start(self) -> None:
         # By default a busy thread keeps the interpreter for 5 ms, which is several bubbles' margin.
         sys.setswitchinterval(0.0001)
-        self._server = Server(self._socket_path, self._identify_assigned, self._reception.greet)
+        reception = self._reception
+        self._server = Server(
+            self._socket_path, self._identify_assigned, reception.greet, reception.trains, reception.end_flood
+        )
         self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._running = True
         self._ledger.beat()
@@ -119,7 +122,9 @@ class Sidecar:
 
     def _assign(self, assignment: Assignment, now_ns: int) -> None:
         if self._assignment is None:
-            self._end_orphans({task.owner for task in assignment.tasks})
+            devices = {harvester.device.id for harvester in self._harvesters}
+            wanted = {task.owner for task in assignment.tasks if task.device in devices}
+            ending.end_orphans(self._ledger, wanted, self._backend.release)
         self._assignment = assignment
         for harvester in self._harvesters:
             device = harvester.device.id
@@ -130,22 +135,12 @@ class Sidecar:
                     self._server.drop(link, now_ns)
             harvester.assign(trainer, [task for task in assignment.tasks if task.device == device], now_ns)
 
-    def _end_orphans(self, assigned: set[str]) -> None:
-        """Side tasks of an earlier sidecar that nobody wants any more may still be frozen."""
-        for entry in self._ledger.entries():
-            if entry.owner not in assigned:
-                if group := entry.group():
-                    threading.Thread(
-                        target=ending.end, args=(group, self._backend.release), daemon=True
-                    ).start()
-                self._ledger.remove(entry.owner)
-
     def _exchange(self, readings: Sequence[Reading]) -> Sequence[Subject]:
         def review(now_ns: int) -> list[Subject]:
             for harvester, reading in zip(self._harvesters, readings, strict=False):
                 harvester.review(reading, now_ns)
             self._reception.answer_exclusions()
-            self._server.drop_silent(now_ns)
+            self._server.tidy(now_ns)
             return [] if readings else [harvester.subject() for harvester in self._harvesters]
 
         subjects = self._call(review)

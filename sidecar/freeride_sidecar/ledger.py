@@ -6,17 +6,24 @@ import hashlib
 import json
 import logging
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from freeride_sidecar import processes
 from freeride_sidecar.groups import ProcessGroup
 from freeride_sidecar.groups.cgroup import Cgroup
 from freeride_sidecar.groups.tree import ProcessTree
+from freeride_sidecar.lifeline import Lifeline
 from freeride_sidecar.snapshot import Eviction, EvictionReason
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+ENDED_UNSEEN = Eviction(EvictionReason.TRAINER_ENDED, "the trainer ended while the node's sidecar was away")
+# Whatever an address names may be killed, so a damaged one must name nothing.
+_ADDRESS = re.compile(r"tree:[1-9][0-9]{0,8}:[0-9]{1,20}|cgroup:/[^\0\ud800-\udfff]+")
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,11 @@ class Entry:
     owner: str
     address: str | None
     eviction: Eviction | None = None
+    trainer_pids: frozenset[int] = frozenset()
+
+    @property
+    def trainer_has_ended(self) -> bool:
+        return not all(map(processes.describe, self.trainer_pids))
 
     def group(self) -> ProcessGroup | None:
         scheme, _, place = (self.address or "").partition(":")
@@ -37,8 +49,10 @@ class Ledger:
         self._heartbeat = directory / "heartbeat"
         self._tasks = directory / "tasks"
         self._tasks.mkdir(parents=True, exist_ok=True)
+        self.lifeline = Lifeline(directory / "lifeline")
 
     def beat(self) -> None:
+        self.lifeline.hold()
         with contextlib.suppress(OSError):
             self._heartbeat.touch()
 
@@ -63,15 +77,26 @@ class Ledger:
             os.close(self._duty)
         return False
 
-    def write(self, entry: Entry) -> None:
+    def write(self, entry: Entry) -> str:
+        """Returns what went wrong, if anything did."""
         eviction = entry.eviction and {"reason": entry.eviction.reason, "message": entry.eviction.message}
-        record = {"format": FORMAT, "owner": entry.owner, "address": entry.address, "eviction": eviction}
+        record = {
+            "format": FORMAT,
+            "owner": entry.owner,
+            "address": entry.address,
+            "eviction": eviction,
+            "trainer_pids": sorted(entry.trainer_pids),
+        }
         partial = self._path(entry.owner).with_suffix(f".{os.getpid()}")
         try:
             partial.write_text(json.dumps(record))
             partial.replace(self._path(entry.owner))
         except OSError as error:
             log.error("cannot record side task %s for the warden: %s", entry.owner, error)
+            with contextlib.suppress(OSError):
+                partial.unlink()
+            return f"the sidecar cannot write in {self._tasks.parent}: {error.strerror}"
+        return ""
 
     def read(self, owner: str) -> Entry | None:
         return _parse(self._path(owner))
@@ -89,10 +114,19 @@ class Ledger:
 
 def _parse(path: Path) -> Entry | None:
     try:
-        record = json.loads(path.read_text())
-        eviction = record["eviction"]
-        if eviction is not None:
-            eviction = Eviction(EvictionReason(eviction["reason"]), eviction["message"])
-        return Entry(record["owner"], record["address"], eviction)
-    except (OSError, ValueError, KeyError, TypeError):
+        record = json.loads(path.read_bytes())
+        owner, address, pids = record["owner"], record["address"], record.get("trainer_pids", [])
+        if not str.isprintable(owner) or not (address is None or _ADDRESS.fullmatch(address)):
+            return None
+        trainer_pids = frozenset(pid for pid in pids if type(pid) is int)
+        return Entry(owner, address, _parse_eviction(record["eviction"]), trainer_pids)
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
+
+
+def _parse_eviction(record: Any) -> Eviction | None:
+    if record is None:
+        return None
+    # A later release may give a reason that this one lacks, and its task must still be found.
+    reason = next((each for each in EvictionReason if each == record["reason"]), EvictionReason.SIDECAR_LOST)
+    return Eviction(reason, str(record["message"]))

@@ -1,6 +1,7 @@
 """The only module that talks to NVIDIA's Multi-Process Service."""
 
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -11,6 +12,7 @@ from freeride_sidecar.devices import DeviceError
 
 PROGRAM = "nvidia-cuda-mps-control"
 PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
+_PIDS = re.compile(r"\s*[0-9]{1,9}(\s+[0-9]{1,9})*\s*")
 
 
 def is_installed() -> bool:
@@ -57,7 +59,8 @@ class MpsControl:
                 input=command + "\n",
                 env=environment,
                 capture_output=True,
-                text=True,
+                encoding="ascii",
+                errors="replace",
                 timeout=timeout_seconds,
                 check=True,
             )
@@ -66,7 +69,9 @@ class MpsControl:
         return done.stdout.strip()
 
     def _pids(self, command: str) -> list[int]:
-        return [int(word) for word in (self.ask(command) or "").split() if word.isdigit()]
+        # A line of its own, or the numbers in a complaint would be taken for pids.
+        lines = (self.ask(command) or "").splitlines()
+        return [int(word) for line in lines if _PIDS.fullmatch(line) for word in line.split()]
 
 
 class MpsDaemon:
@@ -104,8 +109,12 @@ class MpsDaemon:
                 raise DeviceError(f"{PROGRAM} did not come up; see its logs in {self._log_dir}")
             time.sleep(0.02)
 
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
     def alive(self) -> bool:
-        return self._process is not None and self._process.poll() is None and self.control.alive()
+        return self.running and self.control.alive()
 
     def stop(self) -> None:
         """Ask it to quit. It does so once its clients have ended, and is never killed under them."""

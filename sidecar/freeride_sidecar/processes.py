@@ -39,6 +39,11 @@ def own_memory_bytes(pid: int) -> int:
     return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE") if pages else 0
 
 
+def environment(pid: int) -> list[bytes]:
+    """As the program was started, and empty if that cannot be read."""
+    return _read(pid, "environ").split(b"\0")[:-1]
+
+
 def threads(pid: int) -> list[int]:
     try:
         return [int(name) for name in os.listdir(f"/proc/{pid}/task")]

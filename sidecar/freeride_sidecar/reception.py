@@ -7,10 +7,11 @@ from typing import Any
 
 from freeride import wire
 from freeride.wire import WireError
-from freeride_sidecar.harvester import Harvester, Rank
+from freeride_sidecar.harvester import Harvester
 from freeride_sidecar.server import Link
 from freeride_sidecar.signal_page import SignalPage
-from freeride_sidecar.snapshot import Gate
+from freeride_sidecar.snapshot import Eviction, EvictionReason, Gate
+from freeride_sidecar.tenancy import Rank
 
 MAX_RANKS = 32
 _GATES = {wire.STEP_GATE: Gate.STEP, wire.LAUNCH_GATE: Gate.LAUNCH}
@@ -22,7 +23,26 @@ class Reception:
         self._on_gpus = on_gpus
         self._excluding: dict[Link, list[Harvester]] = {}
 
+    def trains(self, owner: str) -> bool:
+        return bool(self._devices_of(owner))
+
+    def end_flood(self, owner: str, flood: str, now_ns: int) -> None:
+        """Refusals cost the fast loop time too, so a side task is not left to try again."""
+        for harvester in self._harvesters:
+            if owner in harvester.riders:
+                harvester.expel(
+                    owner, Eviction(EvictionReason.FLOODING, f"it sent the sidecar {flood}"), now_ns
+                )
+
     def greet(self, link: Link, hello: dict[str, Any], descriptors: Sequence[int], now_ns: int) -> None:
+        try:
+            self._greet(link, hello, descriptors, now_ns)
+        except WireError as error:
+            for harvester in self._devices_of(link.owner):  # a hook only tries again, so status has to tell
+                harvester.tenancy.refusal = str(error)
+            raise
+
+    def _greet(self, link: Link, hello: dict[str, Any], descriptors: Sequence[int], now_ns: int) -> None:
         version, role = hello.get("version"), hello.get("role")
         if type(version) is not int or not 1 <= version <= wire.VERSION:
             raise WireError(
@@ -99,8 +119,11 @@ class Reception:
     def _leave_on_close(self, link: Link, harvester: Harvester) -> None:
         link.on_close.append(lambda now_ns: harvester.leave(link, now_ns))
 
+    def _devices_of(self, owner: str) -> list[Harvester]:
+        return [each for each in self._harvesters if each.trainer and each.trainer.owner == owner]
+
     def _held_by(self, link: Link) -> list[Harvester]:
-        held = [each for each in self._harvesters if each.trainer and each.trainer.owner == link.owner]
+        held = self._devices_of(link.owner)
         if not held:
             raise WireError("this process belongs to no trainer of this node")
         return held

@@ -11,7 +11,7 @@ from freeride_sidecar.accounts import Accounts
 from freeride_sidecar.arbiter import Arbiter, Claim
 from freeride_sidecar.assignment import Task
 from freeride_sidecar.devices import Backend
-from freeride_sidecar.ledger import Entry, Ledger
+from freeride_sidecar.ledger import ENDED_UNSEEN, Entry, Ledger
 from freeride_sidecar.memory import Holding
 from freeride_sidecar.snapshot import Eviction, EvictionReason, Gate, Interface, TaskSnapshot
 from freeride_sidecar.suspension import Suspension
@@ -38,10 +38,12 @@ class Rider:
         self._unattached_since_ns: int | None = None
         self._worked_in_iteration = 0
         self._step_counts: deque[tuple[int, int, int]] = deque(maxlen=30)  # when, steps, harvested
-        earlier = ledger.read(task.owner)
-        self.eviction = earlier.eviction if earlier else None
-        self._entry: Entry | None = None
-        self.update(task)
+        self._entry = earlier = ledger.read(task.owner) or Entry(task.owner, None)
+        self._unrecorded = ""  # why the warden could not find it
+        self._trainer_pids, self._has_met_trainer = earlier.trainer_pids, False
+        self.eviction = earlier.eviction
+        self.suspension.inherited = earlier.address is not None
+        self.update(replace(task, group=task.group or earlier.group()))
 
     @property
     def task(self) -> Task:
@@ -103,7 +105,7 @@ class Rider:
         group = self.task.group
         if self._kill_at_ns is None or now_ns < self._kill_at_ns or self.ended or group is None:
             return
-        if self._killer is None or not self._killer.is_alive():
+        if self._killer is None:
             self.suspension.released = True
             arguments = (group, self._backend.release, lambda: self.suspension.drained)
             self._killer = threading.Thread(target=ending.end, args=arguments, name="ending", daemon=True)
@@ -121,27 +123,34 @@ class Rider:
             self.suspension.released = True
             if not on_device:
                 self.ended, self.memory_bytes = True, 0
+                # The warden may have evicted it, while we were stopped.
+                self.eviction = self.eviction or (self._ledger.read(self.task.owner) or self._entry).eviction
             return
+        if self._killer is not None and not self._killer.is_alive():
+            self._killer = None
+        if reading.live_trainer_pids:
+            self._trainer_pids, self._has_met_trainer = reading.live_trainer_pids, True
+            self._record()
         if not reading.error:
             self._on_device = on_device
             self.memory_bytes = sum(reading.usage.bytes_by_pid[pid] for pid in on_device)
             self._peak_memory_bytes = max(self._peak_memory_bytes, self.memory_bytes)
             self.suspension.classify(on_device & seen.pids)
-        if not seen.frozen and not self.suspension.released:
-            self.suspension.notice_thaw(reading.taken_ns)
+        self.suspension.notice_freezer(seen.frozen, reading.taken_ns)
         unattached = bool(seen.pids & reading.outside_quota)
         self._unattached_since_ns = (self._unattached_since_ns or now_ns) if unattached else None
 
-        if (
-            self.eviction is not None and self._kill_at_ns is None
-        ):  # begun before its container, or our, start
+        # An eviction that began before its container started, or before we did.
+        if self.eviction is not None and self._kill_at_ns is None:
             self.evict(self.eviction, now_ns)
         if offence := self._offence(arbiter, now_ns):
             self.evict(offence, now_ns, window_ns=0)
 
     def _offence(self, arbiter: Arbiter, now_ns: int) -> Eviction | None:
-        if self.suspension.problem:
-            return Eviction(EvictionReason.DEVICE_FAULT, self.suspension.problem)
+        if problem := self.suspension.problem or self._unrecorded:
+            return Eviction(EvictionReason.DEVICE_FAULT, problem)
+        if not self._has_met_trainer and self._entry.trainer_has_ended:
+            return ENDED_UNSEEN
         if self.suspension.overrun_ns(now_ns) > self.task.pause_timeout_ns:
             message = f"it kept working for over {self.task.pause_timeout_ns / 1e6:g} ms after its bubble"
             return Eviction(EvictionReason.PAUSE_TIMEOUT, message + "; shorten its steps or kernels")
@@ -167,12 +176,12 @@ class Rider:
             self._step_counts.append((now_ns, steps, self.suspension.harvested_ns))
 
     def _record(self) -> None:
-        entry = Entry(
-            self.task.owner, None if self.task.group is None else self.task.group.address, self.eviction
-        )
+        address = None if self.task.group is None else self.task.group.address
+        entry = Entry(self.task.owner, address, self.eviction, self._trainer_pids)
         if entry != self._entry:
-            self._entry = entry
-            self._ledger.write(entry)
+            moved, self._entry = address != self._entry.address, entry
+            if (problem := self._ledger.write(entry)) and moved:
+                self._unrecorded = problem
 
     def _state(self) -> State:
         suspension = self.suspension
@@ -185,6 +194,12 @@ class Rider:
         elif not suspension.started:
             return State.SUBMITTED if self.task.group is None else State.CREATED
         return State.PAUSED if suspension.grant is None else State.RUNNING
+
+    def _message(self, gate: Gate) -> str:
+        suspension = self.suspension
+        if suspension.gates.most(Gate.STEP, ReportWord.FAILED_CHECKPOINTS):
+            return "its latest checkpoint failed, so its work since the one before is at risk; see its log"
+        return _UNGATED if gate is Gate.FREEZER and suspension.stops_late and suspension.started else ""
 
     def snapshot(self) -> TaskSnapshot:
         suspension, gates = self.suspension, self.suspension.gates
@@ -204,7 +219,7 @@ class Rider:
             state=self._state().name,
             interface=Interface.ITERATIVE if gates.has_stepped else Interface.IMPERATIVE,
             gate=gate,
-            message=_UNGATED if gate is Gate.FREEZER and suspension.stops_late and suspension.started else "",
+            message=self._message(gate),
             steps=gates.progress(ReportWord.STEPS),
             checkpointed_steps=gates.progress(ReportWord.CHECKPOINTED_STEPS),
             steps_per_second=rate,

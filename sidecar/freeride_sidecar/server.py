@@ -14,11 +14,29 @@ from typing import Any
 from freeride import wire
 
 MAX_LINKS = 768
+LINKS_KEPT_FOR_TRAINERS = 256
 MAX_LINKS_PER_OWNER = 128
-MAX_PACKETS_PER_SECOND = 20_000
+MAX_PACKETS_PER_SECOND = 20_000  # doorbells, from one training process
+MAX_MESSAGES_PER_SECOND = 2_000  # from all of any other owner's processes
+MAX_CONNECTIONS_PER_SECOND = 300  # from one owner: each costs a look into /proc
+_LINKS_A_TURN = 8
 _HELLO_PATIENCE_NS = 5_000_000_000
 _SECOND_NS = 1_000_000_000
 _STRANGER = ""
+
+
+@dataclass
+class _Meter:
+    what: str
+    limit: int  # in a second
+    count: int = 0
+    since_ns: int = 0
+
+    def admits(self, now_ns: int) -> bool:
+        if now_ns - self.since_ns > _SECOND_NS:
+            self.count, self.since_ns = 0, now_ns
+        self.count += 1
+        return self.count <= self.limit
 
 
 @dataclass(eq=False)
@@ -29,42 +47,44 @@ class Link:
     opened_ns: int
     greeted: bool = False
     on_close: list[Callable[[int], None]] = field(default_factory=list)
-    packets: int = 0
-    counted_since_ns: int = 0
+    doorbells: _Meter | None = None  # only a trainer has any to send
 
     def answer(self, error: str | None = None, descriptors: Sequence[int] = ()) -> None:
-        _answer(self.socket, error, descriptors)
-
-
-def _answer(link: socket.socket, error: str | None, descriptors: Sequence[int] = ()) -> None:
-    reply = {"version": wire.VERSION, "ok": error is None, **({} if error is None else {"error": error})}
-    with contextlib.suppress(OSError):  # it has gone, which the next poll will show
-        socket.send_fds(link, [wire.encode(reply)], descriptors, socket.MSG_NOSIGNAL)
+        reply = {"version": wire.VERSION, "ok": error is None, **({} if error is None else {"error": error})}
+        with contextlib.suppress(OSError):  # it has gone, which the next poll will show
+            socket.send_fds(self.socket, [wire.encode(reply)], descriptors, socket.MSG_NOSIGNAL)
 
 
 Greeter = Callable[[Link, dict[str, Any], Sequence[int], int], None]
 
 
 class Server:
-    def __init__(self, path: Path, identify: Callable[[int], str | None], greet: Greeter) -> None:
-        """`greet` takes each link's first message and descriptors, and answers it or raises WireError."""
+    def __init__(
+        self,
+        path: Path,
+        identify: Callable[[int], str | None],
+        greet: Greeter,
+        trains: Callable[[str], bool] = lambda _: True,
+        on_flood: Callable[[str, str, int], None] = lambda *_: None,
+    ) -> None:
+        """`greet` takes each link's first message and descriptors, and answers it or raises WireError.
+
+        `trains` says whether an owner is a trainer. `on_flood` takes an owner, what it did, and the time.
+        """
         self.links: dict[int, Link] = {}
-        self._identify, self._greet = identify, greet
-        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        self._listener.bind(str(path))
-        path.chmod(0o666)  # pods run as any user; the kernel tells us who calls
-        self._listener.listen(128)
+        self._identify, self._greet, self._trains, self._on_flood = identify, greet, trains, on_flood
+        self._meters: dict[tuple[str, str], _Meter] = {}
+        self._path = path
+        self._tidied_ns = 0
         self._epoll = select.epoll()
-        self._epoll.register(self._listener, select.EPOLLIN)
+        self._listener = self._listen()
 
     def fileno(self) -> int:
         return self._epoll.fileno()
 
     def serve(self, now_ns: int) -> None:
-        """Take one packet from each client that has any, so that none can keep the others waiting."""
-        for descriptor, _ in self._epoll.poll(0):
+        """Take one packet each from a few clients, by turns, so that none keeps the markers waiting."""
+        for descriptor, _ in self._epoll.poll(0, _LINKS_A_TURN):
             if descriptor == self._listener.fileno():
                 self._accept(now_ns)
             elif link := self.links.get(descriptor):
@@ -76,16 +96,27 @@ class Server:
                     link.answer(str(error))
                     self.drop(link, now_ns)
 
-    def drop_silent(self, now_ns: int) -> None:
+    def tidy(self, now_ns: int) -> None:
+        if now_ns - self._tidied_ns < _SECOND_NS:
+            return
+        self._tidied_ns = now_ns
         for link in list(self.links.values()):
             if not link.greeted and now_ns - link.opened_ns > _HELLO_PATIENCE_NS:
                 self.drop(link, now_ns)
+        self._meters = {o: each for o, each in self._meters.items() if now_ns - each.since_ns <= _SECOND_NS}
+        with contextlib.suppress(OSError):  # it is tried again in a second
+            if not self._path.exists():
+                deleted, self._listener = self._listener, self._listen()
+                self._epoll.unregister(deleted)
+                deleted.close()
 
     def drop(self, link: Link, now_ns: int) -> None:
         del self.links[link.socket.fileno()]
         self._epoll.unregister(link.socket)
         link.socket.close()
-        for callback in link.on_close:
+        # They refer to the link, and the cycle would keep its pages mapped until a full collection.
+        callbacks, link.on_close = link.on_close, []
+        for callback in callbacks:
             callback(now_ns)
 
     def close(self) -> None:
@@ -94,6 +125,16 @@ class Server:
             link.socket.close()
         self._listener.close()
         self._epoll.close()
+
+    def _listen(self) -> socket.socket:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path.unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        listener.bind(str(self._path))
+        self._path.chmod(0o666)  # pods run as any user; the kernel tells us who calls
+        listener.listen(128)
+        self._epoll.register(listener, select.EPOLLIN)
+        return listener
 
     def _accept(self, now_ns: int) -> None:
         try:
@@ -104,16 +145,24 @@ class Server:
         pid, _, _ = struct.unpack("3i", accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         # A stranger is refused once it has spoken: hanging up now would hide the reason from it.
         owner = (self._identify(pid) if pid > 0 else None) or _STRANGER
-        own_links = sum(link.owner == owner for link in self.links.values())
-        if len(self.links) >= MAX_LINKS or own_links >= MAX_LINKS_PER_OWNER:
-            _answer(
-                accepted,
-                f"too many connections: the limit is {MAX_LINKS_PER_OWNER} a pod, {MAX_LINKS} a node",
-            )
+        trains = self._trains(owner)
+        link = Link(accepted, pid, owner, now_ns)
+        try:
+            self._count(owner, self._meter(owner, "connections", MAX_CONNECTIONS_PER_SECOND), now_ns)
+            self._check_room(owner, MAX_LINKS if trains else MAX_LINKS - LINKS_KEPT_FOR_TRAINERS)
+        except wire.WireError as error:
+            link.answer(str(error))
             accepted.close()
             return
-        self.links[accepted.fileno()] = Link(accepted, pid, owner, now_ns)
+        link.doorbells = _Meter("messages", MAX_PACKETS_PER_SECOND) if trains else None
+        self.links[accepted.fileno()] = link
         self._epoll.register(accepted, select.EPOLLIN)
+
+    def _check_room(self, owner: str, most_links: int) -> None:
+        if len(self.links) >= most_links:
+            raise wire.WireError(f"too many connections: the node has {len(self.links)}")
+        if sum(link.owner == owner for link in self.links.values()) >= MAX_LINKS_PER_OWNER:
+            raise wire.WireError(f"too many connections: the limit is {MAX_LINKS_PER_OWNER} a pod")
 
     def _receive(self, link: Link, now_ns: int) -> None:
         descriptors = array.array("i")
@@ -125,8 +174,9 @@ class Server:
         try:
             if not packet:
                 self.drop(link, now_ns)
-            elif link.greeted:
-                self._count(link, now_ns)
+            elif link.greeted:  # a doorbell, which has done its work by waking us
+                meter = link.doorbells or self._meter(link.owner, "messages", MAX_MESSAGES_PER_SECOND)
+                self._count(link.owner, meter, now_ns)
             elif link.owner == _STRANGER:
                 raise wire.WireError("this process belongs to no trainer or side task of this node")
             else:
@@ -136,10 +186,11 @@ class Server:
             for descriptor in descriptors:
                 os.close(descriptor)
 
-    def _count(self, link: Link, now_ns: int) -> None:
-        """All that a greeted client sends is a doorbell, which has done its work by waking us."""
-        if now_ns - link.counted_since_ns > _SECOND_NS:
-            link.packets, link.counted_since_ns = 0, now_ns
-        link.packets += 1
-        if link.packets > MAX_PACKETS_PER_SECOND:
-            raise wire.WireError(f"more than {MAX_PACKETS_PER_SECOND} messages a second")
+    def _meter(self, owner: str, what: str, limit: int) -> _Meter:
+        return self._meters.setdefault((owner, what), _Meter(what, limit))
+
+    def _count(self, owner: str, meter: _Meter, now_ns: int) -> None:
+        if not meter.admits(now_ns):
+            flood = f"more than {meter.limit} {meter.what} a second"
+            self._on_flood(owner, flood, now_ns)
+            raise wire.WireError(flood)

@@ -50,11 +50,18 @@ class EvictionReason(StrEnum):
     QUOTA_EXCEEDED = "QuotaExceeded"
     MPS_NOT_ATTACHED = "MpsNotAttached"
     CANNOT_FIT = "CannotFit"
+    FLOODING = "Flooding"
 
     @property
     def is_tasks_own(self) -> bool:
         """Whether the task brought it about, so that starting it again unchanged is likely to repeat it."""
-        return self in (self.PAUSE_TIMEOUT, self.QUOTA_EXCEEDED, self.MPS_NOT_ATTACHED, self.CANNOT_FIT)
+        return self in (
+            self.PAUSE_TIMEOUT,
+            self.QUOTA_EXCEEDED,
+            self.MPS_NOT_ATTACHED,
+            self.CANNOT_FIT,
+            self.FLOODING,
+        )
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,9 @@ class Suspension:
         self._granted_at_ns = self._unclaimed_ns = self._worked_before_ns = 0
         self._overrun: tuple[int, tuple[int, int]] | None = None  # since when, and its progress then
         self._counted_overrun = self._was_busy = False
+        # How long its launch gate's word has kept it thawed without a grant, since it was last seen idle.
+        self._undrained_ns = self._undrained_since_ns = 0
+        self.inherited = False  # from an earlier sidecar, and not yet read: it may have the device open
 
     @property
     def started(self) -> bool:
@@ -80,7 +83,7 @@ class Suspension:
     def classify(self, on_device: frozenset[int] | None = None) -> None:
         """Find the finest gate that covers every process with the device open."""
         if on_device is not None:
-            self._on_device = on_device
+            self._on_device, self.inherited = on_device, False
         launch, step = self.gates.pids(Gate.LAUNCH), self.gates.pids(Gate.STEP)
         users = self._on_device if self._queues_work else frozenset()
         if launch and self._queues_work and users <= launch:
@@ -104,6 +107,9 @@ class Suspension:
         self._worked_before_ns, self._counted_overrun = self.report(ReportWord.WORKED_NS), False
         self._was_busy = bool(self.report(ReportWord.BUSY))
         self._told_longest_ns = longest_ns
+        if self._undrained_since_ns:
+            self._undrained_ns += now_ns - self._undrained_since_ns
+            self._undrained_since_ns = 0
         self.gates.write(GrantWord.LONGEST_NS, longest_ns)
         self.gates.write(GrantWord.IN_FLIGHT_NS, in_flight_ns)
         self.gates.write(GrantWord.DEADLINE_NS, grant.deadline_ns)
@@ -130,8 +136,12 @@ class Suspension:
         if self._overrun is not None and busy and not in_bubble and not self._counted_overrun:
             self._counted_overrun = True
             self.overruns += 1
+        if not busy or self.gate is not Gate.LAUNCH:
+            self._undrained_ns = self._undrained_since_ns = 0
+        elif not self._undrained_since_ns:
+            self._undrained_since_ns = time.monotonic_ns()
         if self.released or not self.started:
-            frozen = False
+            frozen = self.inherited and not self.released
         elif self.gate is Gate.FREEZER:
             frozen = True
         elif busy:  # freezing stops a step's further launches, but would stop the launch gate from draining
@@ -145,12 +155,15 @@ class Suspension:
 
     def overrun_ns(self, now_ns: int) -> int:
         """How long it has gone on with work that should have ended with an earlier grant."""
+        # Whatever else the task writes on its page, nothing but an idle gate stops this count.
+        draining = self._undrained_since_ns and self.report(ReportWord.BUSY)
+        undrained_ns = self._undrained_ns + now_ns - self._undrained_since_ns if draining else 0
         if self._overrun is not None:
             since_ns, progress = self._overrun
             if self.report(ReportWord.BUSY) and self._progress() == progress:
-                return self._thawed_clock_ns(now_ns) - since_ns
+                return max(self._thawed_clock_ns(now_ns) - since_ns, undrained_ns)
             self._overrun = None
-        return 0
+        return undrained_ns
 
     def count_work(self, accounts: Accounts) -> int:
         """Credit the work reported since the last call, up to what was granted."""
@@ -161,10 +174,10 @@ class Suspension:
         accounts.harvested_ns += worked_ns
         return worked_ns
 
-    def notice_thaw(self, seen_at_ns: int) -> None:
-        """Container runtimes thaw cgroups by themselves."""
-        if self._frozen and self._switched_ns < seen_at_ns:
-            self._switch(True)
+    def notice_freezer(self, frozen: bool, seen_at_ns: int) -> None:
+        """Container runtimes thaw cgroups by themselves, and the warden freezes them while we are silent."""
+        if self._frozen is (not frozen) and self._switched_ns < seen_at_ns and not self.released:
+            self._switch(self._frozen)
 
     def adopt(self, task: Task) -> None:
         addresses = [None if each.group is None else each.group.address for each in (self.task, task)]

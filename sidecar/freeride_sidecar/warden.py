@@ -1,4 +1,6 @@
-"""Outlives the sidecar, and evicts its side tasks if it stays away: they would hold memory unwatched."""
+"""Outlives the sidecar. While that is away it freezes the side tasks, which would run unchecked, and
+in the end evicts them, since they hold memory unwatched.
+"""
 
 import argparse
 import logging
@@ -11,7 +13,7 @@ from pathlib import Path
 
 from freeride_sidecar import ending
 from freeride_sidecar.groups.cgroup import Cgroup
-from freeride_sidecar.ledger import Ledger
+from freeride_sidecar.ledger import ENDED_UNSEEN, Entry, Ledger
 from freeride_sidecar.mps import MpsControl
 from freeride_sidecar.snapshot import Eviction, EvictionReason
 
@@ -20,16 +22,34 @@ log = logging.getLogger(__name__)
 PATIENCE_SECONDS = 30.0
 # Several of the sidecar's heartbeats.
 _SILENCE_SECONDS = 2.0
+_LOST = Eviction(EvictionReason.SIDECAR_LOST, "the node's sidecar stayed away")
+
+
+def freeze_all(ledger: Ledger) -> None:
+    """A sidecar that returns thaws them again."""
+    for entry in ledger.entries():
+        group = entry.group()
+        if group is not None and group.pids():
+            log.warning("the sidecar is away: freezing side task %s", entry.owner)
+            try:
+                group.freeze()
+            except OSError as error:
+                log.error("cannot freeze side task %s: %s", entry.owner, error)
 
 
 def evict_all(ledger: Ledger, release: Callable[[frozenset[int]], bool]) -> None:
     for entry in ledger.entries():
-        group = entry.group()
-        if group is not None and group.pids():
-            log.warning("the sidecar is away: evicting side task %s", entry.owner)
-            lost = Eviction(EvictionReason.SIDECAR_LOST, "the node's sidecar stayed away")
-            ledger.write(replace(entry, eviction=entry.eviction or lost))
-            ending.end(group, release, patience_seconds=10)
+        _evict(ledger, entry, _LOST, release)
+
+
+def _evict(
+    ledger: Ledger, entry: Entry, eviction: Eviction, release: Callable[[frozenset[int]], bool]
+) -> None:
+    group = entry.group()
+    if group is not None and group.pids():
+        log.warning("evicting side task %s: %s", entry.owner, eviction.message)
+        ledger.write(replace(entry, eviction=entry.eviction or eviction))
+        ending.end(group, release, patience_seconds=10)
 
 
 def watch(
@@ -40,15 +60,26 @@ def watch(
     once: bool = False,
 ) -> bool:
     """Until `stopping` is set, or with `once` the first absence. Returns whether the sidecar was away."""
+    ledger.lifeline.watch()
     ledger.enlist_warden()
-    beat, heard_at = ledger.last_beat(), time.monotonic()
-    while not stopping.wait(0.2):
+    beat, heard_at, away = ledger.last_beat(), time.monotonic(), False
+    while not stopping.is_set():
+        died = ledger.lifeline.await_break(0.2)
         if (latest := ledger.last_beat()) != beat:
-            beat, heard_at = latest, time.monotonic()
-        elif time.monotonic() - heard_at > patience_seconds:
+            beat, heard_at, away = latest, time.monotonic(), False
+        silence_seconds = time.monotonic() - heard_at
+        if died or (not away and silence_seconds > _SILENCE_SECONDS):
+            away = True
+            freeze_all(ledger)
+        if silence_seconds > patience_seconds:
             evict_all(ledger, release)
             if once:
                 return True
+        elif away:
+            # The device may go to anybody now, or the trainer start again and need all of its memory.
+            for entry in ledger.entries():
+                if entry.trainer_has_ended:
+                    _evict(ledger, entry, ENDED_UNSEEN, release)
     if ledger.relieve_warden():
         return False
     # We are going too: unless the sidecar shows itself, nobody would be left.

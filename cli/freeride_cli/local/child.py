@@ -11,7 +11,7 @@ from typing import IO
 
 from freeride_sidecar.groups import ProcessGroup
 from freeride_sidecar.groups.cgroup import Cgroup
-from freeride_sidecar.groups.tree import ProcessTree
+from freeride_sidecar.groups.tree import ROOT_VARIABLE, ProcessTree
 
 
 def shell(command: str) -> list[str]:
@@ -20,7 +20,7 @@ def shell(command: str) -> list[str]:
 
 def held(command: Sequence[str]) -> list[str]:
     """`command`, made to wait for `Child.release`: nothing of it may run before it can be frozen."""
-    return ["/bin/sh", "-c", 'read _ && exec "$@" </dev/null', "sh", *command]
+    return ["/bin/sh", "-c", f'read _ && export {ROOT_VARIABLE}=$$ && exec "$@" </dev/null', "sh", *command]
 
 
 class Child:

@@ -78,6 +78,7 @@ class Launcher:
         return devices
 
     def _tend(self) -> None:
+        self._node.revive()
         ended = {task.owner for device in self._observe() for task in device.tasks if task.ended}
         self._collect([side for side in self.sides if side.running and side.running[0] in ended])
         for side in self.sides:

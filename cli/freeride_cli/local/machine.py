@@ -24,6 +24,7 @@ class Machine:
     backend: Backend
     directory: Path  # private, and removed at the end
     mps_pipe_dir: Path | None = None
+    mps_daemon: mps.MpsDaemon | None = None
 
     @property
     def has_gpus(self) -> bool:
@@ -72,8 +73,8 @@ def open_machine(backend: str = "auto", cores: Sequence[int] | None = None) -> I
                 # Few of the cores will train, so an equal part each would be far too little.
                 machine = Machine(CpuBackend(cores, host_memory_bytes() // 2), directory)
             elif mps.is_installed():
-                control = stack.enter_context(mps.MpsDaemon(directory / "mps", directory / "mps-log")).control
-                machine = Machine(NvidiaBackend(control), directory, control.pipe_dir)
+                daemon = stack.enter_context(mps.MpsDaemon(directory / "mps", directory / "mps-log"))
+                machine = Machine(NvidiaBackend(daemon.control), directory, daemon.control.pipe_dir, daemon)
             else:
                 log.warning("%s is not installed, so only the watchdog enforces quotas", mps.PROGRAM)
                 machine = Machine(NvidiaBackend(None), directory)

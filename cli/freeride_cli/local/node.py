@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import IO, Self
 
 from freeride import wire
+from freeride_api import names
 from freeride_cli.local.child import Child
 from freeride_cli.local.machine import Machine
 from freeride_sidecar import ending, mps, processes
@@ -40,11 +41,7 @@ class Node:
     def __enter__(self) -> Self:
         self.sidecar.start()
         self._assign()
-        command = [sys.executable, "-m", "freeride_sidecar.warden", "--once", "--patience", "5"]
-        command += ["--state-dir", str(self._state)]
-        if self.machine.mps_pipe_dir is not None:
-            command += ["--mps-pipe-dir", str(self.machine.mps_pipe_dir)]
-        self._warden = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+        self._warden = self._start_warden()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -55,6 +52,15 @@ class Node:
             self.end(owner)
         self._warden.kill()
         self._warden.wait()
+
+    def revive(self) -> None:
+        """Start again what has died, as a DaemonSet would. The warden also leaves, with MPS, after Ctrl-Z."""
+        if self._warden.poll() is not None:
+            self._warden = self._start_warden()
+        daemon = self.machine.mps_daemon
+        if daemon is not None and not daemon.running:
+            log.warning("the MPS control daemon has ended; starting it again")
+            daemon.start()
 
     def retune(self, harvest: Harvest, tuning: Tuning) -> None:
         """Replace the sidecar. The trainer finds the new one by itself."""
@@ -69,7 +75,7 @@ class Node:
         environment: Mapping[str, str] | None = None,
         output: IO[bytes] | None = None,
     ) -> Child:
-        ours = {wire.SOCKET_VARIABLE: str(self._socket), "FREERIDE_AUTO_ATTACH": "1"}
+        ours = {wire.SOCKET_VARIABLE: str(self._socket), names.AUTO_ATTACH_ENV: "1"}
         if not self.machine.has_gpus:
             ours["CUDA_VISIBLE_DEVICES"] = ""
         elif self._harvest.sharing is Sharing.SHARED and self.machine.mps_pipe_dir is not None:
@@ -82,7 +88,7 @@ class Node:
     ) -> tuple[str, Child]:
         """Start a command that waits to be released. Returns its owner's name too."""
         owner = f"side-{next(self._serials)}"
-        ours = {wire.SOCKET_VARIABLE: str(self._socket), "FREERIDE_AUTO_ATTACH": ""}
+        ours = {wire.SOCKET_VARIABLE: str(self._socket), names.AUTO_ATTACH_ENV: ""}
         child = Child(command, {**ours, **environment}, waits=True, output=output)
         child.move_to_cgroup()
         self._children[owner] = child
@@ -131,6 +137,13 @@ class Node:
         else:
             log.error("MPS will not let go of %s, so it is left frozen", child.group.address)
         child.clean_up()
+
+    def _start_warden(self) -> subprocess.Popen[bytes]:
+        command = [sys.executable, "-m", "freeride_sidecar.warden", "--once", "--patience", "5"]
+        command += ["--state-dir", str(self._state)]
+        if self.machine.mps_pipe_dir is not None:
+            command += ["--mps-pipe-dir", str(self.machine.mps_pipe_dir)]
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
 
     def _new_sidecar(self, tuning: Tuning | None) -> Sidecar:
         return Sidecar(self.machine.backend, self._socket, self._identify, self._state, tuning)

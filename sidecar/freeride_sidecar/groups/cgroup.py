@@ -67,6 +67,8 @@ class Cgroup:
             return False
 
     def kill(self) -> None:
+        with contextlib.suppress(OSError):
+            self.freeze()  # or a program that keeps forking could stay ahead of the list
         processes.send(self.pids(), signal.SIGKILL)
         self.thaw()  # under v1 a frozen process ignores SIGKILL
 

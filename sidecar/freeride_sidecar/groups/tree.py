@@ -7,9 +7,14 @@ import threading
 
 from freeride_sidecar import processes
 
+ROOT_VARIABLE = "FREERIDE_TREE_ROOT"
+
 
 class ProcessTree:
-    """Started as a session of its own, a tree also keeps the descendants that lose their parent."""
+    """Started as a session of its own, a tree also keeps the descendants that lose their parent.
+
+    With the root's pid in `ROOT_VARIABLE`, it even keeps those that leave the session, as a daemon does.
+    """
 
     def __init__(self, pid: int, started_ticks: int | None = None) -> None:
         root = processes.describe(pid)
@@ -17,6 +22,7 @@ class ProcessTree:
         self._started_ticks = started_ticks or (root.started_ticks if root else 0)
         self._reused = root is not None and root.started_ticks != self._started_ticks
         self._members = frozenset([pid] if root and not self._reused else [])
+        self._mark = f"{ROOT_VARIABLE}={pid}".encode()
         self._strangers: set[int] = set()
         self._lock = threading.Lock()
 
@@ -32,13 +38,17 @@ class ProcessTree:
             self._strangers &= present
             unsorted = {p.pid: p for p in map(processes.describe, present - self._strangers) if p}
             members = set(self._members & unsorted.keys())
+            young = (p.pid for p in unsorted.values() if p.started_ticks >= self._started_ticks)
+            environments = {pid: processes.environment(pid) for pid in young if pid not in members}
+            members.update(pid for pid, variables in environments.items() if self._mark in variables)
             while joining := {
                 process.pid
                 for process in unsorted.values()
                 if process.pid not in members and (process.parent in members or process.session == self._root)
             }:
                 members |= joining
-            self._strangers |= unsorted.keys() - members
+            # In the middle of an exec a process shows no environment, so it gets another look.
+            self._strangers |= {pid for pid in unsorted.keys() - members if environments.get(pid) != []}
             self._members = frozenset(members)
             return self._members
 
