@@ -1,6 +1,5 @@
 """Whatever a client sends or writes, it is refused or ignored, and the sidecar lives on."""
 
-import contextlib
 import mmap
 import os
 import random
@@ -13,9 +12,9 @@ from hypothesis import strategies as st
 from freeride import pages, wire
 from freeride_sidecar.assignment import Assignment, Task, Trainer
 from freeride_sidecar.daemon import Sidecar
-from freeride_sidecar.server import MAX_LINKS_PER_OWNER
 from freeride_sidecar.snapshot import DeviceState
 from tests.sidecar.rig import UnpinnedCpu
+from tests.sidecar.strategies import JSON
 from tests.waiting import until
 
 
@@ -104,9 +103,6 @@ def test_a_scribbled_signal_page_does_no_harm(host):
     until(lambda: host.sidecar.snapshot()[0].state is DeviceState.NO_SIGNALS)
 
 
-JSON = st.recursive(
-    st.none() | st.booleans() | st.floats() | st.integers() | st.text(), st.lists, max_leaves=3
-)
 FIELDS = st.sampled_from(["stages", "gpu", "local_rank", "problem", "timeout_seconds"])
 HELLOS = st.builds(
     lambda role, more: wire.encode({"version": 1, "role": role, **more}),
@@ -124,10 +120,3 @@ def test_any_first_message_gets_an_answer(host, packet):
         assert wire.decode(link.recv(4096))["ok"] in (True, False)
     os.close(page)
     assert host.sidecar.snapshot()
-
-
-def test_connections_past_the_limit_are_refused_at_once(host):
-    host.owner = "task"
-    with contextlib.ExitStack() as stack:
-        links = [stack.enter_context(host.connect()) for _ in range(MAX_LINKS_PER_OWNER + 1)]
-        assert "too many connections" in wire.decode(links[-1].recv(4096))["error"]

@@ -3,7 +3,6 @@ import signal
 import threading
 from dataclasses import replace
 
-from freeride.side_task import EVICTED_STATUS
 from freeride_sidecar import warden
 from freeride_sidecar.arbiter import Tuning
 from freeride_sidecar.assignment import SuspendMode
@@ -13,24 +12,6 @@ from tests.sidecar import programs
 from tests.sidecar.rig import HARVEST, MIB
 from tests.waiting import until
 
-HOLDING = "held = b'x' * (150 << 20)\n" + programs.PLAIN
-
-
-def test_a_task_checkpoints_when_its_trainer_ends_and_resumes_with_nothing_lost_or_repeated(rig, tmp_path):
-    environment = {"FREERIDE_CHECKPOINT_DIR": str(tmp_path / "checkpoints")}
-    first = rig.side(programs.COUNTING, "400", environment=environment)
-    first.await_lines(20)
-    rig.stop_trainer()
-    assert first.await_eviction().reason is EvictionReason.TRAINER_ENDED
-    assert first.child.process.wait() == EVICTED_STATUS
-    assert first.snapshot().checkpointed_steps == len(first.lines())
-
-    rig.train()
-    second = rig.side(programs.COUNTING, "400", environment=environment)
-    assert second.await_eviction() is None
-    assert first.lines() + second.lines() == list(range(400))
-    assert second.log.with_suffix(".total").read_text() == str(sum(range(400)))
-
 
 def test_a_plain_program_gets_sigterm_and_time_to_use_it(rig):
     handler = "import signal, sys, time\nsignal.signal(15, lambda *_: (time.sleep(0.3), sys.exit(7)))\n"
@@ -38,15 +19,6 @@ def test_a_plain_program_gets_sigterm_and_time_to_use_it(rig):
     side.await_lines(5)
     (last,) = rig.node.dismiss([side.owner])
     assert (side.child.status, last.eviction.reason) == (7, EvictionReason.DELETED)
-
-
-def test_a_program_that_forks_and_ignores_sigterm_is_killed_after_its_window(rig):
-    stubborn = "import os, signal\nsignal.signal(15, lambda *_: None)\nos.fork()\n"
-    side = rig.side(stubborn + programs.PLAIN, checkpoint_window_ns=200_000_000)
-    side.await_lines(5)
-    until(lambda: len(side.child.group.pids()) == 2)
-    (last,) = rig.node.dismiss([side.owner])
-    assert (last.ended, side.child.status, side.child.group.pids()) == (True, 137, frozenset())
 
 
 def test_a_task_that_ignores_its_pause_is_evicted_and_training_goes_on(rig):
@@ -64,12 +36,6 @@ def test_a_step_that_fits_no_bubble_is_stopped_with_both_lengths(rig):
     eviction = rig.side(source, suspend_mode=SuspendMode.GPU).await_eviction()
     assert eviction.reason is EvictionReason.CANNOT_FIT
     assert "longest bubble" in eviction.message
-
-
-def test_a_task_past_its_quota_is_evicted_alone(rig):
-    innocent, greedy = rig.side(programs.PLAIN), rig.side(HOLDING, memory_bytes=64 * MIB)
-    assert greedy.await_eviction().reason is EvictionReason.QUOTA_EXCEEDED
-    innocent.await_lines(5)
 
 
 def test_a_growing_trainer_takes_its_memory_back_from_the_lowest_priority(rig):
@@ -127,17 +93,6 @@ def test_a_task_that_fails_by_itself_is_not_called_evicted(rig):
     assert side.await_eviction() is None
     rig.stop_trainer()
     assert (side.child.process.wait(), side.snapshot().eviction) == (3, None)
-
-
-def test_the_warden_evicts_a_frozen_task_whose_sidecar_stays_away_and_the_next_sidecar_says_why(rig):
-    side = rig.side(programs.PLAIN)
-    side.await_lines(5)
-    rig.node.sidecar.stop()
-    until(side.child.group.is_frozen)
-    assert side.child.process.wait(60) == -9
-    rig.await_iterations(2)
-    rig.node.retune(HARVEST, Tuning())
-    assert side.await_eviction().reason is EvictionReason.SIDECAR_LOST
 
 
 def test_a_warden_that_has_a_successor_leaves_without_evicting(rig):

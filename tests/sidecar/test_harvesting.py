@@ -3,14 +3,13 @@ import os
 
 import pytest
 
-from freeride_sidecar.arbiter import Tuning
 from freeride_sidecar.assignment import SuspendMode
 from freeride_sidecar.devices.cpu import CpuBackend
 from freeride_sidecar.groups.cgroup import Cgroup
 from freeride_sidecar.groups.tree import ProcessTree
 from freeride_sidecar.snapshot import Gate, Interface
 from tests.sidecar import programs
-from tests.sidecar.rig import HARVEST, open_rig, share_in_bubbles
+from tests.sidecar.rig import open_rig, share_in_bubbles
 from tests.waiting import until
 
 
@@ -94,16 +93,6 @@ def test_a_thaw_from_outside_is_undone(rig):
     until(never_granted.child.group.is_frozen)
     never_granted.child.group.thaw()
     until(never_granted.child.group.is_frozen)
-
-
-@pytest.mark.parametrize("source", [programs.PLAIN, programs.STEPPING], ids=["plain", "stepping"])
-def test_a_new_sidecar_adopts_the_trainer_and_its_suspended_task(rig, source):
-    side = rig.side(source)
-    side.await_lines(20)
-    rig.node.retune(HARVEST, Tuning())
-    side.await_lines(60)
-    assert side.snapshot().eviction is None
-    assert rig.trainer.status is None
 
 
 def test_the_cpu_back_end_pins_a_stage_and_its_side_task_to_one_core(tmp_path):

@@ -1,0 +1,232 @@
+"""The sidecar dies, stops, restarts, is upgraded or cannot write."""
+
+import io
+import os
+import signal
+import subprocess
+import tarfile
+
+import pytest
+
+from freeride_sidecar.ledger import Ledger
+from tests.faults import programs
+from tests.faults.node import HERE, MIB
+from tests.waiting import until
+
+slow = pytest.mark.slow
+FIRST_RELEASE = "5d623e5"
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    folder, command = tmp_path_factory.mktemp("release"), ["git", "archive", FIRST_RELEASE, "sdk", "sidecar"]
+    try:
+        archive = subprocess.run(command, cwd=HERE.parents[1], capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("the first release is not in this checkout's history")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    return folder
+
+
+def cases():
+    for number in (signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM):
+        for moment in ("in a bubble", "between bubbles"):
+            quick = (number, moment) == (signal.SIGKILL, "in a bubble")
+            yield pytest.param(number, moment, id=f"{number.name} {moment}", marks=() if quick else slow)
+
+
+@pytest.mark.parametrize(("number", "moment"), list(cases()))
+def test_while_the_sidecar_is_away_nothing_runs_and_then_every_task_goes_on(gpu, number, moment):
+    gpu.start()
+    ungated = gpu.side(programs.PLAIN, gated=False)
+    sides = [ungated, gpu.side(programs.PLAIN), gpu.side(programs.COUNTING, suspend_mode="GPU")]
+    for side in sides:
+        side.await_work()
+    gpu.signal_sidecar(number, ungated, frozen=moment == "between bubbles")
+    with gpu.timing(f"sidecar gets {number.name}: all tasks frozen"):
+        until(lambda: all(side.group.is_frozen() for side in sides), "the warden")
+    gpu.trainer.await_iterations(3)
+    for side in sides:
+        side.await_quiet()
+
+    with gpu.timing(f"sidecar back after {number.name}: harvesting"):
+        gpu.sidecar.send_signal(signal.SIGCONT) if number == signal.SIGSTOP else gpu.start_sidecar()
+        ungated.await_work(1)
+    assert all(side.alive and side.status.eviction is None for side in sides)
+    gpu.check_recovery()
+
+
+@pytest.mark.parametrize(
+    ("freezer", "frozen"),
+    [
+        ("signals", False),
+        pytest.param("signals", True, marks=slow),
+        pytest.param(1, True, marks=slow),
+        pytest.param(2, False, marks=slow),
+        pytest.param(2, True, marks=slow),
+    ],
+)
+def test_a_sidecar_that_stays_dead_leaves_no_task_running_or_holding_memory(gpu, freezer, frozen):
+    gpu.start(patience_seconds=3)
+    side = gpu.side("allocate(200 << 20)\n" + programs.PLAIN, gated=False, freezer=freezer).await_work()
+    saving = gpu.side(programs.COUNTING, freezer=freezer)
+    until(lambda: side.status.memory_bytes == 200 * MIB and saving.checkpointed_steps())
+    gpu.signal_sidecar(signal.SIGKILL, side, frozen=frozen)
+    with gpu.timing("sidecar stays dead: tasks gone, with a patience of 3 s"):
+        side.await_end()
+        saving.await_end()
+    assert str(side.child.process.pid) in (gpu.folder / "mps" / "terminated").read_text().split()
+    gpu.trainer.await_iterations(3)
+    gpu.start_sidecar()
+    assert side.await_verdict().reason == saving.await_verdict().reason == "SidecarLost"
+    gpu.check_recovery()
+
+
+@slow
+def test_a_sidecar_that_was_stopped_for_too_long_learns_what_the_warden_did(cpu):
+    side = cpu.start(patience_seconds=3).side(programs.COUNTING)
+    until(side.checkpointed_steps)
+    cpu.signal_sidecar(signal.SIGSTOP, side, frozen=True)
+    side.await_end()
+    cpu.sidecar.send_signal(signal.SIGCONT)
+    assert side.await_verdict().reason == "SidecarLost"
+    cpu.check_recovery()
+
+
+@pytest.mark.parametrize("warden", ["lives", pytest.param("is dead too", marks=slow)])
+def test_no_task_outlives_a_trainer_that_ends_while_the_sidecar_is_away(gpu, warden):
+    side = gpu.start().side(programs.COUNTING)
+    until(side.checkpointed_steps)
+    if warden != "lives":
+        gpu.warden.kill()
+    gpu.signal_sidecar(signal.SIGKILL, side, frozen=True)
+    gpu.trainer.finish()
+    if warden == "lives":
+        with gpu.timing("trainer ends while the sidecar is dead: tasks gone"):
+            side.await_end()
+    gpu.start_sidecar()
+    verdict = side.await_verdict()
+    assert (verdict.reason, "sidecar was away" in verdict.message) == ("TrainerEnded", True)
+    gpu.start_trainer()
+    gpu.check_recovery()
+
+
+@slow
+def test_a_new_sidecar_ends_frozen_tasks_that_were_deleted_or_lost_their_device(cpu):
+    cpu.start()
+    deleted, stranded = (cpu.side(programs.PLAIN).await_work() for _ in range(2))
+    cpu.signal_sidecar(signal.SIGKILL, deleted, frozen=True)
+    cpu.forget(deleted)
+    cpu.assignment["tasks"][stranded.owner]["device"] = "a core that is no longer configured"
+    cpu.assign()
+    cpu.start_sidecar()
+    deleted.await_end()
+    stranded.await_end()
+    until(lambda: not Ledger(cpu.folder / "state").entries())
+    cpu.check_recovery()
+
+
+@slow
+def test_a_sidecar_that_keeps_crashing_loses_no_task(gpu):
+    gpu.start()
+    sides = [gpu.side(programs.COUNTING), gpu.side(programs.PLAIN, gated=False)]
+    for _ in range(6):
+        gpu.sidecar.kill()
+        gpu.sidecar.wait()
+        gpu.start_sidecar()
+    assert all(side.alive for side in sides)
+    gpu.check_recovery()
+    assert sides[0].numbers() == list(range(len(sides[0].numbers())))
+
+
+@slow
+@pytest.mark.parametrize("direction", ["upgrade", "rollback"])
+def test_one_release_takes_over_from_another_with_the_old_sdk_in_use(gpu, first_release, direction):
+    before, after = (first_release, None) if direction == "upgrade" else (None, first_release)
+    gpu.start_warden(600, before)
+    gpu.start_sidecar(before)
+    gpu.start_trainer()
+    gpu.await_state("Ready")
+    old_sdk = {"PYTHONPATH": str(first_release / "sdk")}
+    sides = [
+        gpu.side(programs.COUNTING, gated=False, environment=each).await_work() for each in (old_sdk, {})
+    ]
+    greedy = gpu.side("allocate(1 << 30)\n" + programs.PLAIN)
+    assert greedy.await_verdict().reason == "QuotaExceeded"
+
+    gpu.signal_sidecar(signal.SIGTERM, sides[0], frozen=False)
+    with gpu.timing("sidecar upgraded or rolled back: harvesting"):
+        gpu.start_sidecar(after)
+        sides[0].await_work(1)
+    assert greedy.await_verdict().reason == "QuotaExceeded"
+    assert all(side.alive for side in sides)
+    gpu.check_recovery()
+
+
+@slow
+def test_a_hook_that_is_newer_than_the_sidecar_trains_on_and_status_says_why_it_is_refused(cpu):
+    cpu.start()
+    reconnect = "freeride.wire.VERSION = {}; freeride.signals.signals.start()"
+    cpu.trainer.tell(reconnect.format(2))
+    cpu.await_status(lambda status: status.state == "NoSignals" and "upgrade" in status.message)
+    cpu.trainer.await_iterations(3)
+    cpu.trainer.tell(reconnect.format(1))
+    cpu.check_recovery()
+
+
+@pytest.mark.parametrize(
+    "socket", ["missing", pytest.param("stale", marks=slow), pytest.param("silent", marks=slow)]
+)
+def test_a_trainer_that_starts_without_a_sidecar_finds_the_one_that_comes(cpu, socket):
+    if socket != "missing":
+        cpu.start_sidecar()
+        cpu.sidecar.send_signal(signal.SIGSTOP if socket == "silent" else signal.SIGKILL)
+    cpu.start_trainer()
+    cpu.trainer.await_iterations(5)
+    if socket != "missing":
+        cpu.sidecar.kill()
+        cpu.sidecar.wait()
+    with cpu.timing("socket missing, stale or silent, then a sidecar starts: Ready"):
+        cpu.start_sidecar()
+        cpu.await_state("Ready")
+    cpu.check_recovery()
+
+
+@slow
+def test_a_socket_that_is_deleted_under_a_live_sidecar_comes_back(cpu):
+    cpu.start()
+    os.unlink(cpu.folder / "socket")
+    with cpu.timing("socket deleted: back"):
+        until((cpu.folder / "socket").exists, "the socket", 20)
+    cpu.check_recovery()
+
+
+@slow
+def test_exclusive_waits_for_a_sidecar_that_is_restarting(gpu):
+    side = gpu.start().side(programs.COUNTING).await_work()
+    gpu.signal_sidecar(signal.SIGKILL, side, frozen=True)
+    gpu.trainer.await_iterations(2)
+    gpu.trainer.tell(
+        "from freeride_sidecar.processes import describe\n"
+        "with freeride.exclusive(timeout=60):\n"
+        f"    (folder / ('crowded' if describe({side.child.process.pid}) else 'alone')).touch()"
+    )
+    gpu.start_sidecar()
+    assert side.await_verdict().reason == "Exclusive"
+    gpu.check_recovery()
+    assert (gpu.trainer.folder / "alone").exists()
+
+
+@slow
+def test_with_its_disk_full_the_sidecar_keeps_the_tasks_that_the_warden_knows_and_takes_no_more(cpu, disk):
+    (cpu.folder / "state").symlink_to(disk.folder)
+    known = cpu.start().side(programs.COUNTING).await_work()
+    disk.fill()
+    with cpu.timing("sidecar's disk full: a new task is evicted"):
+        verdict = cpu.side(programs.PLAIN).await_verdict()
+    assert (verdict.reason, "No space left" in verdict.message) == ("DeviceFault", True)
+    known.await_work()
+    disk.empty()
+    cpu.side(programs.PLAIN).await_work()
+    cpu.check_recovery()
