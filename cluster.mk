@@ -6,9 +6,12 @@ BASE_IMAGE ?= python:3.11-slim-bookworm
 WORKLOADS_BASE_IMAGE ?= $(BASE_IMAGE)
 IMAGES := freeride freeride-workloads
 
-.PHONY: e2e images push
+.PHONY: e2e cluster-faults images push
 e2e: $(INSTALLED)
 	$(BIN)/python -m e2e.harness run $(if $(E2E_CONTEXT),--context '$(E2E_CONTEXT)' --registry '$(REGISTRY)')
+
+cluster-faults: $(INSTALLED)
+	$(BIN)/python -m e2e.harness faults
 
 images:
 	$(BUILDER) build --build-arg BASE_IMAGE=$(BASE_IMAGE) \

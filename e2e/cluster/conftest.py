@@ -1,45 +1,43 @@
-import secrets
+import os
 
 import pytest
 
 from e2e.cluster import manifests
-from e2e.cluster.kube import NODE_LABEL, PATIENCE_SECONDS, SYSTEM, Kube, Release, eventually
+from e2e.cluster.kube import LANE_LABEL, NODE_LABEL, namespaces
+from e2e.cluster.release import Release
 from e2e.harness.target import Target
 
 
 @pytest.fixture(scope="session")
 def release():
-    """Two labelled nodes with a probe on each. The chart is installed by the fixture that needs it."""
-    target = Target.load()
-    kube = Kube(target, SYSTEM)
-    nodes = [node["metadata"]["name"] for node in kube.list("nodes") if not node["spec"].get("taints")][:2]
-    assert len(nodes) == 2, "the tests need two nodes without taints"
-    release = Release(target, nodes)
+    """The chart is installed by the fixture that needs it."""
+    lane = os.environ.get("E2E_LANE")
+    release = Release(Target.load(), lane and int(lane))
+    kube = release.kube
     try:
-        kube("label", "--overwrite", "nodes", *nodes, f"{NODE_LABEL}=true")
-        kube.apply(_namespace(SYSTEM, "privileged"))
-        host_paths = {"/host/cgroup": "/sys/fs/cgroup", "/host/plugins": "/var/lib/kubelet/device-plugins"}
-        image = release.image("freeride-e2e")
-        kube.apply(
-            manifests.node_agent("probe", image, ["sleep", "infinity"], {NODE_LABEL: "true"}, host_paths)
-        )
         yield release
     finally:
-        if not target.disposable:
+        if not release.target.disposable:
             release.uninstall()
             kube("delete", "namespaces,persistentvolumes", f"--selector={NODE_LABEL}")
             definitions = [
                 f"{kind}.freeride.dev" for kind in ("pipelinetrainingjobs", "sidetasks", "harvestnodes")
             ]
             kube("delete", "crd", "--ignore-not-found", *definitions)
-            kube("label", "nodes", *nodes, f"{NODE_LABEL}-")
+            kube("label", "nodes", *release.nodes, f"{NODE_LABEL}-", f"{LANE_LABEL}-")
 
 
 @pytest.fixture
 def cpu(release):
     """The release with the cpu back end: one device on each node."""
-    release.install()
-    release.kube("rollout", "status", "daemonset/probe", f"--timeout={PATIENCE_SECONDS}s")
+    release.install("cpu")
+    return release
+
+
+@pytest.fixture
+def nvidia(release):
+    """The release with the nvidia back end: four stand-ins for GPUs on each node."""
+    release.install("nvidia")
     return release
 
 
@@ -50,26 +48,8 @@ def light(release):
 
 @pytest.fixture
 def new_namespace(release):
-    """Makes namespaces. Afterwards, deleting what is in them must leave no pod and nothing frozen."""
-    made = []
-
-    def make(security="restricted"):
-        kube = Kube(release.target, f"e2e-{secrets.token_hex(3)}")
-        made.append(kube)
-        kube.apply(_namespace(kube.namespace, security))
-        eventually(lambda: kube.get("serviceaccount", "default"), "the namespace's service account")
-        return kube
-
-    yield make
-    try:
-        for kube in made:
-            kube("delete", "st,ptj,statefulsets,pods", "--all", "--wait=false")
-        for kube in made:
-            eventually(lambda kube=kube: not kube.list("pods"), f"the pods of {kube.namespace} to go")
-        assert [release.frozen_cgroups(node) for node in release.nodes] == [[], []]
-    finally:
-        for kube in made:
-            kube("delete", "namespace", kube.namespace, "--wait=false")
+    with namespaces(release) as make:
+        yield make
 
 
 @pytest.fixture
@@ -83,11 +63,6 @@ def checkpoints(kube):
     """A SideTask's `checkpoint`, on a volume that both nodes share."""
     kube.apply(*manifests.volume(kube.namespace, "checkpoints", kube.target.shared_dir))
     return {"path": "/checkpoints", "interval": "1h"}
-
-
-def _namespace(name, security):
-    labels = {NODE_LABEL: "true", "pod-security.kubernetes.io/enforce": security}
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,13 +1,15 @@
-"""The cluster as a user reaches it: through kubectl and helm."""
+"""The cluster as a user reaches it: through kubectl."""
 
 import json
+import re
+import secrets
 import subprocess
 import time
-
-from e2e.harness.host import ROOT
+from contextlib import contextmanager, suppress
 
 SYSTEM = "freeride-system"
 NODE_LABEL = "freeride.dev/e2e"
+LANE_LABEL = "freeride.dev/e2e-lane"
 OPERATOR_ACCOUNT = f"system:serviceaccount:{SYSTEM}:freeride-operator"
 # Only a failing test waits this long.
 PATIENCE_SECONDS = 120
@@ -28,14 +30,14 @@ def eventually(condition, what, seconds=PATIENCE_SECONDS):
             value = error
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {seconds} s for {what}; last saw {value!r}")
-        time.sleep(0.4)
+        time.sleep(0.3)
 
 
 def condition(resource, kind):
     return {each["type"]: each for each in resource["status"]["conditions"]}[kind]
 
 
-def _run(command, stdin=None):
+def run(command, stdin=None):
     result = subprocess.run(command, input=stdin or "", capture_output=True, text=True)
     if result.returncode:
         raise Refused(result.stderr + result.stdout)
@@ -49,7 +51,7 @@ class Kube:
         self.target, self.namespace = target, namespace
 
     def __call__(self, *arguments, stdin=None):
-        return _run([*self.target.kubectl, f"--namespace={self.namespace}", *arguments], stdin)
+        return run([*self.target.kubectl, f"--namespace={self.namespace}", *arguments], stdin)
 
     def apply(self, *objects, options=()):
         listing = {"apiVersion": "v1", "kind": "List", "items": objects}
@@ -58,8 +60,9 @@ class Kube:
     def get(self, kind, name):
         return json.loads(self("get", kind, name, "-o=json"))
 
-    def list(self, kind, labels=""):
-        return json.loads(self("get", kind, f"--selector={labels}", "-o=json"))["items"]
+    def list(self, kind, labels="", fields=""):
+        selectors = f"--selector={labels}", f"--field-selector={fields}"
+        return json.loads(self("get", kind, *selectors, "-o=json"))["items"]
 
     def patch(self, kind, name, spec):
         self("patch", kind, name, "--type=merge", "-p", json.dumps({"spec": spec}))
@@ -68,12 +71,18 @@ class Kube:
         return self.get(kind, name)["status"]
 
     def events(self, name):
-        return json.loads(self("get", "events", f"--field-selector=involvedObject.name={name}", "-o=json"))[
-            "items"
-        ]
+        return self.list("events", fields=f"involvedObject.name={name}")
 
-    def json_log(self, pod):
-        return [json.loads(line) for line in self("logs", pod).splitlines() if line.startswith("{")]
+    def json_log(self, pod, *options):
+        # The last line may be only half written.
+        return [json.loads(line) for line in re.findall(r"^{.*}$", self("logs", pod, *options), re.MULTILINE)]
+
+    def container_id(self, pod):
+        return self.status("pod", pod)["containerStatuses"][0]["containerID"].partition("://")[2]
+
+    def touch(self, pod, path):
+        with suppress(Refused):  # the container may end before `touch` has
+            self("exec", pod, "--", "touch", path)
 
     def await_reason(self, kind, name, condition_type, reason):
         def found():
@@ -116,79 +125,35 @@ class Kube:
         eventually(lambda: self("logs", pod, "--tail=1") != seen, f"{pod} to go on training")
 
 
-class Release:
-    """The chart, and the two nodes that it harvests."""
+def namespace(name, security, node_selector=""):
+    labels = {NODE_LABEL: "true", "pod-security.kubernetes.io/enforce": security}
+    # Where the API server has the PodNodeSelector plugin, this confines the namespace's pods.
+    annotations = {"scheduler.alpha.kubernetes.io/node-selector": node_selector}
+    metadata = {"name": name, "labels": labels, "annotations": annotations}
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
 
-    chart = str(ROOT / "helm" / "freeride")
 
-    def __init__(self, target, nodes):
-        self.target, self.nodes = target, nodes
-        self.kube = Kube(target, SYSTEM)
-        self._values = None
+@contextmanager
+def namespaces(release):
+    """Makes namespaces. Afterwards, deleting what is in them must leave no pod and nothing frozen."""
+    made = []
 
-    def image(self, name):
-        return f"{self.target.registry}/{name}:{self.target.tag}"
+    def make(security="restricted"):
+        kube = Kube(release.target, f"e2e-{secrets.token_hex(3)}")
+        made.append(kube)
+        kube.apply(namespace(kube.namespace, security, f"{LANE_LABEL}={release.lane}"))
+        eventually(lambda: kube.get("serviceaccount", "default"), "the namespace's service account")
+        return kube
 
-    def helm(self, *arguments, stdin=None):
-        return _run([*self.target.helm, f"--namespace={SYSTEM}", *arguments], stdin)
-
-    def install(self, **overrides):
-        """Installs or upgrades, unless the release has these values already."""
-        values = {
-            "backend": "cpu",
-            "image": {"repository": f"{self.target.registry}/freeride", "tag": self.target.tag},
-            "kubeletDir": self.target.kubelet_dir,
-            "nodeSelector": {NODE_LABEL: "true"},
-            # The nodes may share one machine's cores.
-            "cpu": {"coresByNode": {node: [core] for core, node in enumerate(self.nodes)}},
-            "sideTasks": {"memoryLimit": "2Gi"},
-        } | overrides
-        if values != self._values:
-            self._values = None
-            self.helm("upgrade", "--install", "freeride", self.chart, "--values=-", stdin=json.dumps(values))
-            for workload in (
-                "daemonset/freeride-sidecar",
-                "daemonset/freeride-warden",
-                "deploy/freeride-operator",
-            ):
-                self.kube("rollout", "status", workload, f"--timeout={PATIENCE_SECONDS}s")
-            eventually(lambda: all(map(self._offers_link, self.nodes)), "the nodes to offer the link")
-            self._values = values
-
-    def _offers_link(self, node):
-        return self.kube.status("node", node)["allocatable"]["freeride.dev/link"] != "0"
-
-    def uninstall(self):
-        self._values = None
-        self.helm("uninstall", "freeride", "--ignore-not-found")
-        eventually(lambda: not self.kube.list("pods", "app.kubernetes.io/name=freeride"), "its pods to go")
-
-    def pod(self, component, node):
-        pods = self.kube.list("pods", f"app.kubernetes.io/component={component}")
-        (name,) = (pod["metadata"]["name"] for pod in pods if pod["spec"]["nodeName"] == node)
-        return name
-
-    def on_node(self, node, script):
-        """Runs a shell script that sees the node's processes, and its files under /host."""
-        return self.kube("exec", self.pod("probe", node), "--", "sh", "-c", script)
-
-    def frozen_cgroups(self, node):
-        script = (
-            "grep -rsxl -e 1 -e FROZEN --include=cgroup.freeze --include=freezer.state /host/cgroup; true"
-        )
-        return self.on_node(node, script).split()
-
-    def describe(self):
-        """What helps to explain a failure."""
-        commands = [
-            ["get", "pods,ptj,st", "--all-namespaces", "-o=wide"],
-            ["get", "hn", "-o=jsonpath={range .items[*]}{.status}{'\\n'}{end}"],
-            ["get", "ptj,st", "-A", "-o=jsonpath={range .items[*]}{.metadata.name}: {.status}{'\\n'}{end}"],
-            ["get", "events", "--all-namespaces", "--field-selector=type=Warning"],
-            ["logs", "--selector=app.kubernetes.io/name=freeride", "--tail=15", "--prefix"],
-        ]
-        results = [
-            subprocess.run([*self.target.kubectl, "-n", SYSTEM, *each], capture_output=True)
-            for each in commands
-        ]
-        return b"\n".join(result.stdout + result.stderr for result in results).decode()
+    try:
+        yield make
+    finally:
+        for kube in made:
+            kube("delete", "st,ptj,statefulsets,pods", "--all", "--wait=false")
+        try:
+            for kube in made:
+                eventually(lambda kube=kube: not kube.list("pods"), f"the pods of {kube.namespace} to go")
+            assert [release.frozen_cgroups(node) for node in release.nodes] == [[], []]
+        finally:
+            for kube in made:
+                kube("delete", "namespace", kube.namespace, "--wait=false")

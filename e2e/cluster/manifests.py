@@ -55,8 +55,8 @@ class Light:
         spec["harvest"] = LENIENT | (harvest or {})
         return resource(API_VERSION, "PipelineTrainingJob", name, spec, {"name": name})
 
-    def task(self, name, *arguments, node=None, **spec):
-        template = self.template("side_task", *arguments, **on(node))
+    def task(self, name, *arguments, node=None, program="side_task", **spec):
+        template = self.template(program, *arguments, **on(node))
         if "checkpoint" in spec:
             mount(template, "checkpoints", spec["checkpoint"]["path"], claim("checkpoints"))
         return resource(API_VERSION, "SideTask", name, {"gpuMemory": "128Mi", "template": template} | spec)

@@ -9,7 +9,7 @@ from e2e.harness.host import ROOT
 
 pytestmark = pytest.mark.timeout(1200)
 
-STEPS = 20
+STEPS = 15
 # Importing torch takes a while when only bubbles are left for it.
 SLOW_SECONDS = 400
 

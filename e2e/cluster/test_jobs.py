@@ -1,8 +1,6 @@
-import contextlib
-
 import pytest
 
-from e2e.cluster.kube import Refused, eventually
+from e2e.cluster.kube import eventually
 from e2e.cluster.manifests import API_VERSION, LENIENT, mount, resource
 
 pytestmark = pytest.mark.usefixtures("cpu")
@@ -21,24 +19,19 @@ def selecting(name):
     return resource(API_VERSION, "PipelineTrainingJob", name, spec)
 
 
-def fail(kube, pod):
-    with contextlib.suppress(Refused):  # the container may end before `touch` has
-        kube("exec", pod, "--", "touch", "/tmp/fail")
-
-
 def test_one_workers_failure_restarts_the_group_and_harvesting_resumes(kube, light):
     kube.apply(light.job("job", workers=2, maxRestarts=1), light.task("rider", backoffLimit=0))
     before = {stage["pod"] for stage in kube.await_stages("job", 2)}
     ridden = kube.await_steps("rider")
 
-    fail(kube, min(before))
+    kube.touch(min(before), "/tmp/fail")
 
     eventually(lambda: kube.status("ptj", "job")["restarts"] == 1, "a restart")
     kube.await_steps("rider", not_in=ridden["pod"])
     after = {stage["pod"] for stage in kube.await_stages("job", 2)}
     assert not before & after
 
-    fail(kube, min(after))
+    kube.touch(min(after), "/tmp/fail")
     kube.await_reason("ptj", "job", "Failed", "MaxRestartsExceeded")
 
 
@@ -60,7 +53,10 @@ def test_a_selector_harvests_a_stateful_sets_pods_and_never_changes_them(new_nam
     linked = light.template("trainer", limits=device | {"freeride.dev/link": 1})
     unlinked = light.template("trainer", limits=device)
     kube.apply(stateful_set("linked", linked), stateful_set("other", unlinked))
-    kube.apply(selecting("linked"), selecting("other"), light.task("rider"))
+    rider = light.task("rider")
+    # With its job deleted it gets no bubble in which to leave, and so stays for most of this.
+    rider["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 3
+    kube.apply(selecting("linked"), selecting("other"), rider)
     assert kube.await_steps("rider")["job"] == f"{kube.namespace}/linked"
     kube.await_reason("ptj", "other", "Harvesting", "LinkMissing")
     before = kube.get("pod", "linked-0")

@@ -37,18 +37,18 @@ def test_monitoring_is_off_by_default_and_takes_the_labels_that_prometheus_selec
 
 @pytest.mark.skipif(not shutil.which("prometheus"), reason="needs prometheus and promtool on PATH")
 def test_prometheus_sees_a_harvest_as_the_side_task_does_and_fills_the_dashboard(cpu, kube, light, tmp_path):
-    cpu.install(monitoring={"enabled": True})
     (dashboard,) = cpu.kube.list("configmaps", "grafana_dashboard=1")
     panels = json.loads(dashboard["data"]["freeride.json"])["panels"]
     objects = rendered(cpu, "monitoring.enabled=true", "monitoring.interval=2s")
     monitors = [each for each in objects if each["kind"] == "PodMonitor"]
     (rules,) = (each for each in objects if each["kind"] == "PrometheusRule")
+    ours = cpu.kube.list("pods", "app.kubernetes.io/component in (sidecar,operator)")
     kube.apply(light.job("gpt"))
 
     with scraping(cpu.kube, monitors, rules, tmp_path) as prometheus:
         eventually(
-            lambda: prometheus.values('up{node!="", job=~"freeride-(sidecar|operator)"}') == [1] * 3,
-            "two sidecars and the operator",
+            lambda: prometheus.values('up{node!="", job=~"freeride-(sidecar|operator)"}') == [1] * len(ours),
+            "the sidecars and the operator",
         )
         # No step is frozen half-way in this mode, so the task's clock counts only its work.
         kube.apply(light.task("rider", "--clock", suspendMode="GPU"))
@@ -72,9 +72,10 @@ def test_prometheus_sees_a_harvest_as_the_side_task_does_and_fills_the_dashboard
                 query = query.replace(variable, value)
             eventually(lambda query=query: prometheus.values(query), query)
 
-        assert prometheus.values("sum(resets(freeride_unharvested_seconds_total[10m]))") == [0]
+        theirs = f'{{training_job="{kube.namespace}/gpt"}}'
+        assert prometheus.values(f"sum(resets(freeride_unharvested_seconds_total{theirs}[10m]))") == [0]
 
-        for each in cpu.kube.list("pods", "app.kubernetes.io/component in (sidecar,operator)"):
+        for each in ours:
             path = f"/api/v1/namespaces/{SYSTEM}/pods/{each['metadata']['name']}:8080/proxy/metrics"
             lint = subprocess.run(
                 ["promtool", "check", "metrics"],
@@ -85,5 +86,4 @@ def test_prometheus_sees_a_harvest_as_the_side_task_does_and_fills_the_dashboard
             assert (lint.returncode, lint.stdout + lint.stderr) == (0, "")
 
         kube("delete", "st,ptj", "--all")
-        theirs = f'{{training_job="{kube.namespace}/gpt"}}'
         eventually(lambda: not prometheus.query(theirs), "the series of the job and its task to go")

@@ -4,25 +4,9 @@ import base64
 import json
 import random
 
-import pytest
-
 from e2e.cluster import manifests
-from e2e.cluster.kube import NODE_LABEL, eventually
+from e2e.cluster.kube import eventually
 from freeride_sidecar.cluster.kubelet import wire
-
-
-@pytest.fixture
-def nvidia(release):
-    image = release.image("freeride-e2e")
-    command, plugins = (
-        ["python", "/nvidia/device_plugin.py"],
-        {"/host/plugins": "/var/lib/kubelet/device-plugins"},
-    )
-    release.kube.apply(manifests.node_agent("nvidia-plugin", image, command, {NODE_LABEL: "true"}, plugins))
-    release.install(
-        backend="nvidia", image={"repository": image.rpartition(":")[0], "tag": release.target.tag}
-    )
-    return release
 
 
 def environment(kube, pod, container="main"):
@@ -69,7 +53,7 @@ def test_a_shared_trainer_and_its_side_pod_reach_mps_and_only_the_first_containe
     )
     (main,) = template["spec"]["containers"]
     template["spec"]["containers"].append(main | {"name": "other", "command": ["sleep", "infinity"]})
-    template["spec"]["terminationGracePeriodSeconds"] = 1
+    template["spec"] |= {"terminationGracePeriodSeconds": 1, "securityContext": {"runAsUser": 1234}}
     kube.apply(job, task)
 
     placement = kube.await_steps("task")
@@ -86,8 +70,10 @@ def test_a_shared_trainer_and_its_side_pod_reach_mps_and_only_the_first_containe
     assert side["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] == "0=1024M"
     assert side["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] == "40"
     assert environment(kube, placement["pod"], "other")["NVIDIA_VISIBLE_DEVICES"] == "void"
+    # The two pods have different UIDs, which one server takes only with this flag.
     reaches_mps = (
-        'test -e "$CUDA_MPS_PIPE_DIRECTORY/control" && test -e /dev/shm/made-by-mps && test -w /dev/shm'
+        'cd "$CUDA_MPS_PIPE_DIRECTORY" && grep -qe -multiuser-server control && test -w .'
+        " && test -e /dev/shm/made-by-mps && test -w /dev/shm"
     )
     kube("exec", trainer, "--", "sh", "-c", reaches_mps)
     kube(

@@ -1,20 +1,13 @@
-import hashlib
 import secrets
 
 import pytest
 
 from e2e.cluster.kube import eventually
+from e2e.cluster.results import undisturbed_digest
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
 GIB = 1 << 30
-
-
-def undisturbed_digest(index, steps):
-    digest = str(index)
-    for _ in range(steps):
-        digest = hashlib.sha256(digest.encode()).hexdigest()
-    return digest
 
 
 def offering(cpu, node, gibibytes):

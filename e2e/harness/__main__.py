@@ -2,6 +2,7 @@
 
 import argparse
 import fcntl
+import os
 import shlex
 import shutil
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 from e2e.harness.existing import Existing
 from e2e.harness.host import CACHE, ROOT, STATE, HarnessError, install_kubernetes
@@ -18,6 +20,11 @@ from e2e.harness.target import Target
 
 _STARTED = time.monotonic()
 _OWNER = STATE / "owner"
+_TESTS = ROOT / "e2e" / "cluster"
+# These change the chart or stop its pods, so nothing runs beside them.
+_EXCLUSIVE = [_TESTS / name for name in ("faults", "test_release.py", "test_nvidia.py")]
+# About half of the rest, by time.
+_SECOND_LANE = [_TESTS / name for name in ("test_harvest.py", "test_monitoring.py")]
 
 
 def say(message):
@@ -26,27 +33,35 @@ def say(message):
 
 def up(cluster):
     """Starts a cluster with the images in it, and leaves it running."""
+    with ThreadPoolExecutor() as pool:
+        tools = pool.submit(install_kubernetes)
+        build(cluster)
+        tools.result()
+    start(cluster, lanes=1)
+
+
+def build(cluster):
     say("building images")
     cluster.build()
-    start(cluster)
 
 
-def start(cluster):
+def start(cluster, lanes):
     down(cluster)
     STATE.mkdir()
     if not isinstance(cluster, Existing):
         _OWNER.write_text(type(cluster).__name__)
     say(f"starting the cluster ({type(cluster).__name__.lower()})")
-    target = cluster.up()
-    cluster.load()
+    target = cluster.up(lanes)
     target.save()
     say(f"ready: {shlex.join(target.kubectl)}")
+    return target
 
 
 def load(cluster):
     """Builds the images again, loads them into the running cluster and restarts the chart's pods."""
     kubectl = Target.load().kubectl
-    cluster.build()
+    install_kubernetes()
+    build(cluster)
     cluster.load()
     subprocess.run(
         [*kubectl, "delete", "pods", "-A", "--selector=app.kubernetes.io/name=freeride"], check=True
@@ -63,41 +78,75 @@ def down(cluster):
 
 
 def run(cluster):
-    """Runs every test on a new cluster, and ends it."""
+    """Runs every test but the slow ones on a new cluster, and ends it."""
+    with _ending(cluster), ThreadPoolExecutor() as pool, ExitStack() as stack:
+        building = pool.submit(build, cluster)
+        install_kubernetes()
+        api = stack.enter_context(_pytest("the API server's tests", "-m=not slow", "e2e/api"))
+        building.result()
+        lanes = start(cluster, lanes=2).lanes
+        shares = [[_TESTS, *(f"--ignore={path}" for path in _EXCLUSIVE + _SECOND_LANE)], _SECOND_LANE]
+        results = [api()]
+        for group in [shares] if lanes > 1 else [[share] for share in shares]:
+            running = [
+                stack.enter_context(_pytest(f"lane {lane}", "-m=not slow", *share, lane=lane))
+                for lane, share in enumerate(group)
+            ]
+            results += [passed() for passed in running]
+        results.append(stack.enter_context(_pytest("faults and the chart", "-m=not slow", *_EXCLUSIVE))())
+    return _verdict(all(results))
+
+
+def faults(cluster):
+    """Runs every test of a fault on a new cluster, prints how long recovery took, and ends it."""
+    with _ending(cluster):
+        up(cluster)
+        with _pytest("faults", _TESTS / "faults") as passed:
+            result = passed()
+    return _verdict(result)
+
+
+def _verdict(passed):
+    say("passed" if passed else "failed")
+    return not passed
+
+
+@contextmanager
+def _ending(cluster):
     try:
-        with ThreadPoolExecutor() as pool:
-            say("building images")
-            building = pool.submit(cluster.build)
-            failed = pytest("e2e/api")
-            building.result()
-        start(cluster)
-        failed |= pytest("e2e/cluster")
+        yield
     finally:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
         down(cluster)
-    say("failed" if failed else "passed")
-    return failed
 
 
-def pytest(directory):
-    say(f"testing {directory}")
-    with subprocess.Popen(
-        [sys.executable, "-m", "pytest", "--durations=5", "--maxfail=3", directory],
-        cwd=ROOT,
-        start_new_session=True,
-    ) as tests:
+@contextmanager
+def _pytest(title, *arguments, lane=None):
+    """Starts tests. What it yields waits for them, prints their output and says whether they passed."""
+    say(f"starting {title}")
+    command = [sys.executable, "-m", "pytest", "--durations=5", "--maxfail=3", *map(str, arguments)]
+    environment = os.environ | ({} if lane is None else {"E2E_LANE": str(lane)})
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True}
+    with subprocess.Popen(command, cwd=ROOT, env=environment, **options) as tests:
+
+        def passed():
+            while chunk := tests.stdout.read1():
+                sys.stdout.buffer.write(chunk)
+                sys.stdout.flush()
+            say(f"done with {title}")
+            return tests.wait() == 0
+
         try:
-            return tests.wait() != 0
-        except BaseException:
+            yield passed
+        finally:
             # Lets the fixtures remove what they made.
             tests.send_signal(signal.SIGINT)
-            tests.wait()
-            raise
+            tests.communicate()
 
 
 def main():
-    commands = {command.__name__: command for command in (run, up, load, down)}
+    commands = {command.__name__: command for command in (run, faults, up, load, down)}
     parser = argparse.ArgumentParser(prog="python -m e2e.harness", description=__doc__)
     parser.add_argument(
         "command", choices=commands, help=" ".join(f"{name}: {f.__doc__}" for name, f in commands.items())
@@ -118,7 +167,6 @@ def main():
             cluster = Existing(arguments.context, arguments.registry)
         else:
             cluster = Kind() if docker_runs() else Namespaces()
-        install_kubernetes()
         return commands[arguments.command](cluster)
 
 

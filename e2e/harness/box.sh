@@ -1,12 +1,20 @@
-# The first process of the control plane or of a node, in the namespaces that namespaces.py made for it.
+# The first process of the control plane or of a node, in the namespaces that box.py made for it.
 set -euo pipefail
-[ $$ = 1 ] || { echo "box.sh rearranges mounts: only namespaces.py may start it" >&2; exit 1; }
+[ $$ = 1 ] || { echo "box.sh rearranges mounts: only box.py may start it" >&2; exit 1; }
 DIR=$STATE/$BOX PKI=$STATE/pki
 export KUBECONFIG=$PKI/admin.conf HOME=$DIR
 
 await() { until "$@" >/dev/null 2>&1; do sleep 0.3; done; }
-# Restarts the program when it ends, as a node's init system would.
-supervise() { (while :; do "$@" || true; sleep 1; done) >"$DIR/$1.log" 2>&1 & }
+# Restarts the program when it ends, as a node's init system would, unless a test holds it.
+supervise() {
+  while :; do
+    await test ! -e "$DIR/$1.hold"
+    "$@" &
+    echo $! >"$DIR/$1.pid"
+    wait $! || true
+    sleep 1
+  done >>"$DIR/$1.log" 2>&1 &
+}
 
 isolate_mounts() {
   mkdir -p "$DIR"/{lib/containerd,log,sysctl}
@@ -50,7 +58,7 @@ start_control_plane() {
   supervise etcd --data-dir /run/etcd --listen-client-urls $etcd --advertise-client-urls $etcd
   supervise kube-apiserver --etcd-servers=$etcd --advertise-address="$API" \
     --service-cluster-ip-range=10.96.0.0/16 --allow-privileged --authorization-mode=Node,RBAC \
-    --enable-admission-plugins=NodeRestriction --client-ca-file="$PKI/ca.crt" \
+    --enable-admission-plugins=NodeRestriction,PodNodeSelector --client-ca-file="$PKI/ca.crt" \
     --tls-cert-file="$PKI/server.crt" --tls-private-key-file="$PKI/server.key" \
     --service-account-issuer=https://kubernetes.default.svc --service-account-key-file="$PKI/tokens.key" \
     --service-account-signing-key-file="$PKI/tokens.key" --kubelet-preferred-address-types=InternalIP \
@@ -111,7 +119,7 @@ imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: "0%", imagefs.available: "0%", nodefs.inodesFree: "0%"}
 EOF
   supervise containerd -c "$DIR/containerd.toml"
-  await ctr version
+  await test -e "$DIR/loaded"
   await kubectl get --raw /readyz
   supervise kubelet --config="$DIR/kubelet.yaml" --kubeconfig="$PKI/$BOX.conf" --root-dir="$KUBELET_DIR" \
     --node-ip="10.200.0.1$NUMBER"
@@ -124,6 +132,6 @@ ip link set lo up
 isolate_mounts
 echo 1 >/proc/sys/net/ipv4/ip_forward
 touch "$DIR/ready"
-await test -e "$STATE/connected"
+await test -e "$DIR/connected"
 if [ "$BOX" = control ]; then start_control_plane; else start_node; fi
 exec catatonit -P

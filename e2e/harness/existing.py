@@ -18,13 +18,15 @@ class Existing:
     def build(self):
         self._images = images.build(images.Docker(), self._registry, self._tag, with_torch=True)
 
-    def up(self):
+    def up(self, lanes):
+        """It has one lane, however many are asked for."""
         kubectl = ["kubectl", f"--context={self._context}"]
         ours = ["crd/sidetasks.freeride.dev", "namespace/freeride-system"]
         if found := output(*kubectl, "get", *ours, "--ignore-not-found", "-o=name"):
             raise HarnessError(
                 f"{self._context} has {found.split()[0]}, which the tests would remove: name another cluster"
             )
+        self.load()
         helm = ["helm", f"--kube-context={self._context}"]
         return Target(kubectl=kubectl, helm=helm, registry=self._registry, tag=self._tag, disposable=False)
 

@@ -29,7 +29,8 @@ class Kind:
     def build(self):
         self._images = images.build(images.Docker(), "localhost", "e2e")
 
-    def up(self):
+    def up(self, lanes):
+        """It has one lane, however many are asked for."""
         shared, packages = STATE / "shared", sysconfig.get_path("purelib")
         shared.mkdir()
         shared.chmod(0o777)
@@ -48,6 +49,7 @@ class Kind:
             *[f"--image=kindest/node:v{KUBERNETES_VERSION}", "--config=-"],
             input=json.dumps(config).encode(),
         )
+        self.load()
         return Target(
             kubectl=["kubectl", f"--kubeconfig={_KUBECONFIG}"],
             helm=["helm", f"--kubeconfig={_KUBECONFIG}"],

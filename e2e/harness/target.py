@@ -22,6 +22,10 @@ class Target:
     packages_dir: str | None = None
     # Whether tests may restart a kubelet.
     disposable: bool = True
+    # Whether its machines are boxes, whose power and programs tests may cut.
+    boxed: bool = False
+    # Pairs of nodes. Tests in different lanes may run at the same time.
+    lanes: int = 1
 
     @property
     def beside_kubectl(self):

@@ -1,4 +1,4 @@
-"""A stand-in for NVML: four idle GPUs, whose UUIDs differ from node to node."""
+"""A stand-in for NVML: four idle GPUs, whose UUIDs differ from node to node, and which a test can lose."""
 
 import os
 import uuid
@@ -36,6 +36,8 @@ def nvmlDeviceGetMigMode(handle):
 
 
 def nvmlDeviceGetMemoryInfo(handle):
+    if os.path.exists("/var/run/freeride-state/gpus-lost"):
+        raise NVMLError("GPU is lost")
     return SimpleNamespace(total=16 << 30, free=16 << 30, used=0)
 
 

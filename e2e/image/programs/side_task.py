@@ -12,7 +12,8 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=0, help="0: for ever")
 parser.add_argument("--idle-at", type=int, help="get no further than this, unless resumed from a checkpoint")
 parser.add_argument("--hang-at", type=int, help="never end this step")
-parser.add_argument("--clock", action="store_true", help="log the time that steps have taken")
+parser.add_argument("--clock", action="store_true", help="log each step, and the time that steps have taken")
+parser.add_argument("--hang-on-save", action="store_true", help="never end a checkpoint")
 settings = parser.parse_args()
 
 
@@ -29,7 +30,11 @@ class Chain(freeride.SideTask):
         time.sleep(0.02 if settings.clock else 0.005)
         self.worked += time.monotonic() - began
         if settings.clock:
-            print(json.dumps({"at": time.time(), "worked": self.worked}))
+            print(
+                json.dumps(
+                    {"at": time.time(), "worked": self.worked, "done": self.done, "digest": self.digest}
+                )
+            )
         if self.done == settings.idle_at and self.resumed_at is None:
             return True
         self.digest, self.done = hashlib.sha256(self.digest.encode()).hexdigest(), self.done + 1
@@ -39,6 +44,8 @@ class Chain(freeride.SideTask):
         return False
 
     def save(self, path):
+        while settings.hang_on_save:
+            time.sleep(1)
         path.write_text(json.dumps([self.digest, self.done]))
 
     def load(self, path):

@@ -1,0 +1,131 @@
+"""Faults where, as on a GPU node, a trainer's device comes from NVIDIA's plugin and not from the sidecar."""
+
+import time
+
+import pytest
+
+from e2e.cluster.kube import eventually
+from e2e.cluster.manifests import mount, on
+from e2e.harness.box import Box
+from freeride_api.quantity import parse_bytes, parse_quantity
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nvidia")]
+
+REQUESTS = {"cpu": "500m", "memory": "4Gi"}
+
+
+@pytest.fixture(scope="module")
+def scene(staged, release):
+    with staged("nvidia", node=release.nodes[0], requests=REQUESTS) as scene:
+        yield scene
+
+
+def await_new_trainer(scene, old):
+    eventually(lambda: scene.trainer != old and scene.kube.json_log(scene.trainer), "training to restart")
+
+
+def test_when_nvml_fails_side_tasks_stop_and_the_job_says_why(scene, release):
+    touch = ["exec", release.pod("sidecar", scene.node), "--", "sh", "-c"]
+    with scene.fault("NVML back after failing", evicts=True):
+        release.kube(*touch, "touch /var/run/freeride-state/gpus-lost")
+        try:
+            assert (
+                "GPU is lost" in scene.kube.await_reason("ptj", "job", "Harvesting", "DeviceFault")["message"]
+            )
+            eventually(lambda: not scene.kube.list("pods", "freeride.dev/side-task"), "the side pod to go")
+        finally:
+            release.kube(*touch, "rm /var/run/freeride-state/gpus-lost")
+
+
+def test_an_mps_daemon_that_ends_is_reported_and_restarted_and_no_task_is_placed_meanwhile(
+    scene, release, light
+):
+    kube = scene.kube
+    with scene.fault("MPS daemon ended", pauses=False):
+        release.kube("exec", release.pod("mps", scene.node), "--", "rm", "/var/run/freeride-mps/control")
+        ended = time.time()
+        eventually(lambda: not kube.status("hn", scene.node)["mps"]["healthy"], "the node to report it")
+        kube.apply(light.task("next", "--steps=5"))
+        eventually(
+            lambda: any("MPS does not work" in each["message"] for each in kube.events("next")), "an Event"
+        )
+        kube.await_complete("next")
+        scene.record("MPS daemon ended: a task that waited for it has run", time.time() - ended)
+    kube("delete", "st", "next")
+
+
+def test_a_task_does_not_linger_on_a_gpu_that_a_pod_of_no_job_has_taken(scene, light):
+    kube, node = scene.kube, scene.node
+    slow = light.task("slow", "--hang-on-save", jobSelector={"matchLabels": {"name": "brief"}})
+    slow["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 3600
+    slow["spec"]["checkpoint"] = {"path": "/checkpoints", "interval": "1h"}
+    slow["spec"]["template"] = mount(slow["spec"]["template"], "scratch", "/checkpoints", {"emptyDir": {}})
+    stranger = light.pod("stranger", "trainer", {"nvidia.com/gpu": 3}, **on(node))
+    with scene.fault("GPU handed on", pauses=False):
+        kube.apply(light.job("brief", node=node), slow)
+        pod = kube.await_steps("slow")["pod"]
+        kube.apply(stranger)
+        kube("delete", "ptj", "brief")
+        eventually(lambda: kube.json_log("stranger"), "the stranger to run")
+        eventually(lambda: not kube.list("pods", fields=f"metadata.name={pod}"), "the side pod to go")
+        # Its window for a checkpoint would have been 40 s.
+        lingered_seconds = time.time() - kube.json_log("stranger")[0]["at"]
+        assert lingered_seconds < 20
+        scene.record("GPU handed on: the side pod is gone, from the next pod's start", lingered_seconds)
+    kube("delete", "st/slow", "pod/stranger")
+
+
+def test_a_restarting_trainer_displaces_side_pods_that_fill_its_node(scene, light):
+    kube, node, old = scene.kube, scene.node, scene.trainer
+    allocatable = kube.status("node", node)["allocatable"]
+    # It fits only while the trainer is away.
+    requests = {
+        "cpu": str(parse_quantity(allocatable["cpu"]) - parse_quantity("450m")),
+        "memory": str(parse_bytes(allocatable["memory"]) - parse_bytes("3Gi")),
+    }
+    filler = light.task("filler", jobSelector={"matchLabels": {"name": "other"}}, backoffLimit=0)
+    filler["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"] = requests
+    with scene.fault("trainer restarted on a full node", evicts=True):
+        kube.apply(light.job("other", node=node), filler)
+        kube.await_reason("st", "filler", "Placed", "InsufficientNodeResources")
+        kube.patch("ptj", "job", {"suspend": True})
+        kube.await_steps("filler")
+        kube.patch("ptj", "job", {"suspend": False})
+        resumed = time.time()
+        await_new_trainer(scene, old)
+        scene.record("node full of side pods: training runs", kube.json_log(scene.trainer)[0]["at"] - resumed)
+
+    kube.await_reason("st", "filler", "Placed", "InsufficientNodeResources")
+    status = kube.status("st", "filler")
+    assert (status["evictions"] > 0, status["failed"]) == (True, 0)
+    kube("delete", "st/filler", "ptj/other")
+
+
+def test_a_trainer_restarts_without_the_link_while_the_sidecar_is_down(scene, release):
+    kube, old = scene.kube, scene.trainer
+    side = release.pid(scene.placement(scene.chain)["pod"], kube)
+    node = scene.node
+    with scene.fault("link back at the next restart", restarts=2, evicts=True):
+        with scene.without_sidecar():
+            kube.touch(old, "/tmp/fail")
+            failed = time.time()
+            await_new_trainer(scene, old)
+            started = kube.json_log(scene.trainer)[0]["at"]
+            scene.record("trainer fails with the sidecar down: training runs again", started - failed)
+            assert release.on_node(node, f"test -e /proc/{side} || echo gone") == "gone\n"
+            kube.await_reason("ptj", "job", "Harvesting", "LinkMissing")
+        eventually(lambda: release.offers_link(node), "the sidecar to be back")
+        scene.assert_training_undisturbed()
+        kube.touch(scene.trainer, "/tmp/fail")
+
+
+@pytest.mark.usefixtures("boxed")
+def test_pods_that_a_rebooted_node_rejects_are_replaced_with_the_link_and_spend_no_retry(scene, release):
+    box = Box(scene.node)
+    with scene.fault("node rebooted", evicts=True):
+        box.power_off()
+        box.power_on()
+        box.load_images()
+
+    assert any("spends no restart" in event["message"] for event in scene.kube.events("job"))
+    release.await_rollout()
