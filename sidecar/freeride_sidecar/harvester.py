@@ -8,7 +8,7 @@ from freeride_sidecar.arbiter import Arbiter, Grant, Tuning
 from freeride_sidecar.assignment import Harvest, Sharing, Task, Trainer
 from freeride_sidecar.description import describe
 from freeride_sidecar.devices import Backend, Device
-from freeride_sidecar.ledger import Ledger
+from freeride_sidecar.ledger import Kept, Ledger
 from freeride_sidecar.rider import Rider
 from freeride_sidecar.snapshot import DeviceSnapshot, DeviceState, Eviction, EvictionReason
 from freeride_sidecar.tenancy import Rank, Tenancy
@@ -19,6 +19,7 @@ _DRAIN_POLL_NS = 200_000
 _THAW_LEAD_NS = 4_000_000
 _VACANT_GRANT_NS = 500_000_000
 _PLANNED_ITERATIONS = 3
+_WORTH_RECORDING_BYTES = 32 << 20
 # Without readings nobody watches the memory: first grants stop, and then the device counts as faulted.
 _READING_PATIENCE_NS = 2_000_000_000
 _FAULT_PATIENCE_NS = 8_000_000_000
@@ -37,6 +38,7 @@ class Harvester:
         self.wake_at_ns = NEVER
         self._backend, self._ledger, self._tuning = backend, ledger, tuning
         self._gauge = memory.Gauge(device.total_bytes)
+        self._kept = ledger.read_kept(device.id)
         self._assigned: set[str] = set()
         self._vacant_grant: Grant | None = None
         self._sharing_with: frozenset[str] = frozenset()
@@ -82,6 +84,8 @@ class Harvester:
         if self.tenancy.ended:
             self.ranks.clear()  # a dead trainer's link stays open for as long as a child of its holds it
             self._start_afresh(now_ns)
+        if rank.pid in self._kept.trainer_pids:
+            self._gauge.recall(self._kept.trainer_peak_bytes, self._kept.other_bytes)
         self.ranks[link] = rank
         self.tenancy.pids.add(rank.pid)
         self.tenancy.refusal = ""
@@ -237,10 +241,18 @@ class Harvester:
             clear=clear,
             exclusive=bool(self.exclusions),
         )
+        self._record_kept(reading.live_trainer_pids)
         holdings = [rider.holding() for rider in self.riders.values() if rider.present]
         for owner, eviction in memory.evictions(self._gauge.memory, self.tenancy.harvest, holdings).items():
             patient = eviction.reason is EvictionReason.OFFER_SHRANK
             self.riders[owner].evict(eviction, now_ns, None if patient else 0)
+
+    def _record_kept(self, trainer_pids: frozenset[int]) -> None:
+        kept, now = self._kept, self._gauge.memory
+        change_bytes = now.trainer_peak_bytes + now.other_bytes - kept.trainer_peak_bytes - kept.other_bytes
+        if trainer_pids and (trainer_pids != kept.trainer_pids or abs(change_bytes) > _WORTH_RECORDING_BYTES):
+            self._kept = Kept(trainer_pids, now.trainer_peak_bytes, now.other_bytes)
+            self._ledger.write_kept(self.device.id, self._kept)
 
     def _review_cost(self, now_ns: int) -> None:
         guard = self.arbiter.guard

@@ -1,4 +1,6 @@
-"""What must outlive a sidecar: where its side tasks are, why any was evicted, and when it was last alive."""
+"""What must outlive a sidecar: where its side tasks are, why any was evicted, what memory its trainers
+need, and when it was last alive.
+"""
 
 import contextlib
 import fcntl
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 ENDED_UNSEEN = Eviction(EvictionReason.TRAINER_ENDED, "the trainer ended while the node's sidecar was away")
+_DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 # Whatever an address names may be killed, so a damaged one must name nothing.
 _ADDRESS = re.compile(r"tree:[1-9][0-9]{0,8}:[0-9]{1,20}|cgroup:/[^\0\ud800-\udfff]+")
 
@@ -42,6 +45,15 @@ class Entry:
         if scheme == "tree":
             return ProcessTree(*map(int, place.split(":")))
         return Cgroup(Path(place)) if scheme == "cgroup" else None
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The memory of one device that is not on offer, while these processes train on it."""
+
+    trainer_pids: frozenset[int] = frozenset()
+    trainer_peak_bytes: int = 0
+    other_bytes: int = 0
 
 
 class Ledger:
@@ -87,16 +99,27 @@ class Ledger:
             "eviction": eviction,
             "trainer_pids": sorted(entry.trainer_pids),
         }
-        partial = self._path(entry.owner).with_suffix(f".{os.getpid()}")
         try:
-            partial.write_text(json.dumps(record))
-            partial.replace(self._path(entry.owner))
+            _replace(self._path(entry.owner), record)
         except OSError as error:
             log.error("cannot record side task %s for the warden: %s", entry.owner, error)
-            with contextlib.suppress(OSError):
-                partial.unlink()
             return f"the sidecar cannot write in {self._tasks.parent}: {error.strerror}"
         return ""
+
+    def write_kept(self, device: str, kept: Kept) -> None:
+        record = {"format": FORMAT, **vars(kept), "trainer_pids": sorted(kept.trainer_pids)}
+        with contextlib.suppress(OSError):  # the next sidecar will have to learn it anew
+            _replace(self._kept_path(device), record)
+
+    def read_kept(self, device: str) -> Kept:
+        try:
+            record = json.loads(self._kept_path(device).read_bytes())
+            amounts = (
+                min(max(int(record[key]), 0), 1 << 60) for key in ("trainer_peak_bytes", "other_bytes")
+            )
+            return Kept(_parse_pids(record), *amounts)
+        except _DAMAGED:
+            return Kept()
 
     def read(self, owner: str) -> Entry | None:
         return _parse(self._path(owner))
@@ -109,19 +132,38 @@ class Ledger:
         return [entry for entry in map(_parse, sorted(self._tasks.glob("*.json"))) if entry]
 
     def _path(self, owner: str) -> Path:
-        return self._tasks / f"{hashlib.sha256(owner.encode()).hexdigest()[:32]}.json"
+        return self._tasks / f"{_digest(owner)}.json"
+
+    def _kept_path(self, device: str) -> Path:
+        return self._tasks.with_name(f"device-{_digest(device)}.json")
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def _replace(path: Path, record: dict[str, Any]) -> None:
+    partial = path.with_suffix(f".{os.getpid()}")
+    try:
+        partial.write_text(json.dumps(record))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _parse(path: Path) -> Entry | None:
     try:
         record = json.loads(path.read_bytes())
-        owner, address, pids = record["owner"], record["address"], record.get("trainer_pids", [])
+        owner, address = record["owner"], record["address"]
         if not str.isprintable(owner) or not (address is None or _ADDRESS.fullmatch(address)):
             return None
-        trainer_pids = frozenset(pid for pid in pids if type(pid) is int)
-        return Entry(owner, address, _parse_eviction(record["eviction"]), trainer_pids)
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return Entry(owner, address, _parse_eviction(record["eviction"]), _parse_pids(record))
+    except _DAMAGED:
         return None
+
+
+def _parse_pids(record: Any) -> frozenset[int]:
+    return frozenset(pid for pid in record.get("trainer_pids", ()) if type(pid) is int)
 
 
 def _parse_eviction(record: Any) -> Eviction | None:

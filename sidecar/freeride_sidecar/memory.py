@@ -47,6 +47,15 @@ class Gauge:
     def forget_trainer(self) -> None:
         self.memory = replace(self.memory, trainer_peak_bytes=0)
 
+    def recall(self, trainer_peak_bytes: int, other_bytes: int) -> None:
+        """What an earlier sidecar saw, which this one may not see again before it is too late."""
+        known = self.memory
+        self.memory = replace(
+            known,
+            trainer_peak_bytes=max(known.trainer_peak_bytes, trainer_peak_bytes),
+            other_bytes=max(known.other_bytes, other_bytes),
+        )
+
     def read(
         self, used_bytes: int, trainer_bytes: int | None, now_ns: int, *, clear: bool, exclusive: bool
     ) -> None:

@@ -22,6 +22,8 @@ from tests.waiting import until
 
 HERE = Path(__file__).parent
 MIB = 1 << 20
+# A loaded machine may hold an innocent task up for longer than the usual pause timeout.
+_SETTINGS = {"memory_bytes": 256 * MIB, "suspend_mode": "Pod", "pause_timeout_ns": 60 * 10**9}
 
 
 def lines_of(path):
@@ -37,7 +39,7 @@ class Forge:
     """The process that forks trainers."""
 
     def __init__(self, folder):
-        self._folder, self._undisturbed = folder, []
+        self._folder, self._undisturbed = folder, {}
         command = [sys.executable, HERE / "trainer.py"]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
@@ -45,18 +47,19 @@ class Forge:
         print(json.dumps(order, default=str), file=self.process.stdin, flush=True)
         return int(self.process.stdout.readline())
 
-    def undisturbed(self, iterations):
-        if iterations > len(self._undisturbed):
-            pid = self.fork(folder=self._folder, iterations=iterations + 300)
+    def undisturbed(self, pipelined, iterations):
+        if iterations > len(self._undisturbed.get(pipelined, ())):
+            pid = self.fork(folder=self._folder, pipelined=pipelined, iterations=iterations + 100)
             until(lambda: processes.describe(pid) is None, "the undisturbed run")
-            self._undisturbed = (self._folder / "undisturbed").read_text().split()
-        return self._undisturbed[:iterations]
+            self._undisturbed[pipelined] = (self._folder / "undisturbed").read_text().split()
+        return self._undisturbed[pipelined][:iterations]
 
 
 class Trainer:
-    def __init__(self, forge, folder, socket):
+    def __init__(self, forge, folder, socket, pipelined):
         folder.mkdir()
-        self.folder, self.pid = folder, forge.fork(folder=folder, socket=socket)
+        self.folder, self.pipelined = folder, pipelined
+        self.pid = forge.fork(folder=folder, socket=socket, pipelined=pipelined)
         self.group = ProcessTree(self.pid)
 
     @property
@@ -151,10 +154,10 @@ class Node:
             self.start_mps()
         self.assign()
 
-    def start(self, patience_seconds=600):
+    def start(self, patience_seconds=600, pipelined=False):
         self.start_warden(patience_seconds)
         self.start_sidecar()
-        self.start_trainer()
+        self.start_trainer(pipelined)
         self.await_state("Ready")
         return self
 
@@ -175,9 +178,9 @@ class Node:
         self.mps = self._spawn([HERE / "stand_ins" / mps.PROGRAM, "-f"])
         until(lambda: lines_of(self.folder / "mps" / "pid") == [str(self.mps.pid)], "MPS")
 
-    def start_trainer(self):
+    def start_trainer(self, pipelined=False):
         folder = self.folder / f"trainer-{len(self.trainers)}"
-        self.trainer = Trainer(self._forge, folder, self.folder / "socket")
+        self.trainer = Trainer(self._forge, folder, self.folder / "socket", pipelined)
         self.trainers.append(self.trainer)
 
     def side(self, source, *, gated=True, freezer=None, checkpoints=None, environment=None, **settings):
@@ -208,7 +211,7 @@ class Node:
                 pytest.skip(f"no access to cgroup v{freezer}")
         side.group = child.group
         self.assignment["groups"][owner] = child.group.address
-        self.assignment["tasks"][owner] = {"memory_bytes": 256 * MIB, "suspend_mode": "Pod", **settings}
+        self.assignment["tasks"][owner] = _SETTINGS | settings
         self.assign()
         self.await_status()
         child.release()
@@ -298,7 +301,7 @@ class Node:
     def check_losses(self):
         for trainer in self.trainers:
             losses = trainer.losses()
-            assert losses and losses == self._forge.undisturbed(len(losses))
+            assert losses and losses == self._forge.undisturbed(trainer.pipelined, len(losses))
 
     def close(self):
         for process in filter(None, [self.warden, self.sidecar, self.mps]):

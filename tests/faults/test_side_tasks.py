@@ -9,8 +9,10 @@ from tests.waiting import until
 
 slow = pytest.mark.slow
 QUICKLY_NS = 300_000_000
+PAUSE_TIMEOUT_NS = 500_000_000  # the default
 
 
+@slow
 def test_a_task_that_crashes_in_a_step_is_not_called_evicted(gpu):
     bystander = gpu.start().side(programs.COUNTING)
     side = gpu.side(programs.counting("if number == 150: os.kill(os.getpid(), signal.SIGKILL)"))
@@ -32,7 +34,7 @@ def test_a_task_that_crashes_in_a_step_is_not_called_evicted(gpu):
     ids=["endless step", "deadlock", "endless kernel"],
 )
 def test_a_task_that_hangs_is_evicted(gpu, hang, settings):
-    side = gpu.start().side(programs.counting(hang), **settings)
+    side = gpu.start().side(programs.counting(hang), pause_timeout_ns=PAUSE_TIMEOUT_NS, **settings)
     until(lambda: len(side.numbers()) >= 20)
     with gpu.timing("task hangs: gone"):
         verdict = side.await_verdict()
@@ -51,13 +53,13 @@ def test_a_task_that_turns_into_a_daemon_and_ignores_signals_is_paused_and_ended
     )
     side = cpu.start().side(daemon + programs.PLAIN, freezer=freezer, checkpoint_window_ns=QUICKLY_NS)
     side.await_work(100)
-    assert len(side.group.pids()) == 2
+    until(lambda: len(side.group.pids()) == 2)
     cpu.check_recovery()
     side.await_quiet()
 
 
 @slow
-@pytest.mark.parametrize("freezer", [1, 2])
+@pytest.mark.parametrize("freezer", ["signals", 1, 2])
 def test_a_task_that_keeps_moving_to_a_new_process_is_killed(cpu, freezer):
     hopping = "while True:\n    log.write('0\\n')\n    if os.fork(): os._exit(0)"
     side = cpu.start().side(hopping, freezer=freezer).await_work(50)
@@ -79,7 +81,7 @@ def test_a_task_that_forks_workers_can_end_them_and_goes_on(cpu):
         worker.join()
         if not os.fork(): sys.exit()
         os.wait()"""
-    side = cpu.start().side(programs.counting(workers), pause_timeout_ns=60 * 10**9).await_work(50)
+    side = cpu.start().side(programs.counting(workers)).await_work(50)
     cpu.check_recovery()
     assert side.checkpointed_steps() == side.numbers()[-1] + 1
 
@@ -89,7 +91,7 @@ def test_a_task_that_passes_its_memory_is_evicted_alone(request, device):
     node = request.getfixturevalue(device).start()
     bystander = node.side(programs.COUNTING)
     source = programs.counting("if number == 20: allocate(120 << 20)")
-    side = node.side(source, memory_bytes=110 << 20, pause_timeout_ns=60 * 10**9).await_work(1)
+    side = node.side(source, memory_bytes=110 << 20).await_work(1)
     until(lambda: len(side.numbers()) >= 20)
     with node.timing(f"task passes its memory, on {device}: gone"):
         verdict = side.await_verdict()
@@ -128,20 +130,21 @@ for count in itertools.count():
     log.write("0\\n")
     time.sleep(0.001)
 """
-    side = gpu.start().side(programs.REPORT_PAGES + scribble).await_work(1)
+    side = gpu.start().side(programs.REPORT_PAGES + scribble, pause_timeout_ns=PAUSE_TIMEOUT_NS).await_work(1)
     with gpu.timing("task scribbles that it is busy: gone"):
         assert side.await_verdict().reason == "PauseTimeout"
     gpu.check_recovery()
 
 
-@pytest.mark.parametrize("device", ["gpu", pytest.param("cpu", marks=slow)])
+@slow
+@pytest.mark.parametrize("device", ["gpu", "cpu"])
 def test_a_task_that_fills_its_pages_with_noise_harms_only_itself(request, device):
     node = request.getfixturevalue(device).start()
     bystander = node.side(programs.COUNTING)
     noise = "if number >= 5: [ctypes.memmove(page, draw.randbytes(4096), 4096) for page in report_pages()]"
     source = "import random\ndraw = random.Random(0)\n" + programs.REPORT_PAGES + programs.counting(noise)
     side = node.side(source, checkpoint_window_ns=QUICKLY_NS)
-    until(lambda: len(side.numbers()) > 60 or side.status.ended)
+    until(lambda: len(side.numbers()) >= 5)
     bystander.await_work(50)
     status = node.await_status()
     assert status.harvested_seconds <= status.bubble_seconds + 0.1

@@ -128,6 +128,33 @@ def test_a_new_sidecar_ends_frozen_tasks_that_were_deleted_or_lost_their_device(
 
 
 @slow
+def test_a_new_sidecar_remembers_the_trainers_peak_and_offers_no_more_than_the_last(gpu):
+    gpu.start()
+    trainer, stranger = (gpu.gpu / "users" / str(pid) for pid in (gpu.trainer.pid, os.getpid()))
+    stranger.write_text(str(512 * MIB))
+    trainer.write_text(str(2048 * MIB))
+    gpu.await_status(lambda status: status.offered_bytes == (4096 - 512 - 2048 - 128) * MIB)
+    side = gpu.side(programs.COUNTING).await_work()
+    trainer.write_text(str(1024 * MIB))
+    gpu.signal_sidecar(signal.SIGKILL, side, frozen=True)
+    gpu.start_sidecar()
+    assert gpu.await_state("Ready").offered_bytes == (4096 - 512 - 2048 - 128) * MIB
+    gpu.check_recovery()
+
+
+@slow
+def test_a_two_stage_torch_pipeline_is_unchanged_by_a_sidecar_that_is_killed_and_stopped(gpu):
+    side = gpu.start(pipelined=True).side(programs.PLAIN, gated=False).await_work()
+    gpu.signal_sidecar(signal.SIGKILL, side, frozen=False)
+    gpu.trainer.await_iterations(5)
+    gpu.start_sidecar()
+    gpu.signal_sidecar(signal.SIGSTOP, side.await_work(), frozen=False)
+    gpu.trainer.await_iterations(5)
+    gpu.sidecar.send_signal(signal.SIGCONT)
+    gpu.check_recovery()
+
+
+@slow
 def test_a_sidecar_that_keeps_crashing_loses_no_task(gpu):
     gpu.start()
     sides = [gpu.side(programs.COUNTING), gpu.side(programs.PLAIN, gated=False)]

@@ -62,7 +62,9 @@ def test_a_new_schedule_is_learned_and_harvested(gpu, waits):
 
     def learned(status):
         seconds = [bubble["seconds"] for bubble in status.bubbles]
-        return len(seconds) == len(waits) and all(w <= s < 2 * w for w, s in zip(waits, seconds, strict=True))
+        return len(seconds) == len(waits) and all(
+            w <= s < w + 0.02 for w, s in zip(waits, seconds, strict=True)
+        )
 
     gpu.await_status(learned, "the new bubbles")
     assert side.alive

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from freeride import pages, wire
 from freeride_sidecar import mps, processes
 from freeride_sidecar.arbiter import Arbiter, Claim, Tuning
-from freeride_sidecar.ledger import Entry, Ledger
+from freeride_sidecar.ledger import Entry, Kept, Ledger
 from freeride_sidecar.signal_page import SignalPage
 from freeride_sidecar.snapshot import Eviction, EvictionReason
 from tests.sidecar.strategies import JSON, WORDS
@@ -84,6 +84,19 @@ def test_a_damaged_ledger_file_is_passed_over_or_names_a_well_formed_group(state
         assert ledger.read(entry.owner) is None
         if group := entry.group():
             assert group.address.startswith(("cgroup:/", "tree:")) and not group.address.startswith("tree:0")
+
+
+KEPT = st.fixed_dictionaries({"trainer_peak_bytes": JSON, "other_bytes": JSON, "trainer_pids": JSON})
+
+
+@seeded
+@given(st.binary() | (KEPT | JSON).map(lambda value: json.dumps(value).encode()))
+def test_a_damaged_record_of_a_devices_memory_never_adds_to_the_offer(state, content):
+    ledger, path = state
+    ledger.write_kept("gpu", Kept())
+    next(path.parents[1].glob("device-*")).write_bytes(content)
+    kept = ledger.read_kept("gpu")
+    assert kept.trainer_peak_bytes >= 0 and kept.other_bytes >= 0
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import threading
 from freeride_sidecar import processes
 
 ROOT_VARIABLE = "FREERIDE_TREE_ROOT"
+_MOST_LOOKS = 100
 
 
 class ProcessTree:
@@ -34,22 +35,10 @@ class ProcessTree:
         if self._reused:
             return frozenset()
         with self._lock:
-            present = {int(name) for name in os.listdir("/proc") if name.isdigit()}
-            self._strangers &= present
-            unsorted = {p.pid: p for p in map(processes.describe, present - self._strangers) if p}
-            members = set(self._members & unsorted.keys())
-            young = (p.pid for p in unsorted.values() if p.started_ticks >= self._started_ticks)
-            environments = {pid: processes.environment(pid) for pid in young if pid not in members}
-            members.update(pid for pid, variables in environments.items() if self._mark in variables)
-            while joining := {
-                process.pid
-                for process in unsorted.values()
-                if process.pid not in members and (process.parent in members or process.session == self._root)
-            }:
-                members |= joining
-            # In the middle of an exec a process shows no environment, so it gets another look.
-            self._strangers |= {pid for pid in unsorted.keys() - members if environments.get(pid) != []}
-            self._members = frozenset(members)
+            # A program that forks and exits may have moved on between the listing and our look.
+            for _ in range(_MOST_LOOKS):
+                if not self._look() or self._members:
+                    break
             return self._members
 
     def freeze(self) -> None:
@@ -64,6 +53,27 @@ class ProcessTree:
     def kill(self) -> None:
         self.pids()
         self._send(signal.SIGKILL)
+
+    def _look(self) -> bool:
+        """Sort the processes that are new. Returns whether any had ended by then."""
+        present = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+        self._strangers &= present
+        listed = present - self._strangers
+        unsorted = {p.pid: p for p in map(processes.describe, listed) if p}
+        members = set(self._members & unsorted.keys())
+        young = (p.pid for p in unsorted.values() if p.started_ticks >= self._started_ticks)
+        environments = {pid: processes.environment(pid) for pid in young if pid not in members}
+        members.update(pid for pid, variables in environments.items() if self._mark in variables)
+        while joining := {
+            process.pid
+            for process in unsorted.values()
+            if process.pid not in members and (process.parent in members or process.session == self._root)
+        }:
+            members |= joining
+        # In the middle of an exec a process shows no environment, so it gets another look.
+        self._strangers |= {pid for pid in listed - members if environments.get(pid) != []}
+        self._members = frozenset(members)
+        return len(unsorted) < len(listed)
 
     def _send(self, number: signal.Signals) -> None:
         members = self._members
