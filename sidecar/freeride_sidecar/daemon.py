@@ -14,6 +14,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from freeride.pages import REACHED
 from freeride_sidecar import ending
 from freeride_sidecar.arbiter import Tuning
 from freeride_sidecar.assignment import Assignment
@@ -130,7 +131,7 @@ class Sidecar:
             device = harvester.device.id
             trainer = next((each for each in assignment.trainers if device in each.devices), None)
             if harvester.trainer and (trainer is None or trainer.owner != harvester.trainer.owner):
-                links = {*harvester.ranks, *harvester.problems, *harvester.exclusions}
+                links = harvester.tenancy.links
                 for link in [each for each in self._server.links.values() if each in links]:
                     self._server.drop(link, now_ns)
             harvester.assign(trainer, [task for task in assignment.tasks if task.device == device], now_ns)
@@ -164,24 +165,31 @@ class Sidecar:
             self._server.close()
 
     def _loop(self) -> None:
-        harvesters, server = self._harvesters, self._server.fileno()
+        server = self._server.fileno()
         sources = [server, self._doorbell]
-        period_ns = _IDLE_NS
         while self._running:
             now_ns = time.monotonic_ns()
-            wake_at_ns = now_ns + period_ns
-            for harvester in harvesters:
+            for harvester in self._harvesters:
                 harvester.poll(now_ns)
-                if harvester.wake_at_ns < wake_at_ns:
-                    wake_at_ns = harvester.wake_at_ns
+            ready = self._idle(sources)
+            if server in ready:
+                self._server.serve(time.monotonic_ns())
+            if self._doorbell in ready:
+                self._run_calls()
+
+    def _idle(self, sources: list[int]) -> list[int]:
+        """Until a marker, a deadline, or one of the sources, which it returns. Most CPU time goes here."""
+        period_ns, wake_at_ns = self._period_ns(), min(each.wake_at_ns for each in self._harvesters)
+        watched = [rank.page.watch() for each in self._harvesters for rank in each.ranks.values()]
+        while True:
+            left_ns = wake_at_ns - time.monotonic_ns()
             # select, because epoll rounds its timeout up to a millisecond.
-            ready, _, _ = select.select(sources, [], [], max(wake_at_ns - time.monotonic_ns(), 0) / 1e9)
-            if ready:
-                if server in ready:
-                    self._server.serve(time.monotonic_ns())
-                if self._doorbell in ready:
-                    self._run_calls()
-                period_ns = self._period_ns()
+            ready = select.select(sources, (), (), min(max(left_ns, 0), period_ns) / 1e9)[0]
+            if ready or left_ns <= period_ns:
+                return ready
+            for words, seen in watched:
+                if words[REACHED] != seen:
+                    return ready
 
     def _run_calls(self) -> None:
         os.eventfd_read(self._doorbell)

@@ -31,8 +31,8 @@ _SUCCEEDED = Eviction(EvictionReason.TRAINER_ENDED, "a new trainer has the devic
 class Harvester:
     def __init__(self, device: Device, backend: Backend, ledger: Ledger, tuning: Tuning) -> None:
         self.device = device
-        self.tenancy = tenancy = Tenancy(device, tuning.unshared)
-        self.ranks, self.exclusions, self.problems = tenancy.ranks, tenancy.exclusions, tenancy.problems
+        self.tenancy = Tenancy(device, tuning.unshared)
+        self.ranks = self.tenancy.ranks
         self.riders: dict[str, Rider] = {}
         self.arbiter = Arbiter(tuning, Harvest().max_slowdown)
         self.wake_at_ns = NEVER
@@ -93,8 +93,8 @@ class Harvester:
         self._enforce(now_ns)
 
     def leave(self, link: Hashable, now_ns: int) -> None:
-        self.exclusions.pop(link, None)
-        self.problems.pop(link, None)
+        self.tenancy.exclusions.pop(link, None)
+        self.tenancy.problems.pop(link, None)
         if link in self.ranks:
             self.ranks.pop(link).page.advise(0, [], {})
             self.arbiter.leave(link, now_ns)
@@ -102,7 +102,7 @@ class Harvester:
         self._enforce(now_ns)
 
     def exclude(self, link: Hashable, by_ns: int, now_ns: int) -> None:
-        self.exclusions[link] = by_ns
+        self.tenancy.exclusions[link] = by_ns
         self._enforce(now_ns)
 
     def expel(self, owner: str, eviction: Eviction, now_ns: int) -> None:
@@ -132,7 +132,7 @@ class Harvester:
         ]
         grant = self.arbiter.decide(now_ns, claims)
         if claims and self.tenancy.vacant:
-            grant = self._grant_vacancy(claims[0].owner, now_ns)
+            grant = self._grant_vacancy([claim.owner for claim in claims], now_ns)
             longest_ns = grant.deadline_ns - grant.opened_ns
         else:
             self._vacant_grant = None
@@ -205,12 +205,14 @@ class Harvester:
         self.wake_at_ns = min(self.wake_at_ns, opens_ns + (2 if imminent else -1) * _THAW_LEAD_NS)
         return imminent
 
-    def _grant_vacancy(self, owner: str, now_ns: int) -> Grant:
+    def _grant_vacancy(self, owners: Sequence[str], now_ns: int) -> Grant:
+        """By turns, or a task that ignores its eviction would keep the others from their checkpoints."""
         grant = self._vacant_grant
-        if grant is None or grant.owner != owner or now_ns >= grant.deadline_ns:
+        if grant is None or grant.owner not in owners or now_ns >= grant.deadline_ns:
+            turn = owners.index(grant.owner) + 1 if grant and grant.owner in owners else 0
             # Like any grant it runs out by itself, should we die; only a profile has nobody to harm.
             length_ns = NEVER // 4 if self._tuning.unshared else _VACANT_GRANT_NS
-            grant = self._vacant_grant = Grant(owner, now_ns, now_ns + length_ns)
+            grant = self._vacant_grant = Grant(owners[turn % len(owners)], now_ns, now_ns + length_ns)
         return grant
 
     def _take_markers(self, link: Hashable, rank: Rank, now_ns: int) -> None:
@@ -239,7 +241,7 @@ class Harvester:
             trainer_bytes if self.ranks else None,
             now_ns,
             clear=clear,
-            exclusive=bool(self.exclusions),
+            exclusive=bool(self.tenancy.exclusions),
         )
         self._record_kept(reading.live_trainer_pids)
         holdings = [rider.holding() for rider in self.riders.values() if rider.present]

@@ -129,8 +129,10 @@ class Rider:
         if self._killer is not None and not self._killer.is_alive():
             self._killer = None
         if reading.live_trainer_pids:
-            self._trainer_pids, self._has_met_trainer = reading.live_trainer_pids, True
-            self._record()
+            self._has_met_trainer = True
+            if reading.live_trainer_pids != self._trainer_pids:
+                self._trainer_pids = reading.live_trainer_pids
+                self._record()
         if not reading.error:
             self._on_device = on_device
             self.memory_bytes = sum(reading.usage.bytes_by_pid[pid] for pid in on_device)

@@ -47,6 +47,10 @@ class Tenancy:
         return self.trainer.harvest if self.trainer else Harvest()
 
     @property
+    def links(self) -> set[Hashable]:
+        return {*self.ranks, *self.exclusions, *self.problems}
+
+    @property
     def vacant(self) -> bool:
         """Whether the trainer is known not to be using the device: it has ended, or waits in exclusive()."""
         if self.exclusions:

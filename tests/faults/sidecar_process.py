@@ -63,7 +63,7 @@ def serve_metrics(stack):
     return metrics
 
 
-logging.basicConfig(level=logging.INFO, format="sidecar: %(message)s")
+logging.basicConfig(level=logging.WARNING if port else logging.INFO, format="sidecar: %(message)s")
 stopping, known, backend = threading.Event(), None, open_backend()
 signal.signal(signal.SIGTERM, lambda *_: stopping.set())
 with Sidecar(backend, folder / "socket", identify, folder / "state") as sidecar, ExitStack() as stack:

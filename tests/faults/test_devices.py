@@ -42,16 +42,31 @@ def test_a_short_stall_of_nvml_only_pauses_harvesting(gpu):
 
 
 @slow
-def test_while_mps_is_dead_no_task_starts_without_its_quota(gpu):
+def test_while_mps_is_dead_no_task_starts_without_its_quota_and_none_is_blamed(gpu):
     earlier = gpu.start().side(programs.COUNTING)
     until(earlier.checkpointed_steps)
     gpu.mps.kill()
     gpu.mps.wait()
     later = gpu.side(programs.PLAIN).await_work(1)
     with gpu.timing("MPS dies: a task that starts without it is gone"):
-        assert later.await_verdict().reason == "MpsNotAttached"
-    assert earlier.await_verdict().reason == "MpsNotAttached"
-    gpu.start_mps()
+        assert later.await_verdict().reason == earlier.await_verdict().reason == "DeviceFault"
+    assert "MPS" in gpu.await_state("Faulted").message
+    with gpu.timing("MPS back: Ready"):
+        gpu.start_mps()
+        gpu.await_state("Ready")
+    gpu.check_recovery()
+
+
+@slow
+def test_a_task_that_cannot_attach_to_a_daemon_that_answers_is_evicted_alone(gpu):
+    bystander = gpu.start().side(programs.COUNTING).await_work()
+    elsewhere = gpu.folder / "elsewhere"
+    (elsewhere / "clients").mkdir(parents=True)
+    (elsewhere / "pid").write_text("self")
+    side = gpu.side(programs.PLAIN, environment={"CUDA_MPS_PIPE_DIRECTORY": str(elsewhere)}).await_work(1)
+    with gpu.timing("task does not attach to MPS: gone"):
+        assert side.await_verdict().reason == "MpsNotAttached"
+    assert bystander.alive
     gpu.check_recovery()
 
 

@@ -28,11 +28,14 @@ def test_when_the_trainer_dies_in_a_bubble_its_tasks_checkpoint_and_go_on_beside
 
 
 @slow
-def test_a_trainer_that_restarts_does_not_wait_for_its_predecessors_tasks(gpu):
+def test_a_task_that_will_not_leave_holds_up_neither_anothers_checkpoint_nor_the_next_trainer(gpu):
     stubborn = "signal.signal(signal.SIGTERM, lambda *_: None)\n" + programs.PLAIN
     side = gpu.start().side(stubborn, checkpoint_window_ns=600 * 10**9).await_work()
+    slow_save = programs.counting(in_save="[work(number) for _ in range(1000)]")
+    saving = gpu.side(slow_save, environment={"FREERIDE_CHECKPOINT_INTERVAL": "600"}).await_work()
     gpu.trainer.group.kill()
-    until(lambda: side.status.eviction)
+    assert saving.await_verdict().reason == "TrainerEnded"
+    assert saving.checkpointed_steps() and side.alive
     gpu.start_trainer()
     with gpu.timing("trainer restarts within a task's window: task gone"):
         assert side.await_verdict().reason == "TrainerEnded"

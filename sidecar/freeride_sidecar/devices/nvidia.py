@@ -12,6 +12,7 @@ from freeride_sidecar.devices import Device, DeviceError, Usage
 from freeride_sidecar.mps import MpsControl
 
 _LISTING_SECONDS = 1.0
+_MPS_PATIENCE_SECONDS = 2.0  # less than a task has to attach, so that the task is not blamed
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class NvidiaBackend:
         """Without `mps`, the watchdog alone enforces quotas."""
         self._mps = mps
         self._attached: frozenset[int] = frozenset()
+        self._mps_silent_since: float | None = None
         self._listings: dict[str, _Listing] = {}
         with _nvml("list the GPUs"):
             pynvml.nvmlInit()
@@ -72,8 +74,12 @@ class NvidiaBackend:
         # A client that cannot reach the daemon silently runs without MPS, and so without its quotas.
         if self._mps is None:
             return frozenset()
-        if not pids <= self._attached:
-            self._attached = frozenset(self._mps.clients())
+        if self._mps_silent_since is not None or not pids <= self._attached:
+            self._attached, now = frozenset(self._mps.clients()), time.monotonic()
+            silent = not self._attached and not self._mps.alive()
+            self._mps_silent_since = (self._mps_silent_since or now) if silent else None
+            if now - (self._mps_silent_since or now) > _MPS_PATIENCE_SECONDS:
+                raise DeviceError("the MPS control daemon does not answer")
         return pids - self._attached
 
     def release(self, pids: frozenset[int]) -> bool:
