@@ -36,6 +36,10 @@ class SignalPage:
     def has_news(self) -> bool:
         return self._words[pages.REACHED] != self._seen
 
+    def watch(self) -> tuple[memoryview, int]:
+        """The words, and what REACHED holds until there is news: for a loop too hot for `has_news`."""
+        return self._words, self._seen
+
     def read(self, now_ns: int) -> list[Marker] | None:
         """The markers reached since the last call, or None if some were lost."""
         seen, self._seen = self._seen, self._words[pages.REACHED]

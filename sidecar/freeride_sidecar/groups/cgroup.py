@@ -48,7 +48,7 @@ class Cgroup:
 
     def pids(self) -> frozenset[int]:
         found: set[int] = set()
-        for folder, _, _ in os.walk(self.directory):
+        for folder in self._folders():
             with contextlib.suppress(OSError), open(f"{folder}/cgroup.procs") as listing:
                 found.update(map(int, listing))
         return frozenset(found - {0})  # 0 stands for a process outside our pid namespace
@@ -75,6 +75,12 @@ class Cgroup:
     def remove(self) -> None:
         with contextlib.suppress(OSError):
             self.directory.rmdir()
+
+    def _folders(self) -> list[str]:
+        with contextlib.suppress(OSError):
+            if os.stat(self.directory).st_nlink == 2:  # no child: spares listing some sixty files
+                return [str(self.directory)]
+        return [folder for folder, _, _ in os.walk(self.directory)]
 
     def _write(self, value: bytes) -> None:
         try:
