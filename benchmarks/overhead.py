@@ -1,7 +1,7 @@
 """What the hook costs a trainer, and the sidecar a node of eight GPUs. It needs one GPU, shown eight times.
 
 Each device has a real training process whose markers the GPU writes, and a real side task behind the launch
-gate and MPS; and each is read through NVML.
+gate and MPS; and each is read through NVML. With the arguments `main sidecar`, it leaves out the hook.
 """
 
 import ctypes
@@ -76,7 +76,7 @@ def ride():
         time.sleep(0.001)
 
 
-def main():
+def main(part="both"):
     from freeride_cli.local.child import held, shell
     from freeride_cli.local.machine import open_machine
     from freeride_cli.local.node import Node
@@ -87,9 +87,10 @@ def main():
         gpu = machine.backend.devices()[0]
         devices = [replace(gpu, id=f"GPU-{index}") for index in range(DEVICES)]
         machine.backend.devices = lambda: devices
-        with Node(machine, Harvest()) as node:
-            environment = machine.device_environment(gpu.id)
-            node.start_trainer([sys.executable, __file__, "hook"], environment).process.wait()
+        if part != "sidecar":
+            with Node(machine, Harvest()) as node:
+                environment = machine.device_environment(gpu.id)
+                node.start_trainer([sys.executable, __file__, "hook"], environment).process.wait()
         with Node(machine, Harvest(max_slowdown=math.inf)) as node:
             ranks = [f"{sys.executable} {__file__} train {device.id} &" for device in devices]
             node.start_trainer(shell(" ".join([*ranks, "wait"])), machine.device_environment(gpu.id))

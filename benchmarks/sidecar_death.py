@@ -1,6 +1,6 @@
 """Kills the sidecar in mid-bubble on a real GPU, and compares the trainer with an undisturbed run.
 
-The sidecar is `freeride run`, the side task is ResNet18 unchanged, and the trainer's waits are deferred.
+The sidecar is `freeride run`, the side task is PageRank unchanged, and the trainer's waits are deferred.
 """
 
 import json
@@ -18,10 +18,10 @@ from freeride_cli.bench.traces import Trace
 from freeride_sidecar import processes
 
 WAIT_NS = 80_000_000
-SECONDS_AFTER = 9  # the warden evicts the side task after five
+SECONDS_AFTER = 7  # the warden evicts the side task after five
 
 
-def train(folder, name, iterations):
+def train(folder, name, iterations, first_wait=0):
     import torch
 
     import freeride
@@ -31,7 +31,7 @@ def train(folder, name, iterations):
     model, data = torch.nn.Sequential(*layers).cuda(), torch.randn(8192, 2048).cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     with open(f"{folder}/{name}", "a", buffering=1) as log:
-        for _ in range(int(iterations)):
+        for iteration in range(int(iterations)):
             began_ns = time.monotonic_ns()
             loss = (model(data) - data).square().mean()
             optimizer.zero_grad()
@@ -39,8 +39,9 @@ def train(folder, name, iterations):
             optimizer.step()
             record = {"loss": loss.item(), "began_ns": began_ns, "opened_ns": time.monotonic_ns()}
             print(json.dumps(record), file=log)
+            until_ns = record["opened_ns"] + WAIT_NS * (iteration >= int(first_wait))
             with freeride.bubble("recv", deferrable=True):
-                time.sleep(max(record["opened_ns"] + WAIT_NS - time.monotonic_ns(), 0) / 1e9)
+                time.sleep(max(until_ns - time.monotonic_ns(), 0) / 1e9)
             freeride.end_iteration()
             if os.path.exists(f"{folder}/{name}.stop"):
                 break
@@ -51,7 +52,7 @@ def await_side_work_in_mid_bubble(run, trainer, side):
     steps = 0
     while run.poll() is None and time.monotonic() < give_up_at:
         before, steps = steps, len(side.records())
-        if steps > before > 40 and time.monotonic_ns() < trainer.records()[-1]["opened_ns"] + WAIT_NS // 2:
+        if steps > before > 20 and time.monotonic_ns() < trainer.records()[-1]["opened_ns"] + WAIT_NS // 2:
             return
         time.sleep(0.002)
     sys.exit("the side task was never seen to work")
@@ -70,9 +71,9 @@ def main():
         folder = Path(name)
         trainer, side, alone = (Trace(folder / each) for each in ("trainer", "side", "alone"))
         command = [sys.executable, __file__, "train", name]
-        resnet = f"{sys.executable} -m freeride_workloads.resnet18 --plain --steps 0 --trace {side.path}"
+        task = f"{sys.executable} -m freeride_workloads.pagerank --plain --steps 0 --trace {side.path}"
         arguments = ["--train", shlex.join([*command, "trainer", "2000"])]
-        arguments += ["--side", f"echo $$ > {folder}/pid; exec {resnet}", "--max-slowdown-percent", "50"]
+        arguments += ["--side", f"echo $$ > {folder}/pid; exec {task}", "--max-slowdown-percent", "50"]
         run = subprocess.Popen([sys.executable, "-m", "freeride_cli", "run", *arguments])
         try:
             await_side_work_in_mid_bubble(run, trainer, side)
@@ -86,19 +87,20 @@ def main():
         finally:
             (folder / "trainer.stop").touch()
             run.wait()
-            time.sleep(1)
+            time.sleep(0.5)
         records = trainer.records()
-        subprocess.run([*command, "alone", str(len(records))], check=True)
-
         hit = max(index for index, record in enumerate(records) if record["opened_ns"] < killed_ns)
         into_ns = killed_ns - records[hit]["opened_ns"]
         print(f"killed {into_ns / 1e6:.0f} ms into a bubble of {WAIT_NS / 1e6:.0f}")
-        describe("undisturbed", alone.records()[hit:])
-        times = describe("from the kill on", records[hit:])
-        print("the first of them (ms):", *(f"{each:.2f}" for each in times[:4]))
         late = len(side.records()) - steps
         fate = f"was gone after {(gone_ns - killed_ns) / 1e9:.1f} s" if gone_ns else "is still there"
         print(f"the side task ended {late} more steps after that bubble, and {fate}")
+        times = describe("from the kill on", records[hit:])
+        print("the first of them (ms):", *(f"{each:.2f}" for each in times[:4]), flush=True)
+
+        # Waits long before the kill bear on neither the losses nor the pace after it.
+        subprocess.run([*command, "alone", str(len(records)), str(hit - 8)], check=True)
+        describe("undisturbed", alone.records()[hit:])
         same = [record["loss"] for record in records] == [record["loss"] for record in alone.records()]
         print(f"all {len(records)} losses are identical" if same else "THE LOSSES DIFFER")
         sys.exit(not (same and gone_ns))
