@@ -9,16 +9,12 @@ from rich.table import Table
 from rich.text import Text
 
 from freeride_api.quantity import format_bytes
-from freeride_api.savings import Prices, cost_saving
+from freeride_api.savings import HOURS_A_MONTH, Prices, cost_saving
+from freeride_cli.formats import percent
 from freeride_cli.local.launcher import Side
 from freeride_sidecar.snapshot import DeviceSnapshot, Unharvested
 
 FORMAT = 1
-_HOURS_A_MONTH = 730
-
-
-def percent(fraction: float | None, digits: int = 1) -> str:
-    return "-" if fraction is None else f"{fraction:.{digits}%}"
 
 
 def build(
@@ -41,7 +37,7 @@ def build(
         "time_increase": increase,
         "cost_saving": saving,
         "prices": asdict(prices),
-        "device_hours_a_month": sum(device.bubble_share for device in devices) * _HOURS_A_MONTH,
+        "device_hours_a_month": sum(device.bubble_share for device in devices) * HOURS_A_MONTH,
         "devices": [
             {
                 k: v

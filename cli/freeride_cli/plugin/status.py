@@ -8,12 +8,11 @@ from freeride_api.fields import Json
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.names import ConditionType
 from freeride_api.quantity import format_bytes
+from freeride_api.savings import HOURS_A_MONTH
 from freeride_api.task import SideTask
-from freeride_cli.local.report import percent
+from freeride_cli.formats import percent
 from freeride_cli.plugin import display
 from freeride_cli.plugin.explain import summary
-
-_HOURS_A_MONTH = 730
 
 
 def build(jobs: Sequence[PipelineTrainingJob], tasks: Sequence[SideTask]) -> Json:
@@ -32,7 +31,7 @@ def _job(job: PipelineTrainingJob) -> Json:
         "reason": harvesting and harvesting.reason,
         "message": harvesting and harvesting.message,
         "maxSlowdown": job.spec.harvest.max_slowdown_percent / 100,
-        "deviceHoursAMonth": round(share * _HOURS_A_MONTH, 1),
+        "deviceHoursAMonth": round(share * HOURS_A_MONTH, 1),
         "savings": status.savings and status.savings.to_json(),
         "stages": [stage.to_json() for stage in status.stages],
     }
