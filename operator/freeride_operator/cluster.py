@@ -62,7 +62,7 @@ class Cluster:
         )
         self._tasks_on = self.tasks.index(lambda task: [each.node for each in task.status.placements])
         self._pods_of = self.pods.index(lambda pod: [(pod.namespace, pod.owner and pod.owner.uid)])
-        self._pods_on = self.pods.index(lambda pod: [pod.node] if pod.node and not pod.finished else [])
+        self._pods_on = self.pods.index(_nodes_taken_by)
         self._node_named = self._nodes.index(lambda node: [node.name])
         self._report_named = self._reports.index(lambda report: [report.metadata.name])
         self._services_of = self._services.index(lambda owner: [owner])
@@ -229,9 +229,9 @@ class Cluster:
                 self._trainer_changed(pod)
             elif pod.owner:
                 self._listener.changed(pod.owner.uid)
-            self._stale_hosts.add(pod.node)
-        if old and not old.finished and (new is None or new.finished):
-            self._listener.opened(old.node)
+            self._stale_hosts.update(_nodes_taken_by(pod))
+        for node in _nodes_taken_by(old) - _nodes_taken_by(new):
+            self._listener.opened(node)
         if old and new is None:
             self.created_pods.discard(old.uid)
 
@@ -271,6 +271,11 @@ class Cluster:
     def _service_changed(self, old: str | None, new: str | None) -> None:
         for owner in filter(None, (old, new)):
             self._listener.changed(owner)
+
+
+def _nodes_taken_by(pod: Pod | None) -> set[str]:
+    """Room that is being cleared for a trainer is not for the side task that was just cleared out of it."""
+    return {pod.node or pod.nominated_node} - {""} if pod and not pod.finished else set()
 
 
 def _owner_uid(service: Json) -> str:

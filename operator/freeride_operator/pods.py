@@ -42,6 +42,8 @@ class Pod:
     labels: Mapping[str, str] = field(default_factory=dict)
     owner: Owner | None = None
     node: str = ""
+    # Where the scheduler is making room for it, while it has no node.
+    nominated_node: str = ""
     phase: str = "Pending"
     requests: Amounts = field(default_factory=dict)
     linked: bool = False
@@ -75,6 +77,7 @@ class Pod:
             labels=metadata.get("labels", {}),
             owner=owner_of(metadata),
             node=spec.get("nodeName", ""),
+            nominated_node="" if "nodeName" in spec else status.get("nominatedNodeName", ""),
             phase=status.get("phase", "Pending"),
             requests=requests,
             linked=names.LINK_RESOURCE in requests

@@ -225,6 +225,14 @@ def test_a_task_that_cannot_fit_the_budget_fails_with_that_reason_and_stops_its_
     assert (run.status.condition("Failed").reason, run.pods) == (Reason.CANNOT_FIT, {})
 
 
+def test_a_task_that_has_fitted_before_is_tried_again_after_a_delay():
+    run = Run(gpuMemory="1Gi", completions=2)
+    run.change(report={"ended": True}, **exited(0))
+    assert run.evict("CannotFit").wake_at == at(2)
+    run.settle(2)
+    assert (run.status.phase, run.counts()) == ("Running", (1, 0, 1))
+
+
 def test_a_task_that_outgrows_its_profile_is_profiled_again_with_more():
     run = Run(offers=[20], completions=2)
     run.change(report={"ended": True, "peak_memory_bytes": 2 * GIB}, **exited(0))

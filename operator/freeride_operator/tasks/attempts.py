@@ -14,7 +14,13 @@ from freeride_operator.tasks.indexes import format_indexes, parse_indexes
 from freeride_operator.tasks.view import TaskView
 
 _ASKED_FOR = (Cause.SUSPENDED, Cause.QUOTA_CHANGED, Cause.SCALED_DOWN, Cause.TASK_ENDED)
-_TASKS_OWN = (Cause.PAUSE_TIMEOUT, Cause.QUOTA_EXCEEDED, Cause.MPS_NOT_ATTACHED, Cause.FLOODING)
+_TASKS_OWN = (
+    Cause.PAUSE_TIMEOUT,
+    Cause.QUOTA_EXCEEDED,
+    Cause.MPS_NOT_ATTACHED,
+    Cause.FLOODING,
+    Cause.CANNOT_FIT,
+)
 _AVOIDANCE = timedelta(minutes=2)
 _STALLED_AFTER_EVICTIONS = 3
 # A plain program's checkpoints cannot be seen. Having run this long, it is taken to have made one.
@@ -120,7 +126,8 @@ def _count_failure(draft: Draft[TaskStatus], task: SideTask, placement: Placemen
 
 def _count_eviction(draft: Draft[TaskStatus], task: SideTask, placement: Placement, ending: Ending) -> None:
     draft.set(evictions=draft.status.evictions + 1)
-    if ending.reason == Cause.CANNOT_FIT:
+    # One index that has succeeded shows that the task can fit, if not on that device at that time.
+    if ending.reason == Cause.CANNOT_FIT and not draft.status.succeeded:
         draft.fail(Reason.CANNOT_FIT, ending.message)
     elif ending.reason == Cause.QUOTA_EXCEEDED and task.spec.gpu_memory is None:
         draft.set(profile=profiling.outgrown(draft.status.profile, placement))
