@@ -74,5 +74,5 @@ def pytest_runtest_makereport(item):
 
 
 def pytest_collection_modifyitems(items):
-    """So that the chart is installed once for each back end."""
-    items.sort(key=lambda item: ("nvidia" in item.fixturenames, "uninstall" in item.name))
+    """So that the chart is installed once for each back end, and undone only by its last test."""
+    items.sort(key=lambda item: ("nvidia" in item.fixturenames, item.path.name == "test_release.py"))

@@ -21,16 +21,18 @@ class Refused(Exception):
 
 def eventually(condition, what, seconds=PATIENCE_SECONDS):
     """The first true value of `condition`. A field that is not there yet counts as false."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while True:
         try:
             if value := condition():
                 return value
         except (LookupError, Refused) as error:
             value = error
-        if time.monotonic() > deadline:
+        waited_seconds = time.monotonic() - began
+        if waited_seconds > seconds:
             raise AssertionError(f"waited {seconds} s for {what}; last saw {value!r}")
-        time.sleep(0.3)
+        # Each look runs kubectl, on the cores that whatever is awaited needs.
+        time.sleep(min(max(waited_seconds / 10, 0.4), 2))
 
 
 def condition(resource, kind):

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import subprocess
+from contextlib import suppress
 
 from e2e.cluster import manifests
 from e2e.cluster.kube import (
@@ -53,8 +54,8 @@ class Release:
         return run([*self.target.helm, f"--namespace={SYSTEM}", *arguments], stdin)
 
     def install(self, backend):
-        """Installs or upgrades, unless the release has this back end already."""
-        if backend == self.backend:
+        """Installs or upgrades, unless the release harvests with this back end already."""
+        if self._harvests_with(backend):
             return
         with (STATE / "release.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -63,9 +64,12 @@ class Release:
                 self._values = json.loads(self.helm("get", "values", "freeride", "-o=json"))
             except Refused:
                 self.kube.apply(namespace(SYSTEM, "privileged"))
-            if backend != self.backend:
+            if not self._harvests_with(backend):
                 self._install(backend)
         self.await_rollout()
+
+    def _harvests_with(self, backend):
+        return backend == self.backend and self._values["harvest"]["enabled"]
 
     def _label_nodes(self):
         for number, node in enumerate(self._all_nodes):
@@ -136,6 +140,11 @@ class Release:
     def on_node(self, node, script):
         """Runs a shell script that sees the node's processes, and its files under /host."""
         return self.kube("exec", self.pod("probe", node), "--", "sh", "-c", script)
+
+    def restart_kubelet(self, node):
+        pid = self.on_node(node, "pidof -s kubelet").strip()
+        with suppress(Refused):  # the answer comes through the kubelet
+            self.on_node(node, f"kill {pid}")
 
     def frozen_cgroups(self, node):
         script = (

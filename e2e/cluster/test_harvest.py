@@ -10,6 +10,8 @@ from e2e.harness.host import ROOT
 pytestmark = pytest.mark.timeout(1200)
 
 STEPS = 15
+# The task is at work for most of these.
+COMPARED_ITERATIONS = 80
 # Importing torch takes a while when only bubbles are left for it.
 SLOW_SECONDS = 400
 
@@ -43,7 +45,8 @@ def losses(kube, job):
 
 
 def test_resnet_works_in_the_gpts_bubbles_and_leaves_its_losses_unchanged(cpu, kube, example):
-    job = example("gpt.yaml", "--trace=-")
+    # Half of the time is then bubbles, in which the task has all of torch to import.
+    job = example("gpt.yaml", "--trace=-", "--schedule=gpipe", "--micro-batches=1")
     # At this batch a step spans several bubbles. Whether a small one fits depends on the machine's load.
     task = example("resnet18.yaml", "--trace=-", f"--steps={STEPS}", "--batch=64")
     task["spec"]["gpuMemory"] = "2Gi"  # profiling would start it twice
@@ -68,7 +71,7 @@ def test_resnet_works_in_the_gpts_bubbles_and_leaves_its_losses_unchanged(cpu, k
     # Unchecked, more than half would be. On a busy machine the sidecar itself is sometimes late.
     assert len(outside_bubbles) <= STEPS // 5
 
-    harvested = losses(kube, "gpt")
+    harvested = losses(kube, "gpt")[:COMPARED_ITERATIONS]
     kube("delete", "ptj,st", "--all")
     job["metadata"]["name"] = "alone"
     kube.apply(job)

@@ -24,7 +24,7 @@ _TESTS = ROOT / "e2e" / "cluster"
 # These change the chart or stop its pods, so nothing runs beside them.
 _EXCLUSIVE = [_TESTS / name for name in ("faults", "test_release.py", "test_nvidia.py")]
 # About half of the rest, by time.
-_SECOND_LANE = [_TESTS / name for name in ("test_harvest.py", "test_monitoring.py")]
+_SECOND_LANE = [_TESTS / name for name in ("test_harvest.py", "test_monitoring.py", "test_plugin.py")]
 
 
 def say(message):

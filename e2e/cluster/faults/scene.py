@@ -3,6 +3,7 @@
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice, pairwise
 
 from e2e.cluster import manifests
@@ -47,10 +48,6 @@ class Scene:
     def trainer(self):
         return self.kube.status("ptj", "job")["workers"][0]["pod"]
 
-    @property
-    def node(self):
-        return self.kube.get("pod", self.trainer)["spec"]["nodeName"]
-
     def placement(self, task):
         return self.kube.status("st", task)["placements"][0]
 
@@ -60,33 +57,32 @@ class Scene:
 
     @contextmanager
     def fault(self, name, *, restarts=0, evicts=False, pauses=True):
-        """The block breaks something, and ends as soon as nothing keeps FreeRide from recovering."""
-        before, trainer, began = (
-            {task: self.placement(task) for task in self.tasks},
-            self.trainer,
-            time.time(),
-        )
+        """The block breaks something, and ends as soon as nothing keeps FreeRide from recovering.
+
+        It records how soon after that side work goes on or, if it need not pause, its longest pause.
+        """
+        before, began = self._statuses(), time.time()
         yield
         repaired = time.time()
 
-        self._await_harvest(repaired)
+        after = self._await_harvest(repaired)
         self.restarts += restarts
-        assert self.kube.status("ptj", "job")["restarts"] == self.restarts
-        assert evicts or self.trainer == trainer
+        assert after["job"]["restarts"] == self.restarts
+        assert evicts or after["job"]["workers"] == before["job"]["workers"]
         self.assert_training_undisturbed()
-        for task, earlier in before.items():
-            assert (self.placement(task)["podUID"] != earlier["podUID"]) == evicts
-            assert self.kube.status("st", task)["failed"] == 0
-        steps = self.log(self.chain, began)
-        assert steps[0]["done"] >= before[self.chain]["checkpointedSteps"], "checkpointed work was lost"
+        for task in self.tasks:
+            (earlier,), (later,) = before[task]["placements"], after[task]["placements"]
+            assert (later["podUID"] != earlier["podUID"], after[task]["failed"]) == (evicts, 0)
+        steps, saved = self.log(self.chain, began), before[self.chain]["placements"][0]["checkpointedSteps"]
+        assert steps[0]["done"] >= saved, "checkpointed work was lost"
         assert steps[-1]["digest"] == undisturbed_digest(0, steps[-1]["done"])
         self._assert_nothing_is_stuck()
 
         moments = [began, *(step["at"] for step in steps)]
         paused, resumed = max(pairwise(moments), key=lambda pair: pair[1] - pair[0])
-        if pauses:
+        if name and pauses:
             self.record(f"{name}: side work goes on", max(resumed - repaired, 0))
-        else:
+        elif name:
             self.record(f"{name}: the longest pause in side work", resumed - paused)
 
     def assert_training_undisturbed(self):
@@ -103,52 +99,60 @@ class Scene:
         eventually(lambda: not self.kube.list("pods", "freeride.dev/side-task"), "the side pods to go")
         assert self.release.frozen_cgroups(node) == []
 
+    def _statuses(self):
+        return {each["metadata"]["name"]: each.get("status") for each in self.kube.list("ptj,st")}
+
     def _await_harvest(self, since):
-        for task in self.tasks:
+        """Returns the statuses, once they show work that was done since then."""
+
+        def first_line(task):
             # A grant from before the fault may still have been running out.
-            eventually(lambda task=task: self.log(task, since)[-1]["at"] > since + 1, f"{task} to run")
-        done = self.log(self.chain, since)[-1]["done"]
+            return next((line for line in self.log(task, since) if line["at"] > since + 1), None)
+
+        lines = {task: eventually(partial(first_line, task), f"{task} to run") for task in self.tasks}
+        done = lines[self.chain]["done"]
 
         def reported():
-            harvesting = condition(self.kube.get("ptj", "job"), "Harvesting")["reason"] == "BubblesOffered"
-            return harvesting and self.placement(self.chain)["steps"] >= done
+            statuses = self._statuses()
+            harvesting = condition({"status": statuses["job"]}, "Harvesting")["reason"] == "BubblesOffered"
+            return harvesting and statuses[self.chain]["placements"][0]["steps"] >= done and statuses
 
-        eventually(reported, "the status to show the harvest")
+        statuses = eventually(reported, "the status to show the harvest")
+        placements = [statuses[task]["placements"][0] for task in self.tasks]
+        self.node, self._containers = (
+            placements[0]["node"],
+            [self.kube.container_id(each["pod"]) for each in placements],
+        )
+        return statuses
 
     def _assert_nothing_is_stuck(self):
         eventually(
             lambda: not any("deletionTimestamp" in pod["metadata"] for pod in self.kube.list("pods")),
             "no pod to be Terminating",
         )
-        node = self.node
-        ours = [self.kube.container_id(self.placement(task)["pod"]) for task in self.tasks]
-        assert not [
-            path for path in self.release.frozen_cgroups(node) if not any(each in path for each in ours)
-        ]
+        for path in self.release.frozen_cgroups(self.node):
+            assert any(container in path for container in self._containers)
         if "plain" in self.tasks:
-            paused = f"timeout 60 sh -c 'until {self._is_frozen(ours[-1])}; do sleep 0.01; done'"
-            self.release.on_node(node, paused)
+            self._until("frozen $plain", "sleep 0.01")
 
     def stop_sidecar(self):
         """Stops it in a bubble, with `plain` thawed and the chain frozen. Returns its pid."""
-        node = self.node
-        pid = self.release.pid(self.release.pod("sidecar", node))
-        chain, plain = (
-            self._is_frozen(self.kube.container_id(self.placement(task)["pod"])) for task in self.tasks
-        )
-        caught = f"kill -STOP {pid}; sleep 0.01; {chain} && ! {plain}"
-        self.release.on_node(
-            node, f"timeout 60 sh -c 'until {caught}; do kill -CONT {pid}; sleep 0.07; done'"
+        pid = self.release.pid(self.release.pod("sidecar", self.node))
+        self._until(
+            f"kill -STOP {pid}; sleep 0.01; frozen $chain && ! frozen $plain", f"kill -CONT {pid}; sleep 0.07"
         )
         return pid
 
-    def _is_frozen(self, container_id):
-        """As a shell command."""
-        switches = self.release.on_node(
-            self.node,
-            f"find /host/cgroup -path '*{container_id}*' '(' -name cgroup.freeze -o -name freezer.state ')'",
-        )
-        return f"grep -qsx -e 1 -e FROZEN {' '.join(switches.split())}"
+    def _until(self, condition, otherwise):
+        """A loop in the node's shell, since kubectl is slower than a bubble."""
+        script = f"""
+            switches() {{ find /host/cgroup -path "*$1*" | grep -e cgroup.freeze$ -e freezer.state$; }}
+            frozen() {{ grep -qsx -e 1 -e FROZEN "$@"; }}
+            chain=$(switches {self._containers[0]}) plain=$(switches {self._containers[1]})
+            for attempt in $(seq 1500); do {condition} && exit; {otherwise}; done
+            exit 1
+        """
+        self.release.on_node(self.node, script)
 
     @contextmanager
     def without_sidecar(self):

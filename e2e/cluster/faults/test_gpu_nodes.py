@@ -97,7 +97,7 @@ def test_a_restarting_trainer_displaces_side_pods_that_fill_its_node(scene, ligh
 
     kube.await_reason("st", "filler", "Placed", "InsufficientNodeResources")
     status = kube.status("st", "filler")
-    assert (status["evictions"] > 0, status["failed"]) == (True, 0)
+    assert (status["evictions"], status["failed"]) == (1, 0)
     kube("delete", "st/filler", "ptj/other")
 
 

@@ -44,7 +44,7 @@ def test_a_drain_ends_and_the_job_and_its_tasks_move(scene, release):
 def test_a_lost_node_is_reported_and_the_job_and_its_tasks_move(scene, release):
     box, kube = Box(scene.node), scene.kube
     assert release.operator()["spec"]["nodeName"] == box.name, "the drain has left both on one node"
-    with scene.fault("lost node back", restarts=1, evicts=True):
+    with scene.fault(None, restarts=1, evicts=True):
         box.power_off()
         lost = time.time()
         try:

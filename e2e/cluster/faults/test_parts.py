@@ -48,7 +48,7 @@ def test_every_resource_registers_again_after_a_kubelet_restart_and_pods_survive
 
     before = registrations()
     with scene.fault("kubelet restarted", pauses=False):
-        release.on_node(node, 'kill "$(pidof -s kubelet)"')
+        release.restart_kubelet(node)
 
     eventually(lambda: registrations() >= before + 3, "the link, the device and its slots to register again")
     scene.kube.apply(light.task("next", "--steps=5"))
@@ -56,6 +56,7 @@ def test_every_resource_registers_again_after_a_kubelet_restart_and_pods_survive
     scene.kube("delete", "st", "next")
 
 
+@pytest.mark.slow
 def test_an_operator_killed_while_it_places_tasks_runs_each_index_to_success_once(scene, release, light):
     operator = release.operator()
     node, pid = operator["spec"]["nodeName"], release.pid(operator["metadata"]["name"])
@@ -78,6 +79,7 @@ def test_an_operator_killed_while_it_places_tasks_runs_each_index_to_success_onc
     scene.kube("delete", "st", "shards")
 
 
+@pytest.mark.slow
 def test_a_task_deleted_while_it_is_frozen_goes_within_its_grace_period(scene, release, light):
     # Beside tasks of a higher priority that never rest, it stays frozen.
     doomed = light.task("doomed", program="plain", priority=-1)
@@ -91,9 +93,7 @@ def test_a_task_deleted_while_it_is_frozen_goes_within_its_grace_period(scene, r
         scene.kube("delete", "st", "doomed")
         deleted = time.time()
         eventually(lambda: not scene.kube.list("pods", "freeride.dev/side-task=doomed"), "its pod to go")
-        scene.record(
-            "frozen task deleted, ignoring SIGTERM, with 3 s of grace: its pod is gone", time.time() - deleted
-        )
+        scene.record("frozen task deleted: its pod is gone", time.time() - deleted)
 
 
 @pytest.mark.slow
@@ -136,7 +136,7 @@ def test_a_sidecar_that_stays_dead_leaves_no_task_running_or_holding_memory(scen
             scene.record("sidecar stays dead: the ungated task is frozen", max(ran_seconds, 0))
 
             # A kubelet that starts admits every pod again, and no plugin answers for the trainer's link.
-            release.on_node(node, 'kill "$(pidof -s kubelet)"')
+            release.restart_kubelet(node)
             eventually(
                 lambda: release.on_node(node, f"ls -d {pids} 2>/dev/null | wc -l") == "0\n", "their end"
             )
