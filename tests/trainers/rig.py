@@ -13,8 +13,8 @@ from torch import distributed
 
 from freeride_sidecar.assignment import Assignment, Harvest, Task, Trainer
 from freeride_sidecar.daemon import Sidecar
-from freeride_sidecar.devices.cpu import CpuBackend
 from freeride_sidecar.groups.tree import ProcessTree
+from tests.sidecar.rig import UnpinnedCpu
 from tests.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -30,18 +30,11 @@ for _ in freeride.steps(itertools.count()):
 """
 
 
-class Unpinned(CpuBackend):
-    """The ranks sleep for their compute, and a side task at idle priority would starve on a busy machine."""
-
-    def bind(self, device, pids, *, side):
-        pass
-
-
 class Device:
     def __init__(self, folder):
         folder.mkdir()
         self.socket, self._trace = folder / "socket", folder / "trace"
-        backend = Unpinned([min(os.sched_getaffinity(0))], 1 << 40)
+        backend = UnpinnedCpu([min(os.sched_getaffinity(0))], 1 << 40)
         self._id, self._owners = backend.devices()[0].id, {}
         self.sidecar = Sidecar(backend, self.socket, self._owners.get, folder / "state")
 
