@@ -42,8 +42,6 @@ class Pod:
     labels: Mapping[str, str] = field(default_factory=dict)
     owner: Owner | None = None
     node: str = ""
-    # Where the scheduler is making room for it, while it has no node.
-    nominated_node: str = ""
     phase: str = "Pending"
     requests: Amounts = field(default_factory=dict)
     linked: bool = False
@@ -54,6 +52,8 @@ class Pod:
     # Why the kubelet would not admit it; why the cluster took its node away.
     rejection: str = ""
     disruption: str = ""
+    # Where the scheduler is making room for it, while it has no node.
+    nominated_node: str = ""
 
     @classmethod
     def from_json(cls, body: Json) -> "Pod":

@@ -18,9 +18,9 @@ class Settings:
     side_priority_class: str = ""
     side_tolerations: tuple[Json, ...] = ()
     side_memory_limit_bytes: int = 8 * GIB
-    side_grace_seconds: int = 60
     max_priority: int = 100
     prices: Prices = field(default_factory=Prices)
+    side_grace_seconds: int = 60
 
     def capped(self, priority: int) -> int:
         return min(priority, self.max_priority)

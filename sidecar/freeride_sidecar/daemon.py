@@ -141,7 +141,7 @@ class Sidecar:
             for harvester, reading in zip(self._harvesters, readings, strict=False):
                 harvester.review(reading, now_ns)
             self._reception.answer_exclusions()
-            self._server.tidy(now_ns)
+            self._server.drop_silent(now_ns)
             return [] if readings else [harvester.subject() for harvester in self._harvesters]
 
         subjects = self._call(review)

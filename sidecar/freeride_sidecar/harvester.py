@@ -31,8 +31,8 @@ _SUCCEEDED = Eviction(EvictionReason.TRAINER_ENDED, "a new trainer has the devic
 class Harvester:
     def __init__(self, device: Device, backend: Backend, ledger: Ledger, tuning: Tuning) -> None:
         self.device = device
-        self.tenancy = Tenancy(device, tuning.unshared)
-        self.ranks = self.tenancy.ranks
+        self.tenancy = tenancy = Tenancy(device, tuning.unshared)
+        self.ranks, self.exclusions, self.problems = tenancy.ranks, tenancy.exclusions, tenancy.problems
         self.riders: dict[str, Rider] = {}
         self.arbiter = Arbiter(tuning, Harvest().max_slowdown)
         self.wake_at_ns = NEVER
@@ -93,8 +93,8 @@ class Harvester:
         self._enforce(now_ns)
 
     def leave(self, link: Hashable, now_ns: int) -> None:
-        self.tenancy.exclusions.pop(link, None)
-        self.tenancy.problems.pop(link, None)
+        self.exclusions.pop(link, None)
+        self.problems.pop(link, None)
         if link in self.ranks:
             self.ranks.pop(link).page.advise(0, [], {})
             self.arbiter.leave(link, now_ns)
@@ -102,7 +102,7 @@ class Harvester:
         self._enforce(now_ns)
 
     def exclude(self, link: Hashable, by_ns: int, now_ns: int) -> None:
-        self.tenancy.exclusions[link] = by_ns
+        self.exclusions[link] = by_ns
         self._enforce(now_ns)
 
     def expel(self, owner: str, eviction: Eviction, now_ns: int) -> None:
@@ -241,7 +241,7 @@ class Harvester:
             trainer_bytes if self.ranks else None,
             now_ns,
             clear=clear,
-            exclusive=bool(self.tenancy.exclusions),
+            exclusive=bool(self.exclusions),
         )
         self._record_kept(reading.live_trainer_pids)
         holdings = [rider.holding() for rider in self.riders.values() if rider.present]

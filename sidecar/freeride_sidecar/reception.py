@@ -69,7 +69,7 @@ class Reception:
         problem, stages = hello.get("problem"), hello.get("stages", [])
         if isinstance(problem, str):
             for harvester in self._held_by(link):
-                harvester.tenancy.problems[link] = "".join(filter(str.isprintable, problem[:500]))
+                harvester.problems[link] = "".join(filter(str.isprintable, problem[:500]))
                 self._leave_on_close(link, harvester)
         else:
             harvester = self._device_of(link, hello)

@@ -138,7 +138,7 @@ class Rider:
             self.memory_bytes = sum(reading.usage.bytes_by_pid[pid] for pid in on_device)
             self._peak_memory_bytes = max(self._peak_memory_bytes, self.memory_bytes)
             self.suspension.classify(on_device & seen.pids)
-        self.suspension.notice_freezer(seen.frozen, reading.taken_ns)
+        (self.suspension.notice_freeze if seen.frozen else self.suspension.notice_thaw)(reading.taken_ns)
         unattached = bool(seen.pids & reading.outside_quota)
         self._unattached_since_ns = (self._unattached_since_ns or now_ns) if unattached else None
 

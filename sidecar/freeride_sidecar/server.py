@@ -96,7 +96,8 @@ class Server:
                     link.answer(str(error))
                     self.drop(link, now_ns)
 
-    def tidy(self, now_ns: int) -> None:
+    def drop_silent(self, now_ns: int) -> None:
+        """Once a second. It also forgets old counts, and makes the socket anew if that was deleted."""
         if now_ns - self._tidied_ns < _SECOND_NS:
             return
         self._tidied_ns = now_ns

@@ -174,10 +174,15 @@ class Suspension:
         accounts.harvested_ns += worked_ns
         return worked_ns
 
-    def notice_freezer(self, frozen: bool, seen_at_ns: int) -> None:
-        """Container runtimes thaw cgroups by themselves, and the warden freezes them while we are silent."""
-        if self._frozen is (not frozen) and self._switched_ns < seen_at_ns and not self.released:
-            self._switch(self._frozen)
+    def notice_thaw(self, seen_at_ns: int) -> None:
+        """Container runtimes thaw cgroups by themselves."""
+        if self._frozen and self._switched_ns < seen_at_ns and not self.released:
+            self._switch(True)
+
+    def notice_freeze(self, seen_at_ns: int) -> None:
+        """The warden freezes them while we are silent."""
+        if self._frozen is False and self._switched_ns < seen_at_ns and not self.released:
+            self._switch(False)
 
     def adopt(self, task: Task) -> None:
         addresses = [None if each.group is None else each.group.address for each in (self.task, task)]

@@ -77,7 +77,7 @@ def test_side_tasks_and_strangers_cannot_take_the_connections_that_are_kept_for_
 
 def test_a_connection_that_says_nothing_is_dropped(door):
     silent, _ = door.connect("side"), door.greet("side")
-    door.server.tidy(door.now_ns + 6 * SECOND_NS)
+    door.server.drop_silent(door.now_ns + 6 * SECOND_NS)
     assert (silent.recv(1), len(door.server.links)) == (b"", 1)
 
 

@@ -46,8 +46,8 @@ def report_harvest(
     job: PipelineTrainingJob,
     pods: Sequence[Pod],
     devices: Sequence[HeldDevice],
-    absences: Mapping[str, Absence],
     settings: Settings,
+    absences: Mapping[str, Absence] | None = None,
 ) -> None:
     running = [pod for pod in pods if pod.running]
     if draft.finished or not running:
@@ -55,7 +55,7 @@ def report_harvest(
         # The last figures stay, as the record of the run.
         draft.set(side_tasks=0, stages=tuple(map(_released, draft.status.stages)))
         return
-    reason, message = _verdict(job, devices, _obstacle(job, running, devices, absences), settings)
+    reason, message = _verdict(job, devices, _obstacle(job, running, devices, absences or {}), settings)
     draft.condition(ConditionType.HARVESTING, reason is Reason.BUBBLES_OFFERED, reason, message)
     draft.set(side_tasks=sum(len(device.quotas_bytes) for device in devices))
     draft.set(stages=_stages(draft.status.stages, pods, devices))

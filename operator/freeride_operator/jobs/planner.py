@@ -41,7 +41,7 @@ def plan_job(job: PipelineTrainingJob, view: JobView, settings: Settings, now: d
         except TemplateError as error:
             draft.fail(Reason.INVALID_TEMPLATE, str(error))
         _clear_away(draft, job, view.pods)
-    report_harvest(draft, job, view.pods, view.devices, view.absences, settings)
+    report_harvest(draft, job, view.pods, view.devices, settings, view.absences)
     return draft.plan()
 
 
