@@ -55,7 +55,7 @@ class _Cost:
     """An estimate of one kind of cost at the full ration."""
 
     def __init__(self) -> None:
-        self.samples: deque[float] = deque(maxlen=16)
+        self.samples: deque[float] = deque(maxlen=32)
         self._mean, self._variance = 0.005, 0.01**2  # what side tasks cost on the GPUs measured
         self._misses: deque[float] = deque(maxlen=3)
 
