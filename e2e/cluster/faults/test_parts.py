@@ -96,22 +96,6 @@ def test_a_task_deleted_while_it_is_frozen_goes_within_its_grace_period(scene, r
         scene.record("frozen task deleted: its pod is gone", time.time() - deleted)
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("boxed")
-def test_harvesting_goes_on_while_the_api_server_is_away_for_a_minute(scene):
-    with scene.fault("API server away for 60 s", pauses=False):
-        with Box("control").without("kube-apiserver"):
-            began = time.time()
-            time.sleep(60)
-        back = time.time()
-        eventually(lambda: scene.kube("get", "--raw=/readyz"), "the API server")
-
-    scene.record(
-        "API server away for 60 s: the status is current, from the server's start", time.time() - back
-    )
-    assert any(began + 50 < step["at"] < back for step in scene.log(scene.chain, began))
-
-
 def evicted_for(scene, task):
     status = scene.kube.status("st", task)
     return not status.get("placements") and status["lastPlacement"]["eviction"]["reason"]
@@ -166,3 +150,20 @@ def test_with_the_warden_gone_too_the_operator_ends_the_tasks_frozen_or_not(scen
                 assert release.frozen_cgroups(node) == []
             finally:
                 release.on_node(node, f"kill -CONT {warden}")
+
+
+# Last, because the kubelets' own watches may take another minute to come back.
+@pytest.mark.slow
+@pytest.mark.usefixtures("boxed")
+def test_harvesting_goes_on_while_the_api_server_is_away_for_a_minute(scene):
+    with scene.fault("API server away for 60 s", pauses=False):
+        with Box("control").without("kube-apiserver"):
+            began = time.time()
+            time.sleep(60)
+        back = time.time()
+        eventually(lambda: scene.kube("get", "--raw=/readyz"), "the API server")
+
+    scene.record(
+        "API server away for 60 s: the status is current, from the server's start", time.time() - back
+    )
+    assert any(began + 50 < step["at"] < back for step in scene.log(scene.chain, began))
