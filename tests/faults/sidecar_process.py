@@ -3,6 +3,7 @@
 It uses only what the first release had, so that it runs on that too.
 """
 
+import gc
 import json
 import logging
 import math
@@ -10,6 +11,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -63,18 +65,29 @@ def serve_metrics(stack):
     return metrics
 
 
+def count_objects():
+    """Less what the interpreter's own caches hold, which are bounded but take long to fill."""
+    sys._clear_type_cache()
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
 logging.basicConfig(level=logging.WARNING if port else logging.INFO, format="sidecar: %(message)s")
 stopping, known, backend = threading.Event(), None, open_backend()
 signal.signal(signal.SIGTERM, lambda *_: stopping.set())
 with Sidecar(backend, folder / "socket", identify, folder / "state") as sidecar, ExitStack() as stack:
     metrics = serve_metrics(stack) if port else None
+    objects = counted_at = 0
     while True:
         if (wanted := json.loads((folder / "assignment").read_text())) != known:
             sidecar.assign(assignment(known := wanted, backend.devices()[0].id))
         devices = sidecar.snapshot()
         if metrics:
             metrics.update(devices, {})
-        (folder / "next-status").write_text(json.dumps({**asdict(devices[0]), "assigned": known}))
+            if time.monotonic() > counted_at + 5:
+                objects, counted_at = count_objects(), time.monotonic()
+        status = {**asdict(devices[0]), "assigned": known, "objects": objects}
+        (folder / "next-status").write_text(json.dumps(status))
         (folder / "next-status").rename(folder / "status")
         if stopping.wait(0.05):
             break

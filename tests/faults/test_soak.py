@@ -15,8 +15,8 @@ from tests.faults import programs
 from tests.faults.node import MIB
 
 MINUTES = float(os.environ.get("SOAK_MINUTES", "15"))
-# The sidecar keeps its last 4,096 spans, which take about 1 MiB.
-MEMORY_SLACK_BYTES = 1 * MIB
+# The allocator takes memory in steps. Python's objects show a smaller leak than that.
+SLACK = {"bytes": 1 * MIB, "objects": 1000}
 
 
 def visits(node):
@@ -50,6 +50,7 @@ def measure(node, port):
     ) as reply:
         series = sum(len(family.samples) for family in text_string_to_metric_families(reply.read().decode()))
     found = {"metric series": series, "ledger files": len(os.listdir(node.folder / "state" / "tasks"))}
+    found["sidecar objects"] = node.await_status().objects
     for name, pid in (("sidecar", node.sidecar.pid), ("warden", node.warden.pid)):
         with open(f"/proc/{pid}/maps") as maps:
             found[f"{name} pages"] = sum("memfd:freeride" in line for line in maps)
@@ -70,6 +71,10 @@ def test_memory_descriptors_threads_and_metric_series_stay_flat(gpu):
     gpu.start_sidecar(metrics_port=port)
     gpu.start_trainer()
     gpu.await_state("Ready")
+    # The sidecar keeps its last 4,096 spans: fill them first, or that would look like a leak.
+    gpu.trainer.tell("busy, waits = 0, [0.002] * 100")
+    gpu.trainer.await_iterations(45)
+    gpu.trainer.tell("busy, waits = 0.03, [0.04]")
 
     draw, samples, stop_at = random.Random(0), [], time.monotonic() + MINUTES * 60
     while time.monotonic() < stop_at or len(samples) < 8:
@@ -85,15 +90,15 @@ def test_memory_descriptors_threads_and_metric_series_stay_flat(gpu):
         gpu.await_status(lambda status: not status.tasks)
         samples.append(measure(gpu, port))
 
-    # The first quarter is for caches to fill.
-    quarter = len(samples) // 4
-    early, late = samples[quarter : 2 * quarter], samples[-quarter:]
-    print(f"\n{3 * len(samples)} side tasks in {MINUTES:g} minutes; medians of the second and last quarters:")
+    print(f"\n{3 * len(samples)} side tasks in {MINUTES:g} minutes; the median of each eighth:")
+    eighths = [samples[len(samples) * n // 8 : len(samples) * (n + 1) // 8] for n in range(8)]
     growth = {}
     for name in samples[0]:
-        before, after = (statistics.median_low(sample[name] for sample in part) for part in (early, late))
-        print(f"{name:>22}: {before:>12,} {after:>12,}")
-        if after > before + (MEMORY_SLACK_BYTES if name.endswith("bytes") else 0):
-            growth[name] = before, after
+        medians = [statistics.median_low(sample[name] for sample in part) for part in eighths]
+        print(f"{name:>19}", *(f"{median:>10}" for median in medians))
+        # The first quarter is for its other windows to fill.
+        if medians[-1] > medians[2] + SLACK.get(name.split()[-1], 0):
+            growth[name] = medians
     assert not growth
+    assert statistics.median(sample["sidecar pages"] for sample in samples) == 1  # the trainer's
     gpu.check_recovery()
