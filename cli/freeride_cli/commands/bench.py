@@ -42,7 +42,7 @@ def bench(
     repeats: Annotated[int, typer.Option(min=1, help="Harvests, each between two baselines.")] = 3,
     iterations: Annotated[int, typer.Option(min=1, help="In each harvest.")] = 12,
     baseline_iterations: Annotated[int, typer.Option(min=2, help="In each baseline.")] = 4,
-    settle: Annotated[int, typer.Option(min=0, help="Iterations left to the guard first.")] = 20,
+    settle: Annotated[int, typer.Option(min=0, help="Iterations left to the guard first.")] = 26,
     rates_from: Annotated[
         Path | None, typer.Option(help="Take the rates alone from this --json file.")
     ] = None,

@@ -59,7 +59,7 @@ def demo(
         harvest = Harvest(max_slowdown=max_slowdown_percent / 100, headroom_bytes=machine.headroom_bytes)
         plan = Plan(
             Blocks(3, harvest=8, baseline=4) if machine.has_gpus else Blocks(4, harvest=16, baseline=8),
-            settle=34,
+            settle=26,
             quota_bytes=(4 if machine.has_gpus else 1) << 30,
         )
         with open_session(machine, harvest, plan, device, setting.stage) as session:
