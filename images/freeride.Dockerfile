@@ -1,4 +1,4 @@
-# The operator, the sidecar, the warden and the MPS daemon's supervisor.
+# The operator, the sidecar, the warden, the link's plugin and the MPS daemon's supervisor.
 # BASE_IMAGE needs Python 3.11 or newer with pip 22.3 or newer, and apt unless it has a C compiler.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 

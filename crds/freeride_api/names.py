@@ -58,6 +58,11 @@ class Backend(StrEnum):
     def trainer_resource(self) -> str:
         return NVIDIA_RESOURCE if self is Backend.NVIDIA else CPU_DEVICE_RESOURCE
 
+    @property
+    def sidecar_resource(self) -> str:
+        """What a node offers exactly while its sidecar runs, whatever the state of its devices."""
+        return MPS_RESOURCE if self is Backend.NVIDIA else LINK_RESOURCE
+
 
 class Phase(StrEnum):
     PENDING = "Pending"

@@ -100,7 +100,7 @@ class Release:
         self._values = values
 
     def await_rollout(self):
-        for workload in _WORKLOADS:
+        for workload in _WORKLOADS + (("daemonset/freeride-link",) if self.backend == "nvidia" else ()):
             self.kube("rollout", "status", workload, f"--timeout={PATIENCE_SECONDS}s")
         eventually(lambda: all(map(self.offers_link, self.nodes)), "the nodes to offer the link")
 

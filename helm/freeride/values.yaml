@@ -18,7 +18,7 @@ harvest:
 # The nodes that are harvested. Empty means every node with `cpu`, and with `nvidia` those
 # labelled nvidia.com/gpu.present=true, as NVIDIA's GPU Operator labels them.
 nodeSelector: {}
-# For the pods on those nodes: sidecar, warden, MPS daemon and side pods.
+# For the pods on those nodes: the chart's own, and side pods.
 tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 # For every pod that needs the driver, where NVIDIA's runtime is not the default.
@@ -82,12 +82,17 @@ sidecar:
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 512Mi}
-  # Also for the warden and the MPS daemon.
+  # Also for the chart's other pods on harvested nodes.
   priorityClassName: ""
 
 warden:
   resources:
     requests: {cpu: 5m, memory: 32Mi}
+    limits: {memory: 128Mi}
+
+link:
+  resources:
+    requests: {cpu: 5m, memory: 48Mi}
     limits: {memory: 128Mi}
 
 mps:

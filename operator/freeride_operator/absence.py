@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from freeride_api import names
+from freeride_api.names import Backend
 from freeride_operator.nodes import Node
 
 
@@ -15,10 +15,10 @@ class Absence:
     certain: bool = True
 
 
-def absence_on(node: Node, earlier: Absence | None, now: datetime) -> Absence | None:
+def absence_on(node: Node, backend: Backend, earlier: Absence | None, now: datetime) -> Absence | None:
     """A kubelet goes on naming the resources of a plugin that it has lost, and offers none of them."""
-    links = node.allocatable.get(names.LINK_RESOURCE)
-    if links is None or (links and node.ready):
+    offered = node.allocatable.get(backend.sidecar_resource)
+    if offered is None or (offered and node.ready):
         return None
     if not node.ready:
         return Absence(f"node {node.name} is not ready", now, certain=False)

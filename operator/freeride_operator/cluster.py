@@ -240,7 +240,7 @@ class Cluster:
         assert node is not None
         self._host_changed(node.name)
         current, earlier = self._node_named.first(node.name), self._absences.pop(node.name, None)
-        absence = absence_on(current, earlier, datetime.now(UTC)) if current else None
+        absence = absence_on(current, self._settings.backend, earlier, datetime.now(UTC)) if current else None
         if absence:
             self._absences[node.name] = absence
         if absence != earlier:

@@ -135,7 +135,11 @@ def test_each_fault_of_a_node_comes_with_its_remedy(changes, check, cause, remed
 
 @pytest.mark.parametrize(
     ("missing", "remedy"),
-    [("freeride.dev/gpu-0", "kubeletDir"), ("nvidia.com/gpu", "NVIDIA's device plugin")],
+    [
+        ("freeride.dev/gpu-0", "kubeletDir"),
+        ("freeride.dev/link", "freeride-link pod"),
+        ("nvidia.com/gpu", "NVIDIA's device plugin"),
+    ],
 )
 def test_a_resource_that_the_kubelet_lacks_is_traced_to_its_plugin(missing, remedy):
     offered = {"freeride.dev/link": "64", "freeride.dev/gpu-0": "4", "nvidia.com/gpu": "1"}

@@ -111,14 +111,17 @@ def of_registration(node: HarvestNode, allocatable: dict[str, str]) -> Finding:
         names.NVIDIA_RESOURCE if node.status.backend == Backend.NVIDIA else names.CPU_DEVICE_RESOURCE
     )
     missing = [resource for resource in wanted if allocatable.get(resource, "0") == "0"]
+    remedy = "check the node's sidecar, and that the chart's kubeletDir is the kubelet's --root-dir"
+    if missing == [names.NVIDIA_RESOURCE]:
+        remedy = "install NVIDIA's device plugin"
+    elif missing == [names.LINK_RESOURCE] and node.status.backend == Backend.NVIDIA:
+        remedy = "read the log of the node's freeride-link pod"
     return _judge(
         "device plugin",
         node.metadata.name,
         f"the kubelet offers {', '.join(wanted)}",
         f"the kubelet does not offer {', '.join(missing)}" if missing else "",
-        "install NVIDIA's device plugin"
-        if missing == [names.NVIDIA_RESOURCE]
-        else "check the node's sidecar, and that the chart's kubeletDir is the kubelet's --root-dir",
+        remedy,
     )
 
 

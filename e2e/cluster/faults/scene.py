@@ -155,11 +155,11 @@ class Scene:
         self.release.on_node(self.node, script)
 
     @contextmanager
-    def without_sidecar(self):
+    def without(self, component):
         node = self.node
         self.kube("taint", "node", node, f"{TAINT}:NoSchedule")
         try:
-            self.release.kube("delete", "pod", self.release.pod("sidecar", node))
+            self.release.kube("delete", "pod", self.release.pod(component, node))
             yield
         finally:
             self.kube("taint", "node", node, f"{TAINT}-")

@@ -101,22 +101,42 @@ def test_a_restarting_trainer_displaces_side_pods_that_fill_its_node(scene, ligh
     kube("delete", "st/filler", "ptj/other")
 
 
-def test_a_trainer_restarts_without_the_link_while_the_sidecar_is_down(scene, release):
-    kube, old = scene.kube, scene.trainer
-    side = release.pid(scene.placement(scene.chain)["pod"], kube)
-    node = scene.node
+def fail_trainer(scene, circumstance):
+    old = scene.trainer
+    scene.kube.touch(old, "/tmp/fail")
+    failed = time.time()
+    await_new_trainer(scene, old)
+    started = scene.kube.json_log(scene.trainer)[0]["at"]
+    scene.record(f"trainer fails {circumstance}: training runs again", started - failed)
+
+
+def test_a_trainer_that_restarts_while_the_sidecar_is_down_is_harvested_when_it_returns(scene, release):
+    side = release.pid(scene.placement(scene.chain)["pod"], scene.kube)
+    with scene.fault("sidecar back, to a new trainer", restarts=1, evicts=True), scene.without("sidecar"):
+        scene.kube.await_reason("ptj", "job", "Harvesting", "SidecarLost")
+        fail_trainer(scene, "with the sidecar down")
+        assert release.on_node(scene.node, f"test -e /proc/{side} || echo gone") == "gone\n"
+        scene.kube.await_reason("ptj", "job", "Harvesting", "SidecarLost")
+
+
+def test_a_trainer_restarts_without_the_link_while_nothing_offers_it(scene, release):
     with scene.fault("link back at the next restart", restarts=2, evicts=True):
-        with scene.without_sidecar():
-            kube.touch(old, "/tmp/fail")
-            failed = time.time()
-            await_new_trainer(scene, old)
-            started = kube.json_log(scene.trainer)[0]["at"]
-            scene.record("trainer fails with the sidecar down: training runs again", started - failed)
-            assert release.on_node(node, f"test -e /proc/{side} || echo gone") == "gone\n"
-            kube.await_reason("ptj", "job", "Harvesting", "LinkMissing")
-        eventually(lambda: release.offers_link(node), "the sidecar to be back")
+        with scene.without("link"):
+            fail_trainer(scene, "with the link's pod down")
+            scene.kube.await_reason("ptj", "job", "Harvesting", "LinkMissing")
+        eventually(lambda: release.offers_link(scene.node), "the link to be back")
         scene.assert_training_undisturbed()
-        kube.touch(scene.trainer, "/tmp/fail")
+        scene.kube.touch(scene.trainer, "/tmp/fail")
+
+
+def test_a_stopped_link_pod_does_not_halt_a_kubelet_that_asks_it_for_the_link(scene, release, light):
+    node = scene.node
+    with scene.fault("link's pod stopped", pauses=False):
+        release.on_node(node, f"kill -STOP {release.pid(release.pod('link', node))}")
+        scene.kube.apply(light.pod("newcomer", "greet", {"freeride.dev/link": 1}, **on(node)))
+        eventually(lambda: scene.kube.status("pod", "newcomer")["phase"] != "Pending", "the kubelet's answer")
+    scene.kube("delete", "pod", "newcomer")
+    release.await_rollout()
 
 
 @pytest.mark.usefixtures("boxed")

@@ -109,7 +109,7 @@ def test_a_sidecar_that_stays_dead_leaves_no_task_running_or_holding_memory(scen
     with scene.fault("sidecar back after staying dead", evicts=True):
         scene.stop_sidecar()
         died = time.time()
-        with scene.without_sidecar():
+        with scene.without("sidecar"):
             kube.await_reason("ptj", "job", "Harvesting", "SidecarLost")
             kube.await_reason("st", "plain", "Running", "SidecarLost")
             scene.record("sidecar stays dead: the status says so", time.time() - died)
@@ -138,7 +138,7 @@ def test_with_the_warden_gone_too_the_operator_ends_the_tasks_frozen_or_not(scen
         release.on_node(node, f"kill -STOP {warden}")
         scene.stop_sidecar()
         died = time.time()
-        with scene.without_sidecar():
+        with scene.without("sidecar"):
             try:
                 for task in scene.tasks:
                     assert (

@@ -29,6 +29,11 @@ capabilities: {drop: [ALL]}
 seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{- define "freeride.privileged" -}}
+securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0, readOnlyRootFilesystem: true}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
 {{- define "freeride.probes" -}}
 ports:
   - {name: http, containerPort: 8080}
@@ -48,7 +53,7 @@ readinessProbe:
 
 {{/* What the pods on harvested nodes have in common. */}}
 {{- define "freeride.nodePod" -}}
-# Clients, NVML and MPS all speak of processes by the node's pids.
+# Clients, NVML and MPS all speak of processes by the node's pids, and a timer cannot kill a process 1.
 hostPID: true
 enableServiceLinks: false
 {{- $default := ternary (dict "nvidia.com/gpu.present" "true") dict (eq .Values.backend "nvidia") }}
@@ -67,8 +72,7 @@ priorityClassName: {{ . | quote }}
 
 {{- define "freeride.nodeContainer" -}}
 {{ include "freeride.image" . }}
-securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0, readOnlyRootFilesystem: true}
-terminationMessagePolicy: FallbackToLogsOnError
+{{ include "freeride.privileged" . }}
 {{- if eq .Values.backend "nvidia" }}
 env:
   - {name: NVIDIA_VISIBLE_DEVICES, value: all}
@@ -99,6 +103,23 @@ env:
 - name: mps-pipes
   hostPath: {path: /var/run/freeride-mps, type: DirectoryOrCreate}
 {{- end }}
+{{- end }}
+
+{{/* For a device plugin: where the kubelet listens, and the directory that the link mounts. */}}
+{{- define "freeride.pluginMounts" -}}
+- {name: socket, mountPath: /var/run/freeride}
+- {name: moved-device-plugins, mountPath: /host/kubelet/device-plugins}
+- {name: device-plugins, mountPath: /host/device-plugins}
+{{- end }}
+
+{{- define "freeride.pluginVolumes" -}}
+- name: socket
+  hostPath: {path: /var/run/freeride, type: DirectoryOrCreate}
+# --root-dir does not move the plugins' directory, though some distributions do: both are tried.
+- name: moved-device-plugins
+  hostPath: {path: "{{ .Values.kubeletDir }}/device-plugins", type: DirectoryOrCreate}
+- name: device-plugins
+  hostPath: {path: /var/lib/kubelet/device-plugins, type: DirectoryOrCreate}
 {{- end }}
 
 {{/* A ServiceAccount with a ClusterRole of the same name. Takes (list $ COMPONENT). */}}

@@ -29,6 +29,7 @@ spec:
             - --slots={{ .Values.sideTasks.slotsPerDevice }}
             - --log-level={{ .Values.logLevel }}
             {{- if eq .Values.backend "nvidia" }}
+            - --no-link
             - --cdi-kind={{ .Values.nvidia.cdiKind }}
             - --gate-dir={{ .Values.nvidia.gateDir }}
             {{- else }}
@@ -39,24 +40,16 @@ spec:
           {{- include "freeride.probes" . | nindent 10 }}
           volumeMounts:
             {{- include "freeride.taskMounts" . | nindent 12 }}
-            - {name: socket, mountPath: /var/run/freeride}
+            {{- include "freeride.pluginMounts" . | nindent 12 }}
             - {name: pod-resources, mountPath: /host/kubelet/pod-resources, readOnly: true}
-            - {name: moved-device-plugins, mountPath: /host/kubelet/device-plugins}
-            - {name: device-plugins, mountPath: /host/device-plugins}
             {{- if eq .Values.backend "nvidia" }}
             - {name: gate, mountPath: {{ .Values.nvidia.gateDir | quote }}}
             {{- end }}
       volumes:
         {{- include "freeride.taskVolumes" . | nindent 8 }}
-        - name: socket
-          hostPath: {path: /var/run/freeride, type: DirectoryOrCreate}
+        {{- include "freeride.pluginVolumes" . | nindent 8 }}
         - name: pod-resources
           hostPath: {path: "{{ .Values.kubeletDir }}/pod-resources", type: Directory}
-        # --root-dir does not move the plugins' directory, though some distributions do: the sidecar tries both.
-        - name: moved-device-plugins
-          hostPath: {path: "{{ .Values.kubeletDir }}/device-plugins", type: DirectoryOrCreate}
-        - name: device-plugins
-          hostPath: {path: /var/lib/kubelet/device-plugins, type: DirectoryOrCreate}
         {{- if eq .Values.backend "nvidia" }}
         - name: gate
           hostPath: {path: {{ .Values.nvidia.gateDir | quote }}, type: DirectoryOrCreate}

@@ -1,14 +1,17 @@
-"""Has the kernel kill a sidecar that has stopped running, so that the kubelet starts another.
+"""Has the kernel kill a device plugin that has stopped running, so that the kubelet starts another.
 
 A liveness probe cannot. The kubelet waits for a plugin's Allocate without a timeout, and meanwhile starts
-no pod and acts on no probe: one trainer that asked a stopped sidecar for the link would halt the node.
+no pod and acts on no probe: one trainer that asked a stopped plugin for the link would halt the node.
 """
 
 import ctypes
 import os
 import signal
+import threading
 import time
 
+# Short enough for the next sidecar to adopt the side tasks before the warden evicts them.
+_HUNG_SECONDS = 10
 _SIGEV_SIGNAL = 0
 
 
@@ -35,6 +38,18 @@ class DeadManSwitch:
     def press(self) -> None:
         """This process dies unless it presses again in time."""
         _check(self._library.timer_settime(self._timer, 0, self._setting, None))
+
+
+def arm() -> None:
+    """From now on this process dies if its threads stop running."""
+    switch = DeadManSwitch(_HUNG_SECONDS)
+
+    def keep_pressing() -> None:
+        while True:
+            switch.press()
+            time.sleep(1)
+
+    threading.Thread(target=keep_pressing, name="alive", daemon=True).start()
 
 
 def _check(result: int) -> None:

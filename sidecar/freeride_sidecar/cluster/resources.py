@@ -21,6 +21,8 @@ _MPS = (
     Mount(names.MPS_SHM_DIR, str(MPS_SHM_DIR), read_only=False),
 )
 
+LINK = Resource(names.LINK_RESOURCE, _PLENTY, Allocation(mounts=(_SOCKET,)))
+
 
 def install_gate(directory: Path) -> Path | None:
     """Copies the launch gate to the node. Running pods keep the file that they mounted."""
@@ -35,9 +37,8 @@ def install_gate(directory: Path) -> Path | None:
 
 def trainer_resources(backend: names.Backend) -> list[Resource]:
     """These need no device, so they are served even while the devices cannot be read."""
-    link = Resource(names.LINK_RESOURCE, _PLENTY, Allocation(mounts=(_SOCKET,)))
     mps = Resource(names.MPS_RESOURCE, _PLENTY, Allocation(mounts=_MPS))
-    return [link, mps] if backend is names.Backend.NVIDIA else [link]
+    return [LINK, mps] if backend is names.Backend.NVIDIA else [LINK]
 
 
 def device_resources(

@@ -58,7 +58,8 @@ class Service:
         with endpoints.serve(
             self._settings.port, registry, health=self._health, readiness=self._readiness, spans=self._spans
         ):
-            self._advertise(resources.trainer_resources(self._settings.backend))
+            offered = resources.trainer_resources(self._settings.backend)
+            self._advertise([each for each in offered if self._settings.link or each is not resources.LINK])
             registrar = self._repeat("plugins", self._register, 0.5)
             self._repeat("status", self._report, 0.5)
             if self._mps:

@@ -30,6 +30,7 @@ class Settings:
     cgroup_root: Path = Path("/host/cgroup")
     port: int = 8080
     log_level: str = "info"
+    link: bool = True
 
     @classmethod
     def from_arguments(cls, arguments: Sequence[str] | None = None) -> Self:
@@ -47,6 +48,7 @@ class Settings:
         parser.add_argument("--gate-dir", type=Path, help="the node's directory for the launch gate")
         parser.add_argument("--port", type=int, help="for /metrics, /healthz and /readyz")
         parser.add_argument("--log-level", choices=["debug", "info", "warning", "error"])
+        parser.add_argument("--no-link", dest="link", action="store_false", help="another pod offers it")
         given = vars(parser.parse_args(arguments))
         cores = given.pop("cpu_cores_by_node", {}).get(given["node"], given.get("cpu_cores", ()))
         given["cpu_cores"] = tuple(cores)

@@ -143,6 +143,17 @@ def test_a_plugin_whose_socket_is_wiped_notices_and_registers_again(directory):
         assert plugin.registered
 
 
+def test_a_plugin_leaves_its_resource_to_another_only_while_that_one_lives(directory):
+    with registered(directory, Resource("freeride.dev/link", ("0",), Allocation())) as (plugin, path):
+        path.unlink()
+        with socket.socket(socket.AF_UNIX) as other:
+            other.bind(str(path))
+            other.listen()
+            assert plugin.registered
+        assert path.exists()
+        assert not plugin.registered
+
+
 @pytest.mark.parametrize("error", [Refusal("it was not placed here"), OSError("the API server is away")])
 def test_any_error_in_the_check_refuses_that_container_and_not_the_next(directory, error):
     def check(ids):

@@ -1,9 +1,11 @@
 """Serves resources to the kubelet as device plugins, and registers them again whenever it forgets them."""
 
 import logging
+import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,13 +53,25 @@ class DevicePlugin:
         self.name = resource.name
         self._resource = resource
         self._socket: Path | None = None
+        self._inode = 0
         self._server: grpc.Server | None = None
         self._watched = threading.Event()
 
     @property
     def registered(self) -> bool:
         """A restarting kubelet drops its watch and removes every plugin's socket."""
-        return self._watched.is_set() and self._socket is not None and self._socket.exists()
+        if self._socket is None or not self._watched.is_set():
+            return False
+        try:
+            if self._socket.stat().st_ino != self._inode:
+                # In an upgrade two pods may offer a resource. The kubelet uses the later one, and if that
+                # is killed offers none of it, while our watch stays open.
+                with socket.socket(socket.AF_UNIX) as probe:
+                    probe.settimeout(1)
+                    probe.connect(str(self._socket))
+        except OSError:
+            return False
+        return True
 
     def register(self, directory: Path) -> None:
         """Raises KubeletError while the kubelet is away."""
@@ -68,6 +82,8 @@ class DevicePlugin:
         self._server = grpc.server(ThreadPoolExecutor(_THREADS, "plugin"), handlers=[self._handlers()])
         self._server.add_insecure_port(f"unix://{self._socket}")
         self._server.start()
+        with suppress(FileNotFoundError):  # a starting kubelet has removed it already
+            self._inode = self._socket.stat().st_ino
         request = wire.RegisterRequest(
             version="v1beta1",
             endpoint=self._socket.name,

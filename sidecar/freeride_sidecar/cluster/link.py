@@ -1,0 +1,53 @@
+"""Offers a GPU node's link from a pod of its own, so that a trainer gets it while the sidecar is away.
+
+A mount cannot be added to a running pod: a trainer that starts without the link is never harvested.
+"""
+
+import logging
+import signal
+import threading
+
+from prometheus_client import CollectorRegistry
+
+from freeride_sidecar.cluster import dead_man, endpoints, logs
+from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin
+from freeride_sidecar.cluster.kubelet.wire import KubeletError
+from freeride_sidecar.cluster.resources import LINK
+from freeride_sidecar.cluster.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+def offer(settings: Settings, stop: threading.Event) -> None:
+    plugin = DevicePlugin(LINK)
+
+    def readiness() -> str:
+        return "" if plugin.registered else "not yet registered with the kubelet"
+
+    with endpoints.serve(
+        settings.port, CollectorRegistry(), health=lambda: "", readiness=readiness, spans=lambda _: ()
+    ):
+        try:
+            while not stop.is_set():
+                try:
+                    if not plugin.registered:
+                        plugin.register(settings.plugin_dir)
+                except KubeletError as error:
+                    logger.warning("will try again", extra={"error": str(error)})
+                stop.wait(0.5)
+        finally:
+            plugin.stop()
+
+
+def main() -> None:
+    settings = Settings.from_arguments()
+    logs.configure(settings.log_level)
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    dead_man.arm()
+    offer(settings, stop)
+
+
+if __name__ == "__main__":
+    main()
