@@ -4,14 +4,13 @@ in the end evicts them, since they hold memory unwatched.
 
 import argparse
 import logging
-import signal
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from freeride_sidecar import ending
+from freeride_sidecar import ending, shutdown
 from freeride_sidecar.groups.cgroup import Cgroup
 from freeride_sidecar.ledger import ENDED_UNSEEN, Entry, Ledger
 from freeride_sidecar.mps import MpsControl
@@ -102,9 +101,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="freeride warden: %(message)s")
-    stopping = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
+    stopping = shutdown.on_signal()
 
     ledger = Ledger(arguments.state_dir)
     mps = arguments.mps_pipe_dir and MpsControl(arguments.mps_pipe_dir)

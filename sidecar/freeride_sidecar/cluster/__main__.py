@@ -1,8 +1,6 @@
 """The sidecar of one Kubernetes node."""
 
-import signal
-import threading
-
+from freeride_sidecar import shutdown
 from freeride_sidecar.cluster import dead_man, logs
 from freeride_sidecar.cluster.api_server import ApiServer
 from freeride_sidecar.cluster.service import Service
@@ -12,9 +10,7 @@ from freeride_sidecar.cluster.settings import Settings
 def main() -> None:
     settings = Settings.from_arguments()
     logs.configure(settings.log_level)
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+    stop = shutdown.on_signal()
     dead_man.arm()
     Service(settings, ApiServer.in_cluster(), stop).run()
 

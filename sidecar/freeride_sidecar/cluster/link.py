@@ -4,11 +4,11 @@ A mount cannot be added to a running pod: a trainer that starts without the link
 """
 
 import logging
-import signal
 import threading
 
 from prometheus_client import CollectorRegistry
 
+from freeride_sidecar import shutdown
 from freeride_sidecar.cluster import dead_man, endpoints, logs
 from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
@@ -42,9 +42,7 @@ def offer(settings: Settings, stop: threading.Event) -> None:
 def main() -> None:
     settings = Settings.from_arguments()
     logs.configure(settings.log_level)
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+    stop = shutdown.on_signal()
     dead_man.arm()
     offer(settings, stop)
 

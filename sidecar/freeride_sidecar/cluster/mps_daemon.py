@@ -1,12 +1,11 @@
 """Keeps a node's MPS control daemon running. In a pod of its own, it lets clients outlive a sidecar."""
 
 import logging
-import signal
 import sys
-import threading
 from pathlib import Path
 
 from freeride_api import names
+from freeride_sidecar import shutdown
 from freeride_sidecar.cluster import logs
 from freeride_sidecar.mps import MpsDaemon
 
@@ -18,9 +17,7 @@ _MISSES = 3
 
 def main() -> None:
     logs.configure("info")
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+    stop = shutdown.on_signal()
     # Clients of any UID create files in both.
     for directory in (names.MPS_PIPE_DIR, names.MPS_SHM_DIR):
         Path(directory).chmod(0o1777)
