@@ -1,5 +1,7 @@
 import json
+import os
 import shlex
+import signal
 import subprocess
 import sys
 
@@ -47,16 +49,21 @@ def test_an_unchanged_program_works_only_in_bubbles_and_the_report_says_what_bec
     assert set(device["unharvested_seconds"]) == {"too_short", "no_task", "overhead"}
 
 
-def test_sigterm_goes_to_the_trainer_and_no_side_task_outlives_the_launcher(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_no_side_task_outlives_the_launcher(tmp_path, number):
     command = [*RUN, "--train", python(programs.TRAINER, tmp_path)]
     command += ["--side", python(SAYS_PID + programs.PLAIN, tmp_path / "log")]
-    with subprocess.Popen(command) as process:
+    with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(tmp_path)}) as process:
         try:
             until(lambda: numbers(tmp_path / "log"), seconds=200)
+            process.send_signal(number)
+            until(lambda: processes.describe(int((tmp_path / "log.pid").read_text())) is None)
+            if number == signal.SIGKILL:  # training comes first: it goes on
+                seen = len(numbers(tmp_path / "bubbles"))
+                until(lambda: len(numbers(tmp_path / "bubbles")) > seen)
         finally:
-            process.terminate()
-    assert process.returncode == 143
-    assert processes.describe(int((tmp_path / "log.pid").read_text())) is None
+            (tmp_path / "stop").touch()
+    assert process.returncode == (143 if number == signal.SIGTERM else -9)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from freeride.pages import Event
 from freeride_sidecar.arbiter import Arbiter, Claim, Tuning
+from freeride_sidecar.guard import REST_LENGTH, REST_PERIOD
 from freeride_sidecar.stage import Marker
 
 MS = 1_000_000
@@ -91,6 +92,7 @@ def test_a_ration_shortens_grants_and_then_skips_bubbles(ration):
         pipeline.arbiter.guard.ration = ration
         grants += [grant[1] for grant in pipeline.iterate([100]) if grant]
     assert sum(grants) / 100_000 == pytest.approx(ration, rel=0.07)
+    assert sum(grants) / 100_000 == pytest.approx(ration * (1 - REST_LENGTH / REST_PERIOD), abs=0.02)
     assert min(grants) >= 49
 
 

@@ -3,6 +3,7 @@ import signal
 import threading
 from dataclasses import replace
 
+from freeride.side_task import EVICTED_STATUS
 from freeride_sidecar import warden
 from freeride_sidecar.arbiter import Tuning
 from freeride_sidecar.assignment import SuspendMode
@@ -11,6 +12,22 @@ from freeride_sidecar.snapshot import DeviceState, EvictionReason
 from tests.sidecar import programs
 from tests.sidecar.rig import HARVEST, MIB
 from tests.waiting import until
+
+
+def test_a_task_checkpoints_when_its_trainer_ends_and_resumes_with_nothing_lost_or_repeated(rig, tmp_path):
+    environment = {"FREERIDE_CHECKPOINT_DIR": str(tmp_path / "checkpoints")}
+    first = rig.side(programs.COUNTING, "400", environment=environment)
+    first.await_lines(20)
+    rig.stop_trainer()
+    assert first.await_eviction().reason is EvictionReason.TRAINER_ENDED
+    assert first.child.process.wait() == EVICTED_STATUS
+    assert first.snapshot().checkpointed_steps == len(first.lines())
+
+    rig.train()
+    second = rig.side(programs.COUNTING, "400", environment=environment)
+    assert second.await_eviction() is None
+    assert first.lines() + second.lines() == list(range(400))
+    assert second.log.with_suffix(".total").read_text() == str(sum(range(400)))
 
 
 def test_a_plain_program_gets_sigterm_and_time_to_use_it(rig):

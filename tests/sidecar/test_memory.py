@@ -1,3 +1,6 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from freeride_sidecar.assignment import Harvest
 from freeride_sidecar.memory import Gauge, Holding, Memory, evictions
 from freeride_sidecar.snapshot import EvictionReason
@@ -42,3 +45,18 @@ def test_pressure_cuts_short_a_task_that_is_already_checkpointing():
     assert reasons(Memory(80 * GIB, 79 * GIB, 71 * GIB), holdings) == {
         "leaving": EvictionReason.MEMORY_PRESSURE
     }
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.integers(0, 80),
+    st.lists(st.tuples(st.integers(0, 2), st.integers(1, 30), st.integers(0, 30)), max_size=6),
+)
+def test_the_quotas_that_remain_never_oversell_the_device(trainer, tasks):
+    holdings = [
+        Holding(str(i), priority, quota * GIB, used * GIB) for i, (priority, quota, used) in enumerate(tasks)
+    ]
+    memory = Memory(80 * GIB, trainer * GIB + sum(each.used_bytes for each in holdings), trainer * GIB)
+    remaining = [each for each in holdings if each.owner not in reasons(memory, holdings)]
+    assert sum(each.quota_bytes for each in remaining) <= memory.offer_bytes(Harvest())
+    assert all(each.used_bytes <= each.quota_bytes for each in remaining)
