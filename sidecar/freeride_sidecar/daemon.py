@@ -31,8 +31,9 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _PR_SET_TIMERSLACK = 29
-_POLL_NS = 350_000
-_MEASURING_POLL_NS = 500_000
+_POLL_NS = 500_000
+# Polling is most of the sidecar's CPU time, so it is close only while a side task waits for a bubble to open.
+_CLOSE_POLL_NS = 120_000
 _IDLE_NS = 1_000_000_000
 _CALL_TIMEOUT_SECONDS = 10
 
@@ -204,4 +205,4 @@ class Sidecar:
         polled = [each for each in self._harvesters if any(rank.polled for rank in each.ranks.values())]
         if not polled:
             return _IDLE_NS
-        return _POLL_NS if any(each.riders for each in polled) else _MEASURING_POLL_NS
+        return _CLOSE_POLL_NS if any(each.awaits_bubble for each in polled) else _POLL_NS

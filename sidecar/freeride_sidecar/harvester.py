@@ -36,6 +36,8 @@ class Harvester:
         self.riders: dict[str, Rider] = {}
         self.arbiter = Arbiter(tuning, Harvest().max_slowdown)
         self.wake_at_ns = NEVER
+        # In rests too, or their markers would be timed differently from those that they are compared with.
+        self.awaits_bubble = False
         self._backend, self._ledger, self._tuning = backend, ledger, tuning
         self._gauge = memory.Gauge(device.total_bytes)
         self._kept = ledger.read_kept(device.id)
@@ -137,7 +139,7 @@ class Harvester:
         else:
             self._vacant_grant = None
         self.wake_at_ns = self._reading_due_ns if grant is None else grant.deadline_ns
-        imminent = bool(claims) and self._bubble_is_imminent(now_ns)
+        self.awaits_bubble = bool(claims) and self._bubble_is_imminent(now_ns)
         for owner, rider in self.riders.items():
             suspension = rider.suspension
             if grant is None or grant.owner != owner or suspension.grant is not grant:
@@ -145,7 +147,7 @@ class Harvester:
             if grant is not None and grant.owner == owner and suspension.grant is None:
                 suspension.resume(grant, now_ns, longest_ns, self._tuning.in_flight_ns)
             rider.kill_if_due(now_ns)
-            suspension.settle(self.arbiter.in_bubble, imminent)
+            suspension.settle(self.arbiter.in_bubble, self.awaits_bubble)
             if suspension.draining:
                 self.wake_at_ns = min(self.wake_at_ns, now_ns + _DRAIN_POLL_NS)
 

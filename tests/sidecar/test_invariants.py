@@ -152,6 +152,25 @@ def test_whatever_trainer_and_gates_write_one_task_at_most_may_run_and_only_in_a
             rider.suspension.gates.close()
 
 
+def test_a_bubble_is_awaited_only_when_it_is_about_to_open_and_alike_in_rests(tmp_path):
+    gpu, harvests = Gpu(tmp_path, 0.01), set()
+    for _ in range(16):
+        gpu.iterate(40)
+    for _ in range(4):
+        harvests.add(gpu.harvester.arbiter.harvests(gpu.iteration))
+        awaited = [gpu.wait(milliseconds) or gpu.harvester.awaits_bubble for milliseconds in (5, 2, 3)]
+        for event, milliseconds in ((Event.OPEN, 40), (Event.CLOSE, 0), (Event.END_ITERATION, 0)):
+            gpu.mark(0, event), gpu.mark(1, event), gpu.wait(milliseconds)
+            awaited.append(gpu.harvester.awaits_bubble)
+        gpu.iteration += 1
+        assert awaited == [False, True, True, False, False, False]
+    assert harvests == {True, False}
+    gpu.wait(30)  # the trainer has paused
+    assert not gpu.harvester.awaits_bubble
+    for rider in gpu.harvester.riders.values():
+        rider.suspension.gates.close()
+
+
 @seeded
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 200), st.booleans()), min_size=20, max_size=60))
 def test_a_wait_is_never_expected_to_outlast_its_last_length_nor_most_of_its_recent_ones(waits):
