@@ -1,10 +1,12 @@
 import json
+import random
+import statistics
 import subprocess
 import sys
 
 import pytest
 
-from freeride_cli.bench.figures import Blocks, measure
+from freeride_cli.bench.figures import Blocks, mean, measure, slowdown_error
 from freeride_cli.bench.lanes import lane
 from freeride_cli.bench.traces import TrainedIteration
 from freeride_workloads.modelled_stage import order
@@ -20,6 +22,17 @@ def test_figures_follow_their_definitions():
     (found,) = measure(blocks, iterations, steps, alone_step_ns=100)
     assert (found.bubble_share, found.yield_) == pytest.approx((0.4, 0.75))
     assert (found.slowdown, found.time_increase) == pytest.approx((0.02, 0.01))
+
+
+@pytest.mark.parametrize("blocks", [Blocks(1, harvest=16, baseline=6), Blocks(3, harvest=8, baseline=3)])
+def test_the_error_given_is_how_far_the_slowdown_varies_from_run_to_run(blocks):
+    noise, slowdowns, errors = random.Random(0), [], []
+    for _ in range(400):
+        busy = [noise.gauss(6e5 if blocks.withholds(n) else 6.6e5, 4e3) for n in range(blocks.end)]
+        iterations = {n: TrainedIteration(0, n, 0, 10**6, ((0, int(ns)),)) for n, ns in enumerate(busy)}
+        slowdowns.append(mean(measure(blocks, iterations, [], 1)).slowdown)
+        errors.append(slowdown_error(blocks, iterations))
+    assert statistics.fmean(errors) == pytest.approx(statistics.stdev(slowdowns), rel=0.15)
 
 
 def test_the_modelled_stages_follow_1f1b():
@@ -45,4 +58,5 @@ def test_the_benchmark_measures_a_real_task_beside_a_real_stage(tmp_path):
         False,
     ]
     assert all(isinstance(row[name], float) for name in ("yield", "slowdown", "time_increase", "cost_saving"))
+    assert row["slowdown_error"] > 0
     assert (tmp_path / "freeride-bench.png").read_bytes().startswith(b"\x89PNG")

@@ -1,7 +1,9 @@
 """Yield, slowdown and time increase, from interleaved blocks of iterations."""
 
 import bisect
+import math
 import statistics
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -33,6 +35,13 @@ class Blocks:
             for start in range(self.first, self.end, self.baseline + self.harvest)
         ]
 
+    def comparisons(self) -> list[tuple[list[int], list[int]]]:
+        """Each repeat's iterations without and with. A baseline's first still feels the harvest before it."""
+        return [
+            ([*before[1:], *after[1:]], [*range(before.stop, after.start)])
+            for before, after in pairwise(self.baselines())
+        ]
+
 
 @dataclass(frozen=True)
 class Figures:
@@ -51,10 +60,8 @@ def measure(
 ) -> list[Figures]:
     """One result for each repeat. The guard's own rests count as harvested iterations."""
     results = []
-    for before, after in pairwise(blocks.baselines()):
-        # A baseline's first iteration still feels the harvest before it.
-        base = [iterations[number] for number in (*before[1:], *after[1:])]
-        harvested = [iterations[number] for number in range(before.stop, after.start)]
+    for comparison in blocks.comparisons():
+        base, harvested = ([iterations[number] for number in numbers] for numbers in comparison)
         base_busy_ns = statistics.fmean(each.busy_ns for each in base)
         base_total_ns = statistics.fmean(each.total_ns for each in base)
         total_ns = sum(each.total_ns for each in harvested)
@@ -70,6 +77,21 @@ def measure(
             )
         )
     return results
+
+
+def slowdown_error(blocks: Blocks, iterations: Mapping[int, TrainedIteration]) -> float:
+    """The standard error of the repeats' mean slowdown, taking the iterations to vary independently."""
+    weights: defaultdict[int, float] = defaultdict(float)  # a baseline between two harvests counts for both
+    squares = freedom = 0.0
+    for comparison in blocks.comparisons():
+        for numbers in comparison:
+            busy_ns = [iterations[number].busy_ns for number in numbers]
+            mean_ns = statistics.fmean(busy_ns)
+            squares += sum((each / mean_ns - 1) ** 2 for each in busy_ns)
+            freedom += len(numbers) - 1
+            for number in numbers:
+                weights[number] += 1 / len(numbers) / blocks.repeats
+    return math.sqrt(squares / freedom) * math.hypot(*weights.values())
 
 
 def mean(results: Sequence[Figures]) -> Figures:

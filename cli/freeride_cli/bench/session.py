@@ -57,6 +57,7 @@ class Trial:
     iterations: Sequence[TrainedIteration] = ()  # of every stage, during the last harvest
     spans: Sequence[Span] = ()
     resume_latencies_ns: Sequence[int] = field(default_factory=list)
+    slowdown_error: float = 0.0
 
 
 class Session:
@@ -162,6 +163,7 @@ class Session:
         return replace(
             trial,
             repeats=figures.measure(blocks, own, side.trace.step_ends_ns(), alone_step_ns),
+            slowdown_error=figures.slowdown_error(blocks, own),
             iterations=[each for each in every if each.number in last_harvest],
             resume_latencies_ns=figures.resume_latencies_ns(measured, trial.spans),
         )

@@ -96,6 +96,7 @@ class Suite:
             "nccl_receive": self.pipeline.nccl_receive,
             "yield": mean.yield_,
             "slowdown": mean.slowdown,
+            "slowdown_error": trial.slowdown_error,
             "time_increase": mean.time_increase,
             "cost_saving": saving,
             "repeats": [

@@ -86,7 +86,8 @@ def bench(
         alone = _read_rates(rates_from, device.model) if rates_from else {}
         for row in Suite(machine, pipeline, harvest, plan, prices).rows(tasks, modes, alone, console.print):
             rows.append(row)
-            console.print(f"  yield {row['yield']:.0%}, slowdown {row['slowdown']:.1%} {row['note']}")
+            slowdown = f"{row['slowdown']:.2%} (standard error {row['slowdown_error']:.2%})"
+            console.print(f"  yield {row['yield']:.0%}, slowdown {slowdown} {row['note']}")
             if json_file is not None:  # after every row, so that an interrupted run keeps what it measured
                 json_file.write_text(json.dumps(result, indent=1) + "\n")
 
