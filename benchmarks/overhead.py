@@ -17,7 +17,11 @@ SECONDS = 4
 
 
 def time_hook():
-    """The median time on the trainer's thread, in and out of a wait, by what the thread was doing before."""
+    """The median time on the trainer's thread, in and out of a wait, by what the thread was doing before.
+
+    A thread's first call into the driver after other work is slow, whoever makes it. So this also gives what
+    the hook adds to the launch that follows every wait.
+    """
     import torch
 
     import freeride
@@ -30,25 +34,32 @@ def time_hook():
         with freeride.bubble("recv"):
             pass
 
-    def median_us(before, timed):
-        costs = []
+    def launch():
+        counter.add_(1)
+
+    def medians_us(before, *sequences):
+        costs = [[] for _ in sequences]
         for _ in range(150):
-            before()
-            began = time.perf_counter()
-            timed()
-            costs.append(time.perf_counter() - began)
-            freeride.end_iteration()
-        return round(statistics.median(costs) * 1e6)
+            for sequence, its_costs in zip(sequences, costs, strict=True):
+                before()
+                began = time.perf_counter()
+                for call in sequence:
+                    call()
+                its_costs.append(time.perf_counter() - began)
+                freeride.end_iteration()
+        return [round(statistics.median(each) * 1e6) for each in costs]
 
     situations = {
         "after a forward and backward pass": lambda: model(value).sum().backward(),
         "after another wait": wait,
         "after sleeping for 5 ms": lambda: time.sleep(0.005),
     }
-    median_us(lambda: time.sleep(0.002), wait)  # while it connects
+    medians_us(lambda: time.sleep(0.002), [wait])  # while it connects
     for name, before in situations.items():
-        hook_us, launch_us = median_us(before, wait), median_us(before, lambda: counter.add_(1))
-        print(f"{name}: the hook takes {hook_us} us, and torch's smallest kernel launch {launch_us} us")
+        hook_us, launch_us, both_us = medians_us(before, [wait], [launch], [wait, launch])
+        print(
+            f"{name}: the hook takes {hook_us} us, and adds {both_us - launch_us} to a launch's {launch_us}"
+        )
 
 
 def train(device):
