@@ -16,8 +16,9 @@ class Tuning:
     margin_ns: int = 500_000  # a grant ends this long before its bubble is expected to
     min_grant_ns: int = 1_000_000
     in_flight_ns: int = 8_000_000
-    # How long before its peer is expected a deferred receive is posted; None never defers.
-    deferral_lead_ns: int | None = 1_500_000
+    # How long before its peer is expected a deferred receive is posted; None never defers. The trainer's
+    # thread wakes cold, and needs this long to post it and queue the work that follows.
+    deferral_lead_ns: int | None = 2_500_000
     # Freezing does not stop queued kernels, so a task without a gate gets only this part of a bubble.
     ungated_part: float = 0.5
     # Iterations to leave without side tasks, beside the guard's own: a benchmark's baseline.

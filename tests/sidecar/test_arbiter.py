@@ -99,7 +99,7 @@ def test_a_ration_shortens_grants_and_then_skips_bubbles(ration):
 def test_only_deferrable_waits_are_deferred_and_a_grant_ends_with_the_deferral():
     assert Pipeline().warm([50]).arbiter.deferrals() == {}
     pipeline = Pipeline().warm([50, 2], deferrable=True)
-    assert pipeline.arbiter.deferrals() == {0: 48.5 * MS, 1: 0}
+    assert pipeline.arbiter.deferrals() == {0: 47.5 * MS, 1: 0}
     assert pipeline.iterate([50], deferred_ns=40 * MS) == [("a", 40)]
 
 
