@@ -1,7 +1,7 @@
 """What the hook costs a trainer, and the sidecar a node of eight GPUs. It needs one GPU, shown eight times.
 
 Each device has a real training process whose markers the GPU writes, and a real side task behind the launch
-gate and MPS; and each is read through NVML. With the arguments `main sidecar`, it leaves out the hook.
+gate and MPS; and each is read through NVML. The arguments `main hook` or `main sidecar` choose one part.
 """
 
 import ctypes
@@ -61,6 +61,20 @@ def time_hook():
             f"{name}: the hook takes {hook_us} us, and adds {both_us - launch_us} to a launch's {launch_us}"
         )
 
+    def on_gpu_us(*sequence):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(40_000_000)  # clock cycles, in which the host gets ahead
+        start.record()
+        for call in sequence * 100:
+            call()
+        end.record()
+        freeride.end_iteration()
+        end.synchronize()
+        return start.elapsed_time(end) * 1000 / 100
+
+    added_us = statistics.median(on_gpu_us(wait, launch) - on_gpu_us(launch) for _ in range(11))
+    print(f"with the host running ahead: a wait's markers take the GPU {added_us:.1f} us")
+
 
 def train(device):
     import torch
@@ -102,6 +116,8 @@ def main(part="both"):
             with Node(machine, Harvest()) as node:
                 environment = machine.device_environment(gpu.id)
                 node.start_trainer([sys.executable, __file__, "hook"], environment).process.wait()
+        if part == "hook":
+            return
         with Node(machine, Harvest(max_slowdown=math.inf)) as node:
             ranks = [f"{sys.executable} {__file__} train {device.id} &" for device in devices]
             node.start_trainer(shell(" ".join([*ranks, "wait"])), machine.device_environment(gpu.id))
