@@ -14,6 +14,8 @@ from freeride_sidecar.stage import Marker, Stage
 @dataclass(frozen=True)
 class Tuning:
     margin_ns: int = 500_000  # a grant ends this long before its bubble is expected to
+    # And this much sooner on a GPU, whose bubbles are seen to end after the trainer's input is there.
+    gpu_margin_ns: int = 1_000_000
     min_grant_ns: int = 1_000_000
     in_flight_ns: int = 8_000_000
     # How long before its peer is expected a deferred receive is posted; None never defers. The trainer's

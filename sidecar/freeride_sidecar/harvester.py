@@ -1,6 +1,7 @@
 """Harvests one device: feeds its trainer's markers to the arbiter, and has its side tasks obey."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 from freeride.pages import Event
 from freeride_sidecar import memory
@@ -30,6 +31,8 @@ _SUCCEEDED = Eviction(EvictionReason.TRAINER_ENDED, "a new trainer has the devic
 
 class Harvester:
     def __init__(self, device: Device, backend: Backend, ledger: Ledger, tuning: Tuning) -> None:
+        if backend.queues_work:
+            tuning = replace(tuning, margin_ns=tuning.margin_ns + tuning.gpu_margin_ns)
         self.device = device
         self.tenancy = tenancy = Tenancy(device, tuning.unshared)
         self.ranks, self.exclusions, self.problems = tenancy.ranks, tenancy.exclusions, tenancy.problems

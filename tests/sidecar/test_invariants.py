@@ -152,6 +152,20 @@ def test_whatever_trainer_and_gates_write_one_task_at_most_may_run_and_only_in_a
             rider.suspension.gates.close()
 
 
+def test_on_a_gpu_a_grant_ends_well_before_its_bubble_is_seen_to(tmp_path):
+    gpu, deadlines_ns = Gpu(tmp_path, math.inf), set()
+    for number in range(16):
+        gpu.wait(10), gpu.mark(0, Event.OPEN), gpu.mark(1, Event.OPEN)
+        deadlines_ns.add(max(gpu.grants[Gate.LAUNCH].words[GrantWord.DEADLINE_NS] - gpu.now_ns, 0))
+        gpu.wait(40)
+        for event in (Event.CLOSE, Event.END_ITERATION):
+            gpu.mark(0, event), gpu.mark(1, event)
+        gpu.iteration = number + 1
+    assert deadlines_ns == {0, 38.5 * MS}
+    for rider in gpu.harvester.riders.values():
+        rider.suspension.gates.close()
+
+
 def test_a_bubble_is_awaited_only_when_it_is_about_to_open_and_alike_in_rests(tmp_path):
     gpu, harvests = Gpu(tmp_path, 0.01), set()
     for _ in range(16):
