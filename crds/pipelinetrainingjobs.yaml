@@ -193,8 +193,8 @@ spec:
                         <= 0'
                   sharing:
                     default: Isolated
-                    description: '`Shared` joins the trainer to MPS: more yield, but a side task''s GPU fault reaches
-                      it. Immutable.'
+                    description: '`Shared` gains where receives are not deferred, but side tasks'' GPU faults hit
+                      training. Immutable.'
                     enum:
                     - Isolated
                     - Shared
