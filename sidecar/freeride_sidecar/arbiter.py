@@ -14,8 +14,6 @@ from freeride_sidecar.stage import Marker, Stage
 @dataclass(frozen=True)
 class Tuning:
     margin_ns: int = 500_000  # a grant ends this long before its bubble is expected to
-    # And this much sooner on a GPU, whose bubbles are seen to end after the trainer's input is there.
-    gpu_margin_ns: int = 1_000_000
     min_grant_ns: int = 1_000_000
     in_flight_ns: int = 8_000_000
     # How long before its peer is expected a deferred receive is posted; None never defers. The trainer's
@@ -27,6 +25,8 @@ class Tuning:
     withheld: Callable[[int], bool] = lambda _: False
     # No trainer will come, and a side task may have the device all the time: for profiling.
     unshared: bool = False
+    # Added to the margin on a GPU, whose bubbles are seen to end after the trainer's input is there.
+    gpu_margin_ns: int = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
