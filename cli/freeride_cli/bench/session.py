@@ -22,6 +22,7 @@ from freeride_sidecar.arbiter import Tuning
 from freeride_sidecar.assignment import Harvest, SuspendMode, Task
 from freeride_sidecar.snapshot import DeviceSnapshot, DeviceState, Span
 
+SETTLE_ITERATIONS = 26  # outlasts the guard's first, frequent rests
 _PATIENCE_SECONDS = 300
 _WARM_STEPS = 4
 

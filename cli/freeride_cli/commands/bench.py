@@ -10,7 +10,7 @@ from rich.console import Console
 from freeride_api.savings import Prices
 from freeride_cli.bench.figures import Blocks
 from freeride_cli.bench.modes import Mode, TaskName
-from freeride_cli.bench.session import Plan
+from freeride_cli.bench.session import SETTLE_ITERATIONS, Plan
 from freeride_cli.bench.suite import Pipeline, Suite
 from freeride_cli.bench.table import table
 from freeride_cli.commands import options
@@ -42,7 +42,9 @@ def bench(
     repeats: Annotated[int, typer.Option(min=1, help="Harvests, each between two baselines.")] = 3,
     iterations: Annotated[int, typer.Option(min=1, help="In each harvest.")] = 12,
     baseline_iterations: Annotated[int, typer.Option(min=2, help="In each baseline.")] = 4,
-    settle: Annotated[int, typer.Option(min=0, help="Iterations left to the guard first.")] = 26,
+    settle: Annotated[
+        int, typer.Option(min=0, help="Iterations left to the guard first.")
+    ] = SETTLE_ITERATIONS,
     rates_from: Annotated[
         Path | None, typer.Option(help="Take the rates alone from this --json file.")
     ] = None,

@@ -8,7 +8,7 @@ from rich.text import Text
 from freeride_cli.bench import figures, lanes
 from freeride_cli.bench.figures import Blocks
 from freeride_cli.bench.modes import Mode, TaskName
-from freeride_cli.bench.session import Plan, Trial, open_session
+from freeride_cli.bench.session import SETTLE_ITERATIONS, Plan, Trial, open_session
 from freeride_cli.bench.suite import Pipeline
 from freeride_cli.bench.table import with_spread
 from freeride_cli.commands import options
@@ -59,7 +59,7 @@ def demo(
         harvest = Harvest(max_slowdown=max_slowdown_percent / 100, headroom_bytes=machine.headroom_bytes)
         plan = Plan(
             Blocks(3, harvest=8, baseline=4) if machine.has_gpus else Blocks(4, harvest=16, baseline=8),
-            settle=26,
+            settle=SETTLE_ITERATIONS,
             quota_bytes=(4 if machine.has_gpus else 1) << 30,
         )
         with open_session(machine, harvest, plan, device, setting.stage) as session:
