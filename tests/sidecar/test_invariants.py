@@ -80,6 +80,10 @@ class Gpu:
     def release(self, pids):
         return True
 
+    def close(self):
+        for rider in self.harvester.riders.values():
+            rider.suspension.gates.close()
+
     def iterate(self, wait_ms):
         for event, milliseconds in ((Event.OPEN, 10), (Event.CLOSE, wait_ms), (Event.END_ITERATION, 0)):
             self.wait(milliseconds)
@@ -148,8 +152,7 @@ def test_whatever_trainer_and_gates_write_one_task_at_most_may_run_and_only_in_a
         assert 0 <= seen.harvested_seconds <= (gpu.now_ns - START_NS) / 1e9
         assert all(0 <= task.steps < 1 << 63 for task in seen.tasks)  # the API server's integers
         json.dumps([asdict(task) for task in seen.tasks], allow_nan=False)
-        for rider in gpu.harvester.riders.values():
-            rider.suspension.gates.close()
+        gpu.close()
 
 
 def test_on_a_gpu_a_grant_ends_well_before_its_bubble_is_seen_to(tmp_path):
@@ -162,8 +165,7 @@ def test_on_a_gpu_a_grant_ends_well_before_its_bubble_is_seen_to(tmp_path):
             gpu.mark(0, event), gpu.mark(1, event)
         gpu.iteration = number + 1
     assert deadlines_ns == {0, 38.5 * MS}
-    for rider in gpu.harvester.riders.values():
-        rider.suspension.gates.close()
+    gpu.close()
 
 
 def test_a_bubble_is_awaited_only_when_it_is_about_to_open_and_alike_in_rests(tmp_path):
@@ -181,8 +183,7 @@ def test_a_bubble_is_awaited_only_when_it_is_about_to_open_and_alike_in_rests(tm
     assert harvests == {True, False}
     gpu.wait(30)  # the trainer has paused
     assert not gpu.harvester.awaits_bubble
-    for rider in gpu.harvester.riders.values():
-        rider.suspension.gates.close()
+    gpu.close()
 
 
 @seeded
