@@ -193,8 +193,8 @@ spec:
                         <= 0'
                   sharing:
                     default: Isolated
-                    description: '`Shared` gains where receives are not deferred, but side tasks'' GPU faults hit
-                      training. Immutable.'
+                    description: '`Shared` joins the trainer to MPS: yield may rise, but side tasks'' GPU faults
+                      reach it. Immutable.'
                     enum:
                     - Isolated
                     - Shared

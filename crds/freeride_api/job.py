@@ -47,7 +47,7 @@ class Harvest(Model):
     memory_headroom: Annotated[int | str, memory("0")] = "2Gi"
     """Device memory kept free above the trainer's peak."""
     sharing: Literal["Isolated", "Shared"] = "Isolated"
-    """`Shared` gains where receives are not deferred, but side tasks' GPU faults hit training. Immutable."""
+    """`Shared` joins the trainer to MPS: yield may rise, but side tasks' GPU faults reach it. Immutable."""
     allow_namespaces: Annotated[tuple[Namespace, ...], Field(max_length=1024)] = ()
     """Other namespaces whose side tasks may ride this job. Its own always may."""
 
