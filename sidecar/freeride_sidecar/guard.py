@@ -36,6 +36,9 @@ _LEAST_AIM, _MOST_AIM = 0.6, 0.88
 _PAUSE = 2.0  # a harvested iteration this many times as long as its fellows held something else
 _SURPRISE = 3.0  # standard deviations
 _TRUSTED_ERROR = 0.004  # what a GPU's noise leaves after a few samples
+# The aim has room for an error of this part of the budget. A tight budget has to pay for the excess, or a
+# few lucky samples would hold it over for hundreds of iterations.
+_ROOM_FOR_ERROR, _CAUTION = 0.4, 1.5
 _GOLDEN = 0x9E3779B9  # 2**32 over the golden ratio
 
 
@@ -81,6 +84,11 @@ class _Cost:
         """Where the noise dwarfs the budget, as on a busy CPU, only what stands clear of it."""
         trusted = max(budget / 3 / ration, _TRUSTED_ERROR)
         return self._mean - 2 * max(math.sqrt(self._variance) - trusted, 0)
+
+    def doubt(self, budget: float) -> float:
+        """What to add to the believed cost, when rationing."""
+        error = min(math.sqrt(self._variance), _TRUSTED_ERROR)
+        return _CAUTION * max(error - _ROOM_FOR_ERROR * budget, 0)
 
     def measured(self) -> float | None:
         return statistics.median(self.samples) if len(self.samples) >= 3 else None
@@ -190,8 +198,9 @@ class Guard:
     def _set_ration(self) -> None:
         costs = [each for each in (self._slowdown, self._increase, self._job_increase) if each.samples]
         cost = max(each.believed(self.ration, self.budget) for each in costs)
+        feared = max(each.believed(self.ration, self.budget) + each.doubt(self.budget) for each in costs)
         aim = _LEAST_AIM + (_MOST_AIM - _LEAST_AIM) * self.ration
-        wanted = self.budget * aim / max(cost, 1e-9)
+        wanted = self.budget * aim / max(feared, 1e-9)
         if len(self._slowdown.samples) >= 3:
             self.ration = max(MIN_RATION, min(wanted, self.ration * _GROWTH, 1.0))
         futile = self.ration == MIN_RATION and cost * MIN_RATION > self.budget

@@ -40,6 +40,14 @@ def test_with_a_real_gpus_noise_the_budget_holds_in_nine_runs_of_ten():
     assert paid[-1] <= 0.012
 
 
+@pytest.mark.parametrize("cost", [0.0055, 0.008])
+def test_a_budget_smaller_than_a_real_gpus_noise_holds_in_nine_runs_of_ten(cost):
+    runs = [train(Guard(0.003), 1500, lambda r: cost * r, seed, 0.0055) for seed in SEEDS]
+    paid = sorted(cost * statistics.fmean(rations) for rations in runs)
+    assert paid[-3] <= 0.003
+    assert statistics.median(paid) >= 0.0015
+
+
 @pytest.mark.parametrize("noise", [0.007, 0.1])
 @pytest.mark.parametrize(
     "pace",
