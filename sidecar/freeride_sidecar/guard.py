@@ -25,6 +25,7 @@ MIN_RATION = 0.05
 _LEAST_PART = 0.5  # of a bubble
 # Cost may rise steeply as the bubbles fill and the GPU's mean power nears its limit: so come from below.
 _FIRST_RATION, _GROWTH = 0.8, 1.1
+_FEARED_COST = 0.01  # of an unknown task: a budget below it starts from a ration smaller in proportion
 _EAGER_SAMPLES = 6
 _FUTILE_SAMPLES = 4
 _NEIGHBOURS = 8
@@ -153,7 +154,8 @@ class Guard:
         self._was_harvested, self._before, self._rest, self._after = None, [], [], []
         self._unlearned.clear()
         if not keep_ration:
-            self.ration = 1.0 if math.isinf(self.budget) else _FIRST_RATION
+            first = max(_FIRST_RATION * min(self.budget / _FEARED_COST, 1), MIN_RATION)
+            self.ration = 1.0 if math.isinf(self.budget) else first
 
     def observe(self, iteration: Iteration, harvested: bool) -> None:
         settled, self._was_harvested = harvested == self._was_harvested, harvested

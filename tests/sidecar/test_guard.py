@@ -48,6 +48,14 @@ def test_a_budget_smaller_than_a_real_gpus_noise_holds_in_nine_runs_of_ten(cost)
     assert statistics.median(paid) >= 0.0015
 
 
+def test_lucky_first_samples_do_not_put_a_new_task_over_a_tight_budget():
+    for seed in range(100):
+        guard = Guard(0.003)
+        guard.start_over(keep_ration=False)
+        rations = train(guard, 100, lambda r: 0.0055 * r, seed, 0.0055)
+        assert 0 < 0.0055 * statistics.fmean(rations) <= 0.003
+
+
 @pytest.mark.parametrize("noise", [0.007, 0.1])
 @pytest.mark.parametrize(
     "pace",
