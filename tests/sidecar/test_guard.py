@@ -48,6 +48,25 @@ def test_a_budget_smaller_than_a_real_gpus_noise_holds_in_nine_runs_of_ten(cost)
     assert statistics.median(paid) >= 0.0015
 
 
+@pytest.mark.parametrize("noise", [0.0055, 0.007])
+@pytest.mark.parametrize(
+    ("budget", "cost", "iterations", "most_over"),
+    [(0.01, 0.015, 200, 0.4), (0.01, 0.015, 1000, 0.2), (0.01, 0.012, 1000, 0.2), (0.003, 0.0055, 1000, 0.1)],
+)
+def test_how_often_a_new_task_overruns_the_budget(budget, cost, iterations, most_over, noise):
+    """Prints the table of docs/architecture.md."""
+    paid = []
+    for seed in range(200):
+        guard = Guard(budget)
+        guard.start_over(keep_ration=False)
+        paid.append(cost * statistics.fmean(train(guard, iterations, lambda r: cost * r, seed, noise)))
+    over = statistics.fmean(each > budget for each in paid)
+    print(f"\n{budget=} {cost=} {iterations=} {noise=}: {over:.1%} of runs over, the worst {max(paid):.2%}")
+    assert over <= most_over
+    assert statistics.fmean(paid) <= budget
+    assert max(paid) <= 1.5 * budget
+
+
 def test_lucky_first_samples_do_not_put_a_new_task_over_a_tight_budget():
     for seed in range(100):
         guard = Guard(0.003)
