@@ -75,6 +75,19 @@ spec:
               message:
                 description: Anything amiss with the node as a whole.
                 type: string
+              problems:
+                description: Why it can run no side task, each with its remedy. None is placed on it meanwhile.
+                items:
+                  type: string
+                type: array
+              limits:
+                description: What it cannot do although it runs side tasks, each with its remedy.
+                items:
+                  type: string
+                type: array
+              driver:
+                description: The version of NVIDIA's driver.
+                type: string
               freezer:
                 description: 'How side tasks are frozen: `cgroup-v2`, `cgroup-v1` or `signals`.'
                 type: string
@@ -125,6 +138,19 @@ spec:
                     message:
                       description: The state, in plain words.
                       type: string
+                    problem:
+                      description: Why no side pod could use it, with the remedy. None is placed on it meanwhile.
+                      type: string
+                    delivery:
+                      description: 'How a GPU reaches side pods: `CDI`, `Variable`, `VolumeMounts`, `DeviceFiles`
+                        or `DRA`.'
+                      type: string
+                    visibleDevices:
+                      type: string
+                      description: The value of `NVIDIA_VISIBLE_DEVICES` in its side pods.
+                    runtimeClass:
+                      type: string
+                      description: The runtime class of its trainer, which side pods get unless they are given another.
                     totalBytes:
                       description: All of its memory.
                       type: integer

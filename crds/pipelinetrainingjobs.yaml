@@ -156,6 +156,11 @@ spec:
                 maximum: 64
                 minimum: 1
                 type: integer
+              gpuClaim:
+                maxLength: 63
+                minLength: 1
+                type: string
+                description: The entry of the template's `resourceClaims` that gives a pod its GPUs by DRA. Immutable.
               harvest:
                 properties:
                   enabled:
@@ -243,6 +248,9 @@ spec:
             - fieldPath: .gpusPerWorker
               message: 'needs template: the pods that a selector matches are run by their owner'
               rule: '!has(self.selector) || !has(self.gpusPerWorker)'
+            - fieldPath: .gpuClaim
+              message: 'needs template: the pods that a selector matches are run by their owner'
+              rule: '!has(self.selector) || !has(self.gpuClaim)'
             - fieldPath: .maxRestarts
               message: 'needs template: the pods that a selector matches are run by their owner'
               rule: '!has(self.selector) || !has(self.maxRestarts)'
@@ -271,6 +279,9 @@ spec:
               message: is immutable; delete the resource and create it again
               rule: 'has(self.gpusPerWorker) ? has(oldSelf.gpusPerWorker) && self.gpusPerWorker == oldSelf.gpusPerWorker
                 : !has(oldSelf.gpusPerWorker)'
+            - fieldPath: .gpuClaim
+              message: is immutable; delete the resource and create it again
+              rule: 'has(self.gpuClaim) ? has(oldSelf.gpuClaim) && self.gpuClaim == oldSelf.gpuClaim : !has(oldSelf.gpuClaim)'
           status:
             properties:
               phase:

@@ -25,6 +25,7 @@ from freeride_api.quantity import parse_bytes
 _TEMPLATE_ONLY = (
     "workers",
     "gpusPerWorker",
+    "gpuClaim",
     "maxRestarts",
     "activeDeadlineSeconds",
     "ttlSecondsAfterFinished",
@@ -77,7 +78,7 @@ class JobSpec(Model):
                 f"Shared {_NOT_WITH_SELECTOR}",
                 "harvest.sharing",
             ),
-            *map(immutable, ("template", "selector", "workers", "gpusPerWorker")),
+            *map(immutable, ("template", "selector", "workers", "gpusPerWorker", "gpuClaim")),
         )
     )
 
@@ -89,6 +90,8 @@ class JobSpec(Model):
     """How many pods to run. Immutable."""
     gpus_per_worker: Annotated[int, Field(ge=1, le=64, json_schema_extra=_UNSTORED)] = 1
     """Devices, and torchrun processes, in each pod. Immutable."""
+    gpu_claim: Annotated[str, Field(min_length=1, max_length=63)] | None = None
+    """The entry of the template's `resourceClaims` that gives a pod its GPUs by DRA. Immutable."""
     harvest: Harvest = Harvest()
     """What side tasks may take. Edits apply at once, and leave the pods alone."""
     suspend: bool = False

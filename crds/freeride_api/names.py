@@ -15,6 +15,8 @@ JOB_LABEL = f"{GROUP}/job"
 WORKER_LABEL = f"{GROUP}/worker"
 TASK_LABEL = f"{GROUP}/side-task"
 INDEX_LABEL = f"{GROUP}/index"
+# On an MPS pod that was kept over an upgrade: the revision of its DaemonSet that it really runs.
+RUNS_REVISION_LABEL = f"{GROUP}/runs-revision"
 
 NVIDIA_RESOURCE = "nvidia.com/gpu"
 CPU_DEVICE_RESOURCE = f"{GROUP}/cpu-device"
@@ -43,6 +45,11 @@ MPS_THREADS_ENV = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
 RESERVED_ENV_PREFIXES = ("NVIDIA_", "CUDA_MPS_", "CUDA_INJECTION", "FREERIDE_")
 
 EVICTED_EXIT_CODE = 75
+
+
+def is_gpu_resource(name: str) -> bool:
+    """Whether it is a GPU or a part of one. NICs and IMEX channels are under nvidia.com/ too."""
+    return name == NVIDIA_RESOURCE or name.startswith((f"{NVIDIA_RESOURCE}.", "nvidia.com/mig-"))
 
 
 def slot_resource(device_index: int) -> str:

@@ -74,6 +74,14 @@ class DeviceReport(Model):
     """`Free`, `NoSignals`, `Unsupported`, `WarmingUp`, `Measuring`, `Exclusive`, `Ready` or `Faulted`."""
     message: str = ""
     """The state, in plain words."""
+    problem: str = ""
+    """Why no side pod could use it, with the remedy. None is placed on it meanwhile."""
+    delivery: str = ""
+    """How a GPU reaches side pods: `CDI`, `Variable`, `VolumeMounts`, `DeviceFiles` or `DRA`."""
+    visible_devices: str | None = None
+    """The value of `NVIDIA_VISIBLE_DEVICES` in its side pods."""
+    runtime_class: str | None = None
+    """The runtime class of its trainer, which side pods get unless they are given another."""
     total_bytes: int = 0
     """All of its memory."""
     offered_bytes: int = 0
@@ -130,6 +138,12 @@ class NodeStatus(Model):
     """When the sidecar took this report, by the node's clock."""
     message: str = ""
     """Anything amiss with the node as a whole."""
+    problems: tuple[str, ...] = ()
+    """Why it can run no side task, each with its remedy. None is placed on it meanwhile."""
+    limits: tuple[str, ...] = ()
+    """What it cannot do although it runs side tasks, each with its remedy."""
+    driver: str = ""
+    """The version of NVIDIA's driver."""
     freezer: str = ""
     """How side tasks are frozen: `cgroup-v2`, `cgroup-v1` or `signals`."""
     launch_gate: bool = False

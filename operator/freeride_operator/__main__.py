@@ -11,7 +11,7 @@ import aiohttp
 import kopf
 from prometheus_client import REGISTRY
 
-from freeride_operator import metrics
+from freeride_operator import metrics, mps_pods
 from freeride_operator.api import Api
 from freeride_operator.lease import Lease
 from freeride_operator.options import Options, parse_options
@@ -38,7 +38,13 @@ async def operate(options: Options) -> None:
                     # These are made before kopf starts, because it takes later tasks for its own.
                     planning = group.create_task(reconciler.run(watches.catch_up))
                     auditing = group.create_task(watches.audit_regularly())
+                    upgrading = group.create_task(
+                        mps_pods.keep_current(
+                            client, options.namespace, reconciler.cluster.pods.items, watches.catch_up
+                        )
+                    )
                     await watches.run()
+                    upgrading.cancel()
                     planning.cancel()
                     auditing.cancel()
             finally:

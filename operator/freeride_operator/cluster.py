@@ -285,9 +285,9 @@ def _owner_uid(service: Json) -> str:
 
 def _offers(status: NodeStatus) -> object:
     def offer(device: DeviceReport) -> object:
-        return device.id, device.state, device.owner, device.offered_bytes
+        return device.id, device.state, device.owner, device.offered_bytes, device.problem
 
-    return status.mps, [offer(device) for device in status.devices]
+    return status.mps, status.problems, [offer(device) for device in status.devices]
 
 
 def _milestones(status: NodeStatus) -> dict[str | None, object]:

@@ -1,5 +1,6 @@
 """The little that the planners need to know about a pod. The operator holds one for every pod there is."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -16,6 +17,11 @@ LOST_AFTER = timedelta(seconds=30)
 _IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _SOCKET_DIRS = (names.SOCKET_DIR, names.SOCKET_DIR.removeprefix("/var"))
 _STARTING_REASONS = (None, "ContainerCreating", "PodInitializing")
+# How runtimes and NVIDIA's toolkit say that the node could not put a GPU, or our files, into a container.
+_NODE_FAULT = re.compile(
+    r"CDI device|nvidia-container-|nvidia-ctk|nvidia-cdi-hook|error running \w+ hook|/dev/nvidia|libnvidia-"
+    rf"|libcuda\.so|/run/nvidia|/run/freeride|{re.escape(names.GATE_LIBRARY)}"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +58,8 @@ class Pod:
     # Why the kubelet would not admit it; why the cluster took its node away.
     rejection: str = ""
     disruption: str = ""
+    # Why the node, and nothing in the pod, kept a container from starting.
+    node_fault: str = ""
     # Where the scheduler is making room for it, while it has no node.
     nominated_node: str = ""
 
@@ -85,6 +93,7 @@ class Pod:
             delete_by=_time(metadata.get("deletionTimestamp")),
             trouble=_trouble(status, conditions.get("PodScheduled", {})),
             exit=_exit(spec, status, created_at),
+            node_fault=_node_fault(status),
             rejection=cause if rejected else "",
             disruption=disruption or (cause if reason in ("Evicted", "Preempting", "Terminated") else ""),
         )
@@ -143,6 +152,16 @@ def _trouble(status: Json, scheduled: Json) -> Trouble | None:
             cause = waiting.get("message", waiting["reason"])
             return Trouble(Reason.CONTAINER_CANNOT_START, f"cannot start {container['name']}: {cause}")
     return None
+
+
+def _node_fault(status: Json) -> str:
+    for container in _containers(status):
+        for state in container.get("state", {}).values():
+            # With these reasons the words are the runtime's, never the program's.
+            refused = state.get("reason") in ("StartError", "CreateContainerError", "RunContainerError")
+            if refused and _NODE_FAULT.search(state.get("message", "")):
+                return " ".join(state["message"].split())[-350:]
+    return ""
 
 
 def _exit(spec: Json, status: Json, created_at: datetime) -> Exit | None:

@@ -86,9 +86,11 @@ def resources_named(spec: Json) -> set[str]:
     }
 
 
+def is_shared_memory(mount: Json) -> bool:
+    return bool(mount["mountPath"].rstrip("/") == names.MPS_SHM_DIR)
+
+
 def use_mps_shared_memory(container: Json) -> None:
     """An MPS client must see the daemon's /dev/shm, which a volume mounted there would hide."""
     if mounts := container.get("volumeMounts"):
-        container["volumeMounts"] = [
-            each for each in mounts if each["mountPath"].rstrip("/") != names.MPS_SHM_DIR
-        ]
+        container["volumeMounts"] = [each for each in mounts if not is_shared_memory(each)]

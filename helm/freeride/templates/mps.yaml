@@ -9,7 +9,7 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "freeride.selector" $mps | nindent 6 }}
-  # Replacing this pod ends every MPS client on the node, Shared trainers among them.
+  # Replacing this pod would end the node's MPS clients. The operator does it once there are none.
   updateStrategy: {type: OnDelete}
   template:
     metadata:
@@ -37,4 +37,24 @@ spec:
           hostPath: {path: /dev/shm/freeride-mps, type: DirectoryOrCreate}
         - name: logs
           emptyDir: {}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: freeride-mps-upgrade
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "freeride.labels" $mps | nindent 4 }}
+rules:
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: freeride-mps-upgrade
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "freeride.labels" $mps | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: freeride-mps-upgrade}
+subjects:
+  - {kind: ServiceAccount, name: freeride-operator, namespace: {{ .Release.Namespace }}}
 {{- end }}

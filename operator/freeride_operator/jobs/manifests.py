@@ -9,6 +9,7 @@ from freeride_operator.settings import Settings
 from freeride_operator.templates import TemplateError
 
 MASTER_PORT = 29500
+_SHM = "nccl-shared-memory"
 
 
 def service(job: PipelineTrainingJob) -> Json:
@@ -30,7 +31,11 @@ def trainer_pod(job: PipelineTrainingJob, worker: Worker, settings: Settings) ->
     spec |= {"hostname": f"{name}-{worker.index}", "subdomain": name}
     trainer = spec["containers"][0]
     _refuse_own_devices(job, spec, settings.backend)
-    templates.request(trainer, settings.backend.trainer_resource, job.spec.gpus_per_worker)
+    if job.spec.gpu_claim:
+        _claim_gpus(spec, trainer, job.spec.gpu_claim)
+    else:
+        templates.request(trainer, settings.backend.trainer_resource, job.spec.gpus_per_worker)
+    _give_shared_memory(spec, trainer)
     torchrun = {
         "PET_NNODES": str(job.spec.workers),
         "PET_NPROC_PER_NODE": str(job.spec.gpus_per_worker),
@@ -44,6 +49,25 @@ def trainer_pod(job: PipelineTrainingJob, worker: Worker, settings: Settings) ->
     labels = {names.JOB_LABEL: name, names.WORKER_LABEL: str(worker.index)}
     metadata = templates.owned_by(job.metadata, names.JOB_KIND, worker.pod, labels)
     return templates.pod_from(job.spec.template, metadata, spec)
+
+
+def _claim_gpus(spec: Json, trainer: Json, claim: str) -> None:
+    offered = [each["name"] for each in spec.get("resourceClaims") or ()]
+    if claim not in offered:
+        has = ", ".join(offered) or "none"
+        raise TemplateError(f"spec.gpuClaim is {claim}, but the template's resourceClaims are: {has}")
+    resources = templates.child(trainer, "resources")
+    claims = resources.get("claims") or []
+    if all(each["name"] != claim for each in claims):
+        resources["claims"] = [*claims, {"name": claim}]
+
+
+def _give_shared_memory(spec: Json, trainer: Json) -> None:
+    """Each NCCL rank takes 33 MiB of /dev/shm or more, and a pod has 64. It counts as the pod's memory."""
+    mounts = trainer.get("volumeMounts") or []
+    if not spec.get("hostIPC") and not any(map(templates.is_shared_memory, mounts)):
+        spec["volumes"] = [*(spec.get("volumes") or ()), {"name": _SHM, "emptyDir": {"medium": "Memory"}}]
+        trainer["volumeMounts"] = [*mounts, {"name": _SHM, "mountPath": names.MPS_SHM_DIR}]
 
 
 def _link(trainer: Json, *, shared: bool) -> None:

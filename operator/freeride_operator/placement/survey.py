@@ -55,6 +55,8 @@ def _closure(
 ) -> tuple[Reason, str] | None:
     if not job.spec.harvest.enabled:
         return Reason.HARVEST_DISABLED, "the job's harvest.enabled is false"
+    if problem := next(iter(report.problems), device.problem):
+        return Reason.NODE_UNSUITABLE, f"node {node.name} cannot run side tasks: {problem}"
     if not slots:
         resource = names.slot_resource(device.index)
         return (

@@ -131,7 +131,7 @@ def _count_eviction(draft: Draft[TaskStatus], task: SideTask, placement: Placeme
         draft.fail(Reason.CANNOT_FIT, ending.message)
     elif ending.reason == Cause.QUOTA_EXCEEDED and task.spec.gpu_memory is None:
         draft.set(profile=profiling.outgrown(draft.status.profile, placement))
-    elif ending.reason == Cause.UNSCHEDULABLE:
+    elif ending.reason in (Cause.UNSCHEDULABLE, Cause.NODE_FAULT):
         others = [each for each in draft.status.avoided_nodes if each.node != placement.node]
         avoided = AvoidedNode(node=placement.node, until=draft.now + _AVOIDANCE, message=ending.message)
         draft.set(avoided_nodes=(*others, avoided))

@@ -35,6 +35,7 @@ class Cause(StrEnum):
     TRAINER_ENDED = "TrainerEnded"
     UNSCHEDULABLE = "Unschedulable"
     REJECTED = "Rejected"
+    NODE_FAULT = "NodeFault"
     DELETED = "Deleted"
     UNVERIFIED = "Unverified"
     SIDECAR_LOST = "SidecarLost"
@@ -76,6 +77,8 @@ def eviction_of(
         return _because(Cause.UNVERIFIED, "the operator cannot tell that it created this pod")
     if placement.pod_uid is not None and (pod is None or pod.uid != placement.pod_uid or pod.delete_by):
         return _because(Cause.DELETED, (pod and pod.disruption) or "its pod was deleted")
+    if pod and pod.node_fault:
+        return _because(Cause.NODE_FAULT, f"its node could not start it: {pod.node_fault}")
     if pod and (pod.rejection or pod.disruption):
         return _because(
             Cause.REJECTED if pod.rejection else Cause.INTERRUPTED, pod.rejection or pod.disruption

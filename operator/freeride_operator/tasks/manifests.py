@@ -42,7 +42,12 @@ def side_pod(task: SideTask, placement: Placement, node: NodeStatus, settings: S
         environment[names.CHECKPOINT_DIR_ENV] = str(directory)
         environment[names.CHECKPOINT_INTERVAL_ENV] = f"{parse_seconds(checkpoint.interval):g}"
     if on_gpu:
+        device = next((each for each in node.devices if each.id == placement.device), None)
         environment |= _gpu_environment(first, placement, node)
+        if device and device.visible_devices:
+            environment[names.VISIBLE_DEVICES_ENV] = device.visible_devices
+        if device and device.runtime_class:
+            spec.setdefault("runtimeClassName", device.runtime_class)
         templates.use_mps_shared_memory(first)
     else:
         environment[names.VISIBLE_DEVICES_ENV] = "void"
@@ -82,7 +87,7 @@ def _mebibytes(amount: int) -> str:
 
 def _refuse_devices(spec: Json) -> None:
     for resource in sorted(templates.resources_named(spec)):
-        if resource.startswith(("nvidia.com/", f"{names.GROUP}/")):
+        if names.is_gpu_resource(resource) or resource.startswith(f"{names.GROUP}/"):
             raise TemplateError(
                 f"spec.template requests {resource}, but a side task is given its trainer's device;"
                 " remove it, and use spec.gpuMemory"

@@ -22,6 +22,7 @@ class Pod:
     finished: bool
     deleting: bool
     grace_seconds: int
+    runtime_class: str | None = None
 
     @classmethod
     def from_json(cls, pod: Json) -> Self:
@@ -45,6 +46,7 @@ class Pod:
             finished=finished,
             deleting="deletionTimestamp" in metadata,
             grace_seconds=spec.get("terminationGracePeriodSeconds", 30),
+            runtime_class=spec.get("runtimeClassName"),
         )
 
     @property
