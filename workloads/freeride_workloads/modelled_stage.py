@@ -5,6 +5,8 @@ never slow down themselves.
 """
 
 import argparse
+import copy
+import gc
 import itertools
 import os
 import random
@@ -125,7 +127,16 @@ class _Receiver:
         self._peer.wait()
 
 
+def _make_deterministic() -> None:
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True)
+    # Nothing here reads memory before writing it, and the fills would be timed as the stage's work.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+
+
 class _Stage:
+    """The real stage: its weights, and one iteration of its work."""
+
     def __init__(self, settings: argparse.Namespace, device: torch.device) -> None:
         size = {name: getattr(settings, name) or value for name, value in _SIZES[device.type].items()}
         self._settings, self._on_gpu = settings, device.type == "cuda"
@@ -138,13 +149,21 @@ class _Stage:
         self._input.requires_grad_()
         self._gradient = torch.randn_like(self._input) * 1e-3
         self._optimizer = torch.optim.SGD(self.module.parameters(), lr=1e-6)
+        self._first_weights = copy.deepcopy(self.module.state_dict()) if settings.replay else {}
+        self.loss = 0.0  # of the last iteration: the function of the output whose gradient is `_gradient`
         self.opened_ns: list[int] = []  # when each wait of the last iteration began
         self.receiver = _Receiver() if settings.nccl_receive else None
+
+    def rewind(self) -> None:
+        """Go back to the first weights, so that the losses repeat."""
+        self.module.load_state_dict(self._first_weights)
+        if self._on_gpu:
+            torch.cuda.synchronize()
 
     def iterate(self, neighbours: Neighbours, start_ns: int) -> list[tuple[str, int, int]]:
         """Returns each piece of work, with when its input was ready and when its result was."""
         settings, outputs, done_ns = self._settings, {}, start_ns
-        spans, self.opened_ns = [], []
+        spans, losses, self.opened_ns = [], [], []
         for operation in [*order(settings.stage, settings.stages, settings.micro_batches), ("update", 0)]:
             kind, index = operation
             last = kind == "update"
@@ -157,6 +176,7 @@ class _Stage:
                     self.receiver.receive(ready_ns)
             if kind == "forward":
                 outputs[index] = self.module(self._input)
+                losses.append((outputs[index].detach() * self._gradient).sum(dtype=torch.float32))
             elif kind == "backward":
                 outputs.pop(index).backward(self._gradient)
             else:
@@ -167,6 +187,7 @@ class _Stage:
                 torch.cuda.synchronize()
             spans.append((kind, max(ready_ns, done_ns), done_ns := time.monotonic_ns()))
             neighbours.done_ns[settings.stage, operation] = done_ns
+        self.loss = torch.stack(losses).mean().item()
         freeride.end_iteration()
         return spans
 
@@ -178,11 +199,18 @@ def _train(settings: argparse.Namespace, stop: threading.Event) -> None:
     if settings.nccl_receive and device.type != "cuda":
         raise InputError("--nccl-receive needs a GPU")
     os.environ["RANK"] = str(settings.stage)  # what the SDK reports as the stage
+    if settings.replay:
+        _make_deterministic()
     stage = _Stage(settings, device)
+    # A full collection would walk every object of torch's in the middle of some iteration.
+    gc.collect()
+    gc.freeze()
     parameters = sum(parameter.numel() for parameter in stage.module.parameters())
     trace = TraceFile(settings.trace) if settings.trace else None
     costs_ns = {"forward": 0.0, "backward": 0.0}
     for iteration in itertools.islice(itertools.count(), settings.iterations or None):
+        if settings.replay and iteration % settings.replay == 0:
+            stage.rewind()
         start_ns = time.monotonic_ns()
         spans = stage.iterate(Neighbours(settings, costs_ns, start_ns, iteration), start_ns)
         if iteration < _CALIBRATION_ITERATIONS:
@@ -192,7 +220,8 @@ def _train(settings: argparse.Namespace, stop: threading.Event) -> None:
         if trace:
             times = {"start_ns": start_ns, "end_ns": spans[-1][2], "compute": [span[1:] for span in spans]}
             times["waits_ns"] = stage.opened_ns
-            trace.append({"stage": settings.stage, "iteration": iteration, "parameters": parameters, **times})
+            place = {"stage": settings.stage, "iteration": iteration, "parameters": parameters}
+            trace.append({**place, **times, "loss": stage.loss})
         if stop.is_set():
             break
     if stage.receiver is not None:
@@ -210,6 +239,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--jitter", type=float, default=0.0, help="the other stages' times vary by up to this fraction")
     add("--nccl-receive", action="store_true", help="wait in a real NCCL receive")
     add("--iterations", type=options.count, default=0, help="0: until SIGTERM")
+    add(
+        "--replay",
+        type=options.positive,
+        metavar="N",
+        help="use deterministic kernels, and go back to the first weights every N iterations: "
+        "a run of N then gives the losses of any longer one",
+    )
     add("--trace", metavar="FILE", help="append a JSON line for each iteration; - for stdout")
     add("--peer-of", type=int, help=argparse.SUPPRESS)
     options.add_device(parser)

@@ -1,9 +1,10 @@
 """The trainer's and the side tasks' own timestamps, from which every figure comes."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,18 @@ class TrainedIteration:
     end_ns: int
     compute: tuple[tuple[int, int], ...]  # from input ready to result done
     waits_ns: tuple[int, ...] = ()  # when each wait began, where the trainer says
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        """From one line of a trainer's trace."""
+        return cls(
+            record["stage"],
+            record["iteration"],
+            record["start_ns"],
+            record["end_ns"],
+            tuple(map(tuple, record["compute"])),
+            tuple(record.get("waits_ns", ())),
+        )
 
     @property
     def total_ns(self) -> int:
@@ -43,17 +56,7 @@ class Trace:
         return self._records
 
     def iterations(self) -> list[TrainedIteration]:
-        return [
-            TrainedIteration(
-                r["stage"],
-                r["iteration"],
-                r["start_ns"],
-                r["end_ns"],
-                tuple(map(tuple, r["compute"])),
-                tuple(r.get("waits_ns", ())),
-            )
-            for r in self.records()
-        ]
+        return [TrainedIteration.from_record(record) for record in self.records()]
 
     def step_ends_ns(self) -> list[int]:
         return [record["end_ns"] for record in self.records()]
