@@ -1,29 +1,32 @@
 """A real Prometheus that scrapes the chart's pods as its PodMonitors say, through the API server's proxy."""
 
 import json
+import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
+from urllib.parse import quote
 
-from e2e.api.control_plane import free_port
-from e2e.cluster.kube import SYSTEM, Refused
+from e2e.cluster.kube import SYSTEM, run
 
 _PODS = f"/api/v1/namespaces/{SYSTEM}/pods"
 
 
 class Prometheus:
     def __init__(self, target, port):
-        self._prefix, self._url = target.beside_kubectl, f"http://127.0.0.1:{port}"
+        # kubectl is the HTTP client, since it is already in the cluster's network.
+        self._get = [*target.kubectl, f"--server=http://127.0.0.1:{port}", "get", "--raw"]
 
     def query(self, expression):
-        command = [*self._prefix, "promtool", "query", "--format=json", "instant", self._url, expression]
-        result = subprocess.run(command, capture_output=True, text=True)
-        if result.returncode:
-            raise Refused(result.stderr)
-        return json.loads(result.stdout)
+        return json.loads(run([*self._get, f"/api/v1/query?query={quote(expression)}"]))["data"]["result"]
 
     def values(self, expression):
         """Those that are numbers."""
         return [float(each["value"][1]) for each in self.query(expression) if each["value"][1] != "NaN"]
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def _scrape_config(kube, monitor, proxy):
@@ -53,7 +56,7 @@ def _scrape_config(kube, monitor, proxy):
 
 @contextmanager
 def scraping(kube, monitors, rules, directory):
-    target, proxy_port, port = kube.target, free_port(), free_port()
+    target, proxy_port, port = kube.target, _free_port(), _free_port()
     (directory / "rules.yaml").write_text(json.dumps(rules["spec"]))
     scrapes = [_scrape_config(kube, monitor, f"127.0.0.1:{proxy_port}") for monitor in monitors]
     (directory / "prometheus.yaml").write_text(
