@@ -5,10 +5,19 @@ TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 BASE_IMAGE ?= python:3.11-slim-bookworm
 WORKLOADS_BASE_IMAGE ?= $(BASE_IMAGE)
 IMAGES := freeride freeride-workloads
+BUNDLE ?= build/gpu-bundle
+RESULTS ?= build/gpu-results
 
-.PHONY: e2e cluster-faults images push
+.PHONY: e2e e2e-gpu e2e-gpu-bundle cluster-faults images push
 e2e: $(INSTALLED)
 	$(BIN)/python -m e2e.harness run $(if $(E2E_CONTEXT),--context '$(E2E_CONTEXT)' --registry '$(REGISTRY)')
+
+e2e-gpu-bundle: $(INSTALLED)
+	$(BIN)/python -m e2e.harness bundle '$(BUNDLE)' --programs '$(PROGRAMS)' $(GPU_PYTHON:%=--python %)
+
+# Needs no network, and so no .venv: PYTHON has torch, torchvision, pytest, pytest-timeout and PyYAML.
+e2e-gpu:
+	$(PYTHON) -m e2e.harness gpu '$(BUNDLE)' '$(RESULTS)' $(NODE:%=--node %) -k '$(TESTS)'
 
 cluster-faults: $(INSTALLED)
 	$(BIN)/python -m e2e.harness faults

@@ -11,9 +11,13 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
+from e2e.harness.bundle import Bundle
 from e2e.harness.existing import Existing
+from e2e.harness.gpu_node import KINDS, GpuNode
 from e2e.harness.host import CACHE, ROOT, STATE, HarnessError, install_kubernetes
+from e2e.harness.images import PYTHON_VERSION
 from e2e.harness.kind import Kind, docker_runs
 from e2e.harness.namespaces import Namespaces
 from e2e.harness.target import Target
@@ -25,6 +29,7 @@ _TESTS = ROOT / "e2e" / "cluster"
 _EXCLUSIVE = [_TESTS / name for name in ("faults", "test_release.py", "test_nvidia.py")]
 # About half of the rest, by time.
 _SECOND_LANE = [_TESTS / name for name in ("test_harvest.py", "test_monitoring.py", "test_plugin.py")]
+_GPU_TESTS = ROOT / "e2e" / "gpu"
 
 
 def say(message):
@@ -106,6 +111,19 @@ def faults(cluster):
     return _verdict(result)
 
 
+def gpu(nodes, selection):
+    """Runs the tests of a real GPU on each of these nodes in turn, and ends it."""
+    results = []
+    # One failure must not cost the other checks their turn on a GPU.
+    options = ["-v", "--tb=short", "--maxfail=0", "--timeout=0", "--durations=20", f"-k={selection}"]
+    for node in nodes:
+        with _ending(node):
+            start(node, lanes=1)
+            with _pytest(f"the {node.kind} node's tests", *options, _GPU_TESTS) as passed:
+                results.append(passed())
+    return _verdict(all(results))
+
+
 def _verdict(passed):
     say("passed" if passed else "failed")
     return not passed
@@ -116,9 +134,11 @@ def _ending(cluster):
     try:
         yield
     finally:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.SIG_IGN)
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
         down(cluster)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 @contextmanager
@@ -145,15 +165,49 @@ def _pytest(title, *arguments, lane=None):
             tests.communicate()
 
 
-def main():
-    commands = {command.__name__: command for command in (run, faults, up, load, down)}
+_COMMANDS = {command.__name__: command for command in (run, faults, up, load, down)}
+
+
+def _parser():
     parser = argparse.ArgumentParser(prog="python -m e2e.harness", description=__doc__)
-    parser.add_argument(
-        "command", choices=commands, help=" ".join(f"{name}: {f.__doc__}" for name, f in commands.items())
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        add = commands.add_parser(name, help=command.__doc__).add_argument
+        add("--context", help="use this kubeconfig context instead of a new cluster")
+        add("--registry", help="where that cluster pulls the test images from")
+
+    add = commands.add_parser("bundle", help="Gathers a GPU node's programs and images.").add_argument
+    add("bundle", type=Bundle, help="the folder to fill")
+    add("--python", default=PYTHON_VERSION, help="the version of the GPU machine's Python, which has torch")
+    add(
+        "--programs",
+        metavar="DIR:DIR",
+        help="where containerd, runc and NVIDIA's programs are, if not on PATH",
     )
-    parser.add_argument("--context", help="use this kubeconfig context instead of a new cluster")
-    parser.add_argument("--registry", help="where that cluster pulls the test images from")
-    arguments = parser.parse_args()
+
+    add = commands.add_parser("gpu", help="Runs the tests of a real GPU, from a bundle.").add_argument
+    add("bundle", type=Bundle)
+    add("results", type=Path, help="the folder for figures and logs")
+    add("--node", choices=KINDS, action="append", help="default: cdi, then default-runtime")
+    add("-k", default="", metavar="EXPRESSION", help="which tests, as for pytest")
+    return parser
+
+
+def _dispatch(arguments):
+    if arguments.command == "bundle":
+        return arguments.bundle.make(arguments.python, arguments.programs)
+    if arguments.command == "gpu":
+        kinds = arguments.node or ["cdi", "default-runtime"]
+        return gpu([GpuNode(arguments.bundle, kind, arguments.results) for kind in kinds], arguments.k)
+    if arguments.context:
+        cluster = Existing(arguments.context, arguments.registry)
+    else:
+        cluster = Kind() if docker_runs() else Namespaces()
+    return _COMMANDS[arguments.command](cluster)
+
+
+def main():
+    arguments = _parser().parse_args()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 
@@ -163,11 +217,7 @@ def main():
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise HarnessError("another run of the end-to-end tests is in progress: wait for it") from None
-        if arguments.context:
-            cluster = Existing(arguments.context, arguments.registry)
-        else:
-            cluster = Kind() if docker_runs() else Namespaces()
-        return commands[arguments.command](cluster)
+        return _dispatch(arguments)
 
 
 try:

@@ -18,6 +18,7 @@ API = "10.200.0.1"
 ARCHIVE = CACHE / "images.tar"
 # Not the default, so that every test depends on the chart's `kubeletDir`.
 KUBELET_DIR = "/var/lib/node/kubelet"
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 CGROUPS = Path("/sys/fs/cgroup")
 CONTROLLERS = (
     *("cpu", "cpuacct", "cpuset", "memory", "devices"),
@@ -37,13 +38,34 @@ def wait(condition, what, timeout=300):
     raise HarnessError(f"waited {timeout} s for {what}; the logs' last lines are above")
 
 
+def own_cgroups():
+    """This process's cgroup in each hierarchy, by controller. That of cgroup v2 is under ""."""
+    return dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+
+
+def await_nodes(kubectl, count, timeout=300):
+    def schedulable():
+        nodes = json.loads(run(*kubectl, "get", "nodes", "-o=json", capture_output=True).stdout)["items"]
+        run(*kubectl, "get", "serviceaccount", "default", capture_output=True)
+        return len(nodes) == count and not any(node["spec"].get("taints") for node in nodes)
+
+    wait(schedulable, "nodes to be schedulable", timeout)
+
+
 class Box:
+    """The control plane or one node, on a machine with hybrid cgroups."""
+
     def __init__(self, name):
         self.name, self._directory = name, STATE / name
 
     def enter(self, *namespaces):
         """What to put before a command, so that it runs in these namespaces of the box."""
         return ["nsenter", "-t", self._pid, *namespaces, "--"]
+
+    @property
+    def ctr(self):
+        """The command that speaks to its containerd."""
+        return [*self.enter("-n", "-m", "-p"), "ctr", "-n", "k8s.io"]
 
     @property
     def _pid(self):
@@ -58,19 +80,10 @@ class Box:
         join = 'for cgroup; do echo $$ >"$cgroup/cgroup.procs"; done'
         isolate = "unshare --net --mount --pid --uts --ipc --cgroup --fork --kill-child --mount-proc"
         script = Path(__file__).with_name("box.sh")
-        environment = {
-            "PATH": f"{TOOLS}:/usr/sbin:/usr/bin:/sbin:/bin",
-            "BOX": self.name,
-            "NUMBER": str(NODES.get(self.name, 0)),
-            "STATE": str(STATE),
-            "API": API,
-            "KUBELET_DIR": KUBELET_DIR,
-            "CONTROLLERS": " ".join(CONTROLLERS),
-        }
         with (self._directory / "box.log").open("w") as log:
             outer = subprocess.Popen(
                 ["sh", "-ec", f'{join}; exec {isolate} bash "$0"', script, *cgroups],
-                env=environment,
+                env=self._environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -82,23 +95,21 @@ class Box:
         self._connect()
         (self._directory / "connected").touch()
 
-    def load_images(self):
+    def load_images(self, archive=ARCHIVE):
         """A node keeps them in memory, and starts its kubelet once it has them."""
-        ctr = [*self.enter("-n", "-m", "-p"), "ctr", "-n", "k8s.io"]
-        wait(lambda: run(*ctr, "version", capture_output=True), f"containerd on {self.name}")
-        output(*ctr, "images", "import", ARCHIVE)
+        wait(lambda: run(*self.ctr, "version", capture_output=True), f"containerd on {self.name}")
+        output(*self.ctr, "images", "import", archive)
         (self._directory / "loaded").touch()
 
     def power_off(self):
         """Ends its first process; the kernel then ends the rest, and drops its mounts and its network."""
         if not (self._directory / "cgroups").exists():
             return
-        recorded = json.loads((self._directory / "cgroups").read_text())
-        cgroups = {name: Path(path) for name, path in recorded.items()}
+        cgroups = self._cgroups()
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             outer = (self._directory / "outer").read_text()
             # A pid left by an earlier run may since have been reused.
-            if outer in (cgroups["freezer"] / "cgroup.procs").read_text().split():
+            if outer in self.pids():
                 os.kill(int(outer), signal.SIGKILL)
 
         def removed():
@@ -126,8 +137,32 @@ class Box:
         finally:
             hold.unlink()
 
+    def pids(self):
+        """Its processes, as this machine knows them."""
+        found = []
+        for directory, _, _ in os.walk(self._cgroups()["freezer"]):
+            with contextlib.suppress(OSError):  # a container's cgroup may go meanwhile
+                found += Path(directory, "cgroup.procs").read_text().split()
+        return found
+
+    def _cgroups(self):
+        recorded = json.loads((self._directory / "cgroups").read_text())
+        return {name: Path(path) for name, path in recorded.items()}
+
+    def _environment(self):
+        return {
+            "PATH": f"{TOOLS}:{SYSTEM_PATH}",
+            "BOX": self.name,
+            "NUMBER": str(NODES.get(self.name, 0)),
+            "STATE": str(STATE),
+            "API": API,
+            "KUBELET_DIR": KUBELET_DIR,
+            "CNI_DIR": "/usr/lib/cni",
+            "CONTROLLERS": " ".join(CONTROLLERS),
+        }
+
     def _make_cgroups(self):
-        own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+        own = own_cgroups()
         own |= {"unified": own[""], "systemd": own["name=systemd"]}
         cgroups = {
             name: CGROUPS / name / own[name].lstrip("/") / f"freeride-e2e-{self.name}" for name in CONTROLLERS

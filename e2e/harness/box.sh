@@ -16,6 +16,19 @@ supervise() {
   done >>"$DIR/$1.log" 2>&1 &
 }
 
+mount_hybrid_cgroups() {
+  mount -t tmpfs -o mode=755 cgroup /sys/fs/cgroup
+  for controller in $CONTROLLERS; do
+    mkdir "/sys/fs/cgroup/$controller"
+    case $controller in
+      unified) options=(-t cgroup2) ;;
+      systemd) options=(-t cgroup -o none,name=systemd) ;;
+      *) options=(-t cgroup -o "$controller") ;;
+    esac
+    mount "${options[@]}" cgroup "/sys/fs/cgroup/$controller"
+  done
+}
+
 isolate_mounts() {
   mkdir -p "$DIR"/{lib/containerd,log,sysctl}
   mount --bind "$DIR/lib" /var/lib
@@ -27,16 +40,7 @@ isolate_mounts() {
   umount -R /sys 2>/dev/null || umount -l /sys
   mount -t sysfs sysfs /sys
   mount -o remount,bind,ro /sys
-  mount -t tmpfs -o mode=755 cgroup /sys/fs/cgroup
-  for controller in $CONTROLLERS; do
-    mkdir "/sys/fs/cgroup/$controller"
-    case $controller in
-      unified) options=(-t cgroup2) ;;
-      systemd) options=(-t cgroup -o none,name=systemd) ;;
-      *) options=(-t cgroup -o "$controller") ;;
-    esac
-    mount "${options[@]}" cgroup "/sys/fs/cgroup/$controller"
-  done
+  if [ "$CONTROLLERS" ]; then mount_hybrid_cgroups; else mount -t cgroup2 cgroup /sys/fs/cgroup; fi
 
   # Only /proc/sys/net belongs to this box. The machine-wide settings that a kubelet insists on are plain files.
   mount --bind /proc/sys /proc/sys
@@ -80,7 +84,7 @@ EOF
   supervise coredns -conf "$DIR/Corefile"
 }
 
-start_node() {
+configure_node() {
   mkdir -p "$DIR/cni"
   : >"$DIR/resolv.conf"
   cat >"$DIR/cni/10.conflist" <<EOF
@@ -96,7 +100,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.
   restrict_oom_score_adj = true  # works without CAP_SYS_RESOURCE
   disable_apparmor = true
   [plugins."io.containerd.grpc.v1.cri".cni]
-    bin_dir = "/usr/lib/cni"
+    bin_dir = "$CNI_DIR"
     conf_dir = "$DIR/cni"
 EOF
   cat >"$DIR/kubelet.yaml" <<EOF
@@ -118,11 +122,17 @@ nodeStatusUpdateFrequency: 2s
 imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: "0%", imagefs.available: "0%", nodefs.inodesFree: "0%"}
 EOF
+}
+
+start_node() {
   supervise containerd -c "$DIR/containerd.toml"
   await test -e "$DIR/loaded"
   await kubectl get --raw /readyz
   supervise kubelet --config="$DIR/kubelet.yaml" --kubeconfig="$PKI/$BOX.conf" --root-dir="$KUBELET_DIR" \
     --node-ip="10.200.0.1$NUMBER"
+}
+
+start_kube_proxy() {
   supervise kube-proxy --kubeconfig="$KUBECONFIG" --cluster-cidr=10.244.0.0/16 --oom-score-adj=0 \
     --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
 }
@@ -133,5 +143,13 @@ isolate_mounts
 echo 1 >/proc/sys/net/ipv4/ip_forward
 touch "$DIR/ready"
 await test -e "$DIR/connected"
-if [ "$BOX" = control ]; then start_control_plane; else start_node; fi
+if [ "${BUNDLE:-}" ]; then
+  source "$(dirname "$0")/gpu_box.sh"
+elif [ "$BOX" = control ]; then
+  start_control_plane
+else
+  configure_node
+  start_node
+  start_kube_proxy
+fi
 exec catatonit -P

@@ -24,17 +24,34 @@ def output(*command):
     return run(*command, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
-def install_kubernetes():
-    """Puts etcd, Kubernetes and Helm on PATH."""
-    complete = TOOLS.parent / "complete"
+def install_conda(prefix, *arguments):
+    """Makes an environment of conda-forge's packages, unless it is there."""
+    complete = prefix / "complete"
     if not complete.exists():
         if not shutil.which("micromamba"):
-            raise HarnessError("micromamba is needed to install Kubernetes from conda-forge: put it on PATH")
-        shutil.rmtree(TOOLS.parent, ignore_errors=True)
-        parts = [f"kubernetes-{part}={KUBERNETES_VERSION}" for part in ("server", "node", "client")]
-        create = ["micromamba", "create", "-yq", "-r", CACHE / "mamba", "-p", TOOLS.parent]
-        run(*create, "-c", "conda-forge", *parts, "kubernetes-helm", "etcd", "coredns")
+            raise HarnessError(
+                f"micromamba is needed to install {prefix.name} from conda-forge: put it on PATH"
+            )
+        shutil.rmtree(prefix, ignore_errors=True)
+        run(
+            "micromamba",
+            "create",
+            "-yq",
+            "-r",
+            CACHE / "mamba",
+            "-p",
+            prefix,
+            "-c",
+            "conda-forge",
+            *arguments,
+        )
         complete.touch()
+
+
+def install_kubernetes():
+    """Puts etcd, Kubernetes and Helm on PATH."""
+    parts = [f"kubernetes-{part}={KUBERNETES_VERSION}" for part in ("server", "node", "client")]
+    install_conda(TOOLS.parent, *parts, "kubernetes-helm", "etcd", "coredns")
     os.environ["PATH"] = f"{TOOLS}:{os.environ['PATH']}"
 
 

@@ -5,21 +5,27 @@ import subprocess
 import sys
 import tempfile
 
-from e2e.harness.host import CACHE, ROOT, HarnessError, output, run
+from e2e.harness.host import CACHE, ROOT, HarnessError, install_conda, output, run
 
-NAMES = ("freeride", "freeride-workloads", "freeride-e2e")
 PYTHON_VERSION = "{}.{}".format(*sys.version_info)
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def build(builder, registry, tag, *, with_torch=False):
-    """Returns the images' full names."""
-    product, workloads, tests = names = [f"{registry}/{name}:{tag}" for name in NAMES]
-    base = builder.base_image()
+    """Builds all three, and returns their full names."""
+    names = build_product(builder, builder.base_image(), registry, tag, with_torch=with_torch)
+    tests = f"{registry}/freeride-e2e:{tag}"
+    builder.build(tests, "e2e/image/Dockerfile", "e2e/image", BASE_IMAGE=names[0])
+    return [*names, tests]
+
+
+def build_product(builder, base, registry, tag, *, with_torch=False):
+    """Builds the two that users get, and returns their full names."""
+    product, workloads = names = [f"{registry}/{name}:{tag}" for name in ("freeride", "freeride-workloads")]
     extras = "workloads" if with_torch else ""
     builder.build(product, "images/freeride.Dockerfile", ".", BASE_IMAGE=base)
     builder.build(workloads, "images/workloads.Dockerfile", ".", BASE_IMAGE=base, EXTRAS=extras)
-    builder.build(tests, "e2e/image/Dockerfile", "e2e/image", BASE_IMAGE=product)
     return names
 
 
@@ -40,7 +46,6 @@ class Buildah:
     """Needs no daemon and no registry, and keeps its storage under the harness's cache."""
 
     _DIR = CACHE / "buildah"
-    _BASE = "localhost/debian-pip:bookworm"
 
     def _privately(self, *command):
         """With a /var/lib and a /run of its own, and its temporary files in memory."""
@@ -62,8 +67,8 @@ class Buildah:
     def _has(self, name):
         return name in output(*self._command("images", "--format={{.Name}}:{{.Tag}}")).split()
 
-    def _from_scratch(self, name, source, destination, setting):
-        container = output(*self._command("from", "scratch"))
+    def _extend(self, base, name, source, destination, setting):
+        container = output(*self._command("from", "--pull-never", base))
         output(*self._command("add", container, source, destination))
         output(*self._command("config", setting, container))
         output(*self._command("commit", "-q", "--rm", container, name))
@@ -74,19 +79,32 @@ class Buildah:
                 f"test pods run Python 3.11 with torch from .venv, which has Python {PYTHON_VERSION}: "
                 "remake .venv with PYTHON=python3.11, or install Docker and kind"
             )
-        if not self._has(self._BASE):
+        return self._debian("localhost/debian-pip:bookworm", "python3-pip,ca-certificates")
+
+    def conda_image(self, python_version):
+        """Debian with conda-forge's Python, as many ML images have it."""
+        name = f"localhost/debian-conda:{python_version}"
+        if not self._has(name):
+            prefix = self._DIR / f"python-{python_version}"
+            install_conda(prefix, "--relocate-prefix=/opt/conda", f"python={python_version}", "pip")
+            debian = self._debian("localhost/debian:bookworm", "ca-certificates")
+            self._extend(debian, name, prefix, "/opt/conda", f"--env=PATH=/opt/conda/bin:{_PATH}")
+        return name
+
+    def _debian(self, name, packages):
+        if not self._has(name):
             archive = self._DIR / "base.tar"
             options = [f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("doc", "man", "locale")]
-            options += ["--variant=apt", "--include=python3-pip,ca-certificates"]
+            options += ["--variant=apt", f"--include={packages}"]
             run(*self._privately("mmdebstrap", "-q", *options, "bookworm", archive))
-            self._from_scratch(self._BASE, archive, "/", "--env=PATH=/usr/sbin:/usr/bin:/sbin:/bin")
+            self._extend("scratch", name, archive, "/", f"--env=PATH={_PATH}")
             archive.unlink()
-        return self._BASE
+        return name
 
     def pause_image(self):
         name = "localhost/pause:1"
         if not self._has(name):
-            self._from_scratch(name, "/usr/bin/catatonit", "/pause", '--entrypoint=["/pause","-P"]')
+            self._extend("scratch", name, "/usr/bin/catatonit", "/pause", '--entrypoint=["/pause","-P"]')
         return name
 
     def build(self, name, dockerfile, context, **arguments):
@@ -95,7 +113,10 @@ class Buildah:
         pip_conf.write_text(f"[global]\ncert = {_CERTIFICATES}\ndisable-pip-version-check = true\n")
         mounts = [f"-v={_CERTIFICATES}:{_CERTIFICATES}:ro", f"-v={pip_conf}:/etc/pip.conf:ro"]
         options = _build_options(name, dockerfile, context, arguments)
-        command = self._command("build", "--pull-never", "--network=host", *mounts, *options)
+        # Buildah prefers crun where that is installed, which refuses hybrid cgroups.
+        command = self._command(
+            "build", "--runtime=runc", "--pull-never", "--network=host", *mounts, *options
+        )
         run(*command, stdout=subprocess.DEVNULL)
 
     def export(self, names, archive):

@@ -1,14 +1,13 @@
 """Real kubelets without Docker: the control plane and each node are a box."""
 
-import json
 import os
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 
 from e2e.harness import images
-from e2e.harness.box import ARCHIVE, CGROUPS, CONTROLLERS, KUBELET_DIR, NODES, Box, wait
+from e2e.harness.box import ARCHIVE, CGROUPS, CONTROLLERS, KUBELET_DIR, NODES, Box, await_nodes
 from e2e.harness.credentials import PKI, write_credentials
-from e2e.harness.host import STATE, TOOLS, HarnessError, install_debian, run
+from e2e.harness.host import STATE, TOOLS, HarnessError, install_debian
 from e2e.harness.target import Target
 
 _CONTROL = Box("control")
@@ -45,13 +44,7 @@ class Namespaces:
         self.load()
         client = [*_CONTROL.enter("-n"), "env", f"KUBECONFIG={PKI}/admin.conf", f"HOME={STATE}"]
         kubectl = [*client, f"{TOOLS}/kubectl"]
-
-        def schedulable():
-            nodes = json.loads(run(*kubectl, "get", "nodes", "-o=json", capture_output=True).stdout)["items"]
-            run(*kubectl, "get", "serviceaccount", "default", capture_output=True)
-            return len(nodes) == len(boxes) and not any(node["spec"].get("taints") for node in nodes)
-
-        wait(schedulable, "nodes to be schedulable")
+        await_nodes(kubectl, len(boxes))
         return Target(
             kubectl=kubectl,
             helm=[*client, f"{TOOLS}/helm"],

@@ -26,6 +26,10 @@ class Target:
     boxed: bool = False
     # Pairs of nodes. Tests in different lanes may run at the same time.
     lanes: int = 1
+    # For a GPU node: how GPUs reach its containers, a second tag of the images, and where figures go.
+    node_kind: str | None = None
+    next_tag: str | None = None
+    results_dir: str | None = None
 
     @property
     def beside_kubectl(self):
