@@ -79,7 +79,8 @@ class Release:
     def _install(self, backend):
         self._run_on_nodes("probe", ["sleep", "infinity"], _PLUGINS | {"/host/cgroup": "/sys/fs/cgroup"})
         if backend == "nvidia":
-            self._run_on_nodes("nvidia-plugin", ["python", "/nvidia/device_plugin.py"], _PLUGINS)
+            paths = {"/host/plugins-registry": f"{self.target.kubelet_dir}/plugins_registry"}
+            self._run_on_nodes("nvidia-stack", ["python", "/nvidia/stack.py"], _PLUGINS | paths)
         image = "freeride-e2e" if backend == "nvidia" else "freeride"
         self.upgrade(
             backend=backend,
@@ -140,6 +141,14 @@ class Release:
     def on_node(self, node, script):
         """Runs a shell script that sees the node's processes, and its files under /host."""
         return self.kube("exec", self.pod("probe", node), "--", "sh", "-c", script)
+
+    def set_stack(self, node, stack="variable", driver="580.65.06"):
+        """Replaces the stand-ins for NVIDIA's parts on the node; see e2e/image/nvidia/stack.py."""
+        self.on_node(
+            node,
+            f"cd /proc/1/root/run/nvidia && echo {driver} {stack} >draft && mv draft wanted"
+            f" && until grep -qx '{driver} {stack}' ready; do sleep 0.2; done",
+        )
 
     def restart_kubelet(self, node):
         pid = self.on_node(node, "pidof -s kubelet").strip()

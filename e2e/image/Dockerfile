@@ -3,4 +3,4 @@ ARG BASE_IMAGE
 FROM ${BASE_IMAGE}
 COPY programs /programs
 COPY nvidia /nvidia
-ENV PYTHONPATH=/nvidia PATH=/nvidia:$PATH
+ENV PYTHONPATH=/nvidia

@@ -21,14 +21,16 @@ nodeSelector: {}
 # For the pods on those nodes: the chart's own, and side pods.
 tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
-# For every pod that needs the driver, where NVIDIA's runtime is not the default.
+# For trainers, side pods and the node pods. By default a side pod gets its trainer's, and the others none.
 runtimeClassName: ""
 # The kubelet's --root-dir.
 kubeletDir: /var/lib/kubelet
 
 nvidia:
-  # Such as nvidia.com/gpu, to give side pods their GPU by CDI and not by NVIDIA_VISIBLE_DEVICES.
+  # Such as nvidia.com/gpu, to give side pods their GPU by CDI. By default they get it as trainers do.
   cdiKind: ""
+  # A folder of the node that has the driver's usr/lib, if it is in none of the usual places.
+  driverRoot: ""
   # Where each node keeps the launch gate. Its file system must not be mounted noexec.
   gateDir: /var/lib/freeride
 

@@ -85,13 +85,26 @@ class State(IntEnum):
     STOPPED = 4
 
 
+# Linux's numbers. Pythons built against an old libc, as conda's and uv's are, lack these and os.memfd_create.
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+F_ADD_SEALS, F_GET_SEALS = 1033, 1034
+
+
+class Seal(IntFlag):
+    SHRINK = 2
+    GROW = 4
+    FUTURE_WRITE = 16
+
+
 def create(name: str, size: int) -> int:
     """A descriptor of a zeroed page that nobody can resize, so that no reader can be made to fault."""
     import fcntl  # not at the top: the SDK must import on systems that lack it
 
-    descriptor = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    descriptor: int = _libc().memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "cannot make a shared page")
     os.ftruncate(descriptor, size)
-    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+    fcntl.fcntl(descriptor, F_ADD_SEALS, Seal.SHRINK | Seal.GROW)
     return descriptor
 
 

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _PR_SET_TIMERSLACK = 29
+_RING = (1).to_bytes(8, sys.byteorder)
 _POLL_NS = 500_000
 # Polling is most of the sidecar's CPU time, so it is close only while a side task waits for a bubble to open.
 _CLOSE_POLL_NS = 120_000
@@ -67,7 +68,7 @@ class Sidecar:
         self._server = Server(
             self._socket_path, self._identify_assigned, reception.greet, reception.trains, reception.end_flood
         )
-        self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._doorbell = ctypes.CDLL(None).eventfd(0, os.O_NONBLOCK | os.O_CLOEXEC)  # not every Python has it
         self._running = True
         self._ledger.beat()
         self._thread.start()
@@ -77,7 +78,7 @@ class Sidecar:
         """Side tasks stay suspended, for the next sidecar to adopt or the warden to evict."""
         self._watchdog.stop()
         self._running = False
-        os.eventfd_write(self._doorbell, 1)
+        os.write(self._doorbell, _RING)
         self._thread.join(_CALL_TIMEOUT_SECONDS)
 
     def __enter__(self) -> Self:
@@ -111,7 +112,7 @@ class Sidecar:
             raise TimeoutError("the sidecar's loop is not running")
         future: Future[Result] = Future()
         self._calls.put((function, future))
-        os.eventfd_write(self._doorbell, 1)
+        os.write(self._doorbell, _RING)
         return future.result(_CALL_TIMEOUT_SECONDS)
 
     def _identify_assigned(self, pid: int) -> str | None:
@@ -193,7 +194,7 @@ class Sidecar:
                     return ready
 
     def _run_calls(self) -> None:
-        os.eventfd_read(self._doorbell)
+        os.read(self._doorbell, len(_RING))
         while not self._calls.empty():
             function, future = self._calls.get()
             try:

@@ -11,7 +11,6 @@ from freeride.wire import WireError
 from freeride_sidecar.snapshot import Gate
 
 MAX_GATES = 64
-_SEAL_FUTURE_WRITE = 0x10  # F_SEAL_FUTURE_WRITE: our mapping stays the only writable one
 
 
 @dataclass
@@ -26,7 +25,8 @@ class Gates:
     def __init__(self) -> None:
         self._descriptor = pages.create("freeride-grant", pages.PAGE_BYTES)
         self._grant = Page(self._descriptor)
-        fcntl.fcntl(self._descriptor, fcntl.F_ADD_SEALS, _SEAL_FUTURE_WRITE)
+        # Our mapping stays the only writable one.
+        fcntl.fcntl(self._descriptor, pages.F_ADD_SEALS, pages.Seal.FUTURE_WRITE)
         self._clients: dict[Hashable, _Client] = {}
         self._parting: dict[ReportWord, int] = {}
         self._uncounted_ns = 0

@@ -1,8 +1,10 @@
 """The only module that talks to NVIDIA's Multi-Process Service."""
 
+import contextlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -12,11 +14,18 @@ from freeride_sidecar.devices import DeviceError
 
 PROGRAM = "nvidia-cuda-mps-control"
 PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
+_MULTIUSER = "multiuser-server"
 _PIDS = re.compile(r"\s*[0-9]{1,9}(\s+[0-9]{1,9})*\s*")
 
 
 def is_installed() -> bool:
     return shutil.which(PROGRAM) is not None
+
+
+def serves_many_users() -> bool:
+    """Whether one server takes clients of different UIDs. No driver's `-h` says, and 550 refuses the flag."""
+    program = shutil.which(PROGRAM)
+    return program is not None and _MULTIUSER.encode() in Path(program).read_bytes()
 
 
 def side_task_environment(pipe_dir: Path, memory_bytes: int, thread_percent: int) -> dict[str, str]:
@@ -30,11 +39,21 @@ def side_task_environment(pipe_dir: Path, memory_bytes: int, thread_percent: int
 
 
 class MpsControl:
+    """Asks one control daemon."""
+
     def __init__(self, pipe_dir: Path) -> None:
         self.pipe_dir = pipe_dir
 
+    def control_of(self, gpu: str) -> Self:
+        """On one machine a single daemon serves every GPU."""
+        return self
+
     def alive(self) -> bool:
         return self.ask("get_server_list") is not None
+
+    def faulted(self) -> bool:
+        """After a fatal GPU fault a server takes no client until those that the fault reached have ended."""
+        return any(self.ask(f"get_server_status {pid}") == "FAULT" for pid in self._pids("get_server_list"))
 
     def clients(self) -> dict[int, int]:
         """The pid of each client's server, by the client's pid."""
@@ -77,10 +96,12 @@ class MpsControl:
 class MpsDaemon:
     """A private control daemon. It works in the GPU's default compute mode."""
 
-    def __init__(self, pipe_dir: Path, log_dir: Path, multiuser: bool = False) -> None:
+    def __init__(self, pipe_dir: Path, log_dir: Path, multiuser: bool = False, gpu: str = "") -> None:
+        """With a `gpu`'s UUID it serves that one alone."""
         self.control = MpsControl(pipe_dir)
         self._log_dir = log_dir
         self._multiuser = multiuser
+        self._visible = {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
@@ -93,8 +114,8 @@ class MpsDaemon:
         try:
             with (self._log_dir / "daemon.log").open("ab") as log:
                 self._process = subprocess.Popen(
-                    [PROGRAM, "-f", *(["-multiuser-server"] if self._multiuser else [])],
-                    env={**os.environ, **directories},
+                    [PROGRAM, "-f", *([f"-{_MULTIUSER}"] if self._multiuser else [])],
+                    env={**os.environ, **directories, **self._visible},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -105,8 +126,9 @@ class MpsDaemon:
         give_up_at = time.monotonic() + 15
         while not self.control.alive():
             if self._process.poll() is not None or time.monotonic() > give_up_at:
-                self._process.kill()
-                raise DeviceError(f"{PROGRAM} did not come up; see its logs in {self._log_dir}")
+                self.kill()
+                said = (self._log_dir / "daemon.log").read_text(errors="replace").strip().rpartition("\n")[2]
+                raise DeviceError(f"{PROGRAM} did not come up: {said or f'see its logs in {self._log_dir}'}")
             time.sleep(0.02)
 
     @property
@@ -125,6 +147,14 @@ class MpsDaemon:
             except subprocess.TimeoutExpired:
                 return
         self._process = None
+
+    def kill(self) -> None:
+        """Ends it and its server, and so fails every client."""
+        if self._process is not None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            self._process = None
 
     def __enter__(self) -> Self:
         self.start()

@@ -18,7 +18,7 @@ class SignalPage:
     def __init__(self, descriptor: int) -> None:
         try:
             status = os.fstat(descriptor)
-            sealed = fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+            sealed = fcntl.fcntl(descriptor, pages.F_GET_SEALS) & pages.Seal.SHRINK
             # Reading past the end of a file, or a huge page that the pool cannot supply, is a SIGBUS.
             huge = os.fstatvfs(descriptor).f_bsize != mmap.PAGESIZE
             if not sealed or huge or status.st_size < pages.SIGNAL_BYTES:

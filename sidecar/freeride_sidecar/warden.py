@@ -11,9 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from freeride_sidecar import ending, shutdown
+from freeride_sidecar.devices import driver
 from freeride_sidecar.groups.cgroup import Cgroup
 from freeride_sidecar.ledger import ENDED_UNSEEN, Entry, Ledger
 from freeride_sidecar.mps import MpsControl
+from freeride_sidecar.mps_pipes import MpsPipes
 from freeride_sidecar.snapshot import Eviction, EvictionReason
 
 log = logging.getLogger(__name__)
@@ -95,6 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--state-dir", type=Path, required=True, help="the sidecar's state folder")
     parser.add_argument("--mps-pipe-dir", type=Path, help="where MPS listens, on the nvidia back end")
+    parser.add_argument("--driver-root", help="in a pod: use the node's driver, and look here first")
     parser.add_argument("--patience", type=float, default=PATIENCE_SECONDS, help="seconds to wait for it")
     parser.add_argument(
         "--once", action="store_true", help="it will not return: then also quit MPS, and exit"
@@ -103,15 +106,19 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="freeride warden: %(message)s")
     stopping = shutdown.on_signal()
 
+    def release(pids: frozenset[int]) -> bool:
+        if arguments.driver_root is not None:
+            driver.adopt(arguments.driver_root)
+        return not arguments.mps_pipe_dir or MpsPipes(arguments.mps_pipe_dir).release(pids)
+
     ledger = Ledger(arguments.state_dir)
-    mps = arguments.mps_pipe_dir and MpsControl(arguments.mps_pipe_dir)
-    away = watch(ledger, mps.release if mps else lambda _: True, arguments.patience, stopping, arguments.once)
+    away = watch(ledger, release, arguments.patience, stopping, arguments.once)
     if away and arguments.once:
         for group in (entry.group() for entry in ledger.entries()):
             if isinstance(group, Cgroup):
                 group.remove()
-        if mps:
-            mps.ask("quit")
+        if arguments.mps_pipe_dir:
+            MpsControl(arguments.mps_pipe_dir).ask("quit")
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def read(backend: Backend, subject: Subject) -> Reading:
         backend.bind(device, trainer_pids, side=False)
         backend.bind(device, side_pids, side=True)
         usage = backend.usage(device, trainer_pids | side_pids)
-        outside_quota = backend.outside_quota(side_pids.intersection(usage.bytes_by_pid))
+        outside_quota = backend.outside_quota(device, side_pids.intersection(usage.bytes_by_pid))
     except DeviceError as error:
         return Reading(device.id, taken_ns, trainer_pids, ended_pids, groups, error=str(error))
     return Reading(device.id, taken_ns, trainer_pids, ended_pids, groups, usage, outside_quota)

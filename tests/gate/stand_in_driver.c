@@ -35,6 +35,8 @@ static int run(const char *kind, int64_t us, void *stream) {
 }
 
 int cuInit(unsigned flags) {
+  static int refused;
+  if (getenv("MPS_NOT_READY_TIMES") && refused++ < atoi(getenv("MPS_NOT_READY_TIMES"))) return 807;
   log_fd = open(getenv("GPU_LOG"), O_WRONLY | O_APPEND | O_CREAT, 0644);
   return 0;
 }

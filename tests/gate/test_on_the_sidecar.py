@@ -33,7 +33,7 @@ class StandInGpu:
     def bind(self, device, pids, *, side):
         pass
 
-    def outside_quota(self, pids):
+    def outside_quota(self, device, pids):
         return frozenset() if self.attached else pids
 
     def release(self, pids):

@@ -10,14 +10,16 @@ from freeride_sidecar.devices import nvidia
 
 @pytest.fixture
 def gpu(monkeypatch):
-    gpu = SimpleNamespace(used=100, by_pid={7: 100}, listings=0, now=0.0)
+    gpu = SimpleNamespace(used=100, by_pid={7: 100}, listings=0, now=0.0, opened=0)
 
     def listing(_):
         gpu.listings += 1
         return [SimpleNamespace(pid=pid, usedGpuMemory=size) for pid, size in gpu.by_pid.items()]
 
     calls = {
-        "nvmlInit": lambda: None,
+        "nvmlInit": lambda: setattr(gpu, "opened", gpu.opened + 1),
+        "nvmlShutdown": lambda: setattr(gpu, "opened", gpu.opened - 1),
+        "nvmlDeviceGetMinorNumber": lambda _: 0,
         "nvmlDeviceGetCount": lambda: 1,
         "nvmlDeviceGetHandleByIndex": lambda index: index,
         "nvmlDeviceGetMigMode": lambda _: [0, 0],
@@ -59,3 +61,11 @@ def test_a_listing_that_lags_behind_the_total_is_not_kept(gpu):
 def test_changes_that_cancel_out_are_seen_within_a_second(gpu):
     gpu.by_pid, gpu.now = {7: 60, 9: 40}, 1.0
     assert gpu.read(7) == {7: 60, 9: 40}
+
+
+def test_an_idle_gpus_driver_is_let_go_so_that_it_can_be_upgraded(gpu):
+    gpu.now = 1.0
+    assert (gpu.read(), gpu.opened) == ({7: 100}, 1)
+    gpu.now = 10.0
+    assert (gpu.read(), gpu.opened) == ({}, 0)
+    assert (gpu.read(7), gpu.opened) == ({7: 100}, 1)

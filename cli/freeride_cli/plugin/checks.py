@@ -49,6 +49,7 @@ def of_pods(pods: Sequence[Json]) -> Iterator[Finding]:
         "sidecar": "label the GPU nodes nvidia.com/gpu.present=true, or set the chart's nodeSelector",
         "warden": "upgrade the Helm release, which puts one beside each sidecar",
     }
+    remedies |= {each: "" for each in ("link", "mps") if each in map(_component_of, pods)}
     for component, remedy in remedies.items():
         found = [pod for pod in pods if _component_of(pod) == component]
         unready = [pod["metadata"] for pod in found if not _is_ready(pod)]
@@ -59,6 +60,16 @@ def of_pods(pods: Sequence[Json]) -> Iterator[Finding]:
                 f"kubectl describe pod -n {unready[0]['namespace']} {unready[0]['name']}, and read its log"
             )
         yield _judge(component, "cluster", f"{len(found)} of {len(found)} pods ready", problem, remedy)
+    for pod in pods:
+        labels = pod["metadata"].get("labels", {})
+        if labels.get(names.RUNS_REVISION_LABEL) not in (None, labels.get("controller-revision-hash")):
+            yield Finding(
+                "mps",
+                pod["spec"]["nodeName"],
+                Result.WARNING,
+                f"{pod['metadata']['name']} still runs the version from before an upgrade",
+                "none is needed: it is replaced once the node has no side pod and no Shared trainer",
+            )
 
 
 def _component_of(pod: Json) -> str | None:
@@ -73,47 +84,65 @@ def _is_ready(pod: Json) -> bool:
 
 def of_report(node: HarvestNode) -> Iterator[Finding]:
     name, status = node.metadata.name, node.status
+    yield from (_as_told("node", name, Result.FAILED, problem) for problem in status.problems)
+    yield from (_as_told("node", name, Result.WARNING, limit) for limit in status.limits)
     faults = [f"{device.id}: {device.message}" for device in status.devices if device.state == "Faulted"]
-    yield _judge(
-        "driver",
-        name,
-        f"{len(status.devices)} {status.backend} device(s)",
-        "; ".join(faults) if status.devices else status.message or "no device is reported",
-        "check nvidia-smi on the node, switch off MIG and time-slicing, and set the chart's runtimeClassName"
-        " if NVIDIA's runtime is not the default",
-    )
-    yield _judge(
-        "cgroups",
-        name,
-        f"side tasks are frozen by {status.freezer}",
-        "" if status.freezer else "no cgroup freezer is mounted",
-        "boot the node with cgroup v2, or mount the v1 freezer under /sys/fs/cgroup",
-    )
+    if status.devices or not status.problems:
+        version = status.driver and f", driver {status.driver}"
+        yield _judge(
+            "driver",
+            name,
+            f"{len(status.devices)} {status.backend} device(s){version}",
+            "; ".join(faults) if status.devices else status.message or "no device is reported",
+            "check nvidia-smi on the node, and switch off MIG",
+        )
+    for problem in dict.fromkeys(device.problem for device in status.devices if device.problem):
+        indexes = ", ".join(str(device.index) for device in status.devices if device.problem == problem)
+        yield _as_told("side pods' GPUs", name, Result.FAILED, f"GPU {indexes}: {problem}")
+    if ways := sorted({device.delivery for device in status.devices if device.delivery}):
+        yield Finding("side pods' GPUs", name, Result.OK, f"given as trainers' are: {', '.join(ways)}")
+    if status.freezer or not status.problems:
+        yield _judge(
+            "cgroups",
+            name,
+            f"side tasks are frozen by {status.freezer}",
+            "" if status.freezer else "no cgroup freezer is mounted",
+            "boot the node with cgroup v2, or mount the v1 freezer under /sys/fs/cgroup",
+        )
     if status.backend == Backend.NVIDIA:
         mps = status.mps
         yield _judge(
             "mps",
             name,
-            "the control daemon answers",
+            "the node's MPS pod runs",
             "" if mps and mps.healthy else (mps and mps.message) or "it has not answered yet",
-            "read the log of the node's freeride-mps pod, and stop any other MPS daemon there",
+            "kubectl describe the node's freeride-mps pod, and read its log",
         )
-        if not status.launch_gate:
+        if not status.launch_gate and not status.limits:
             problem = "side pods get no launch gate, so plain programs pause late"
             yield Finding("launch gate", name, Result.WARNING, problem, "build the image with `make images`")
-    if status.message and status.devices:
-        yield Finding("sidecar", name, Result.WARNING, status.message, "read the log of the node's sidecar")
+    if status.devices and (rest := status.message.removeprefix("; ".join(status.problems)).lstrip("; ")):
+        yield Finding("sidecar", name, Result.WARNING, rest, "read the log of the node's sidecar")
+
+
+def _as_told(check: str, subject: str, result: Result, told: str) -> Finding:
+    """A sidecar puts the remedy after the last semicolon."""
+    message, _, remedy = told.rpartition("; ")
+    return (
+        Finding(check, subject, result, message, remedy) if message else Finding(check, subject, result, told)
+    )
 
 
 def of_registration(node: HarvestNode, allocatable: dict[str, str]) -> Finding:
     wanted = [names.LINK_RESOURCE, *(names.slot_resource(device.index) for device in node.status.devices)]
-    wanted.append(
-        names.NVIDIA_RESOURCE if node.status.backend == Backend.NVIDIA else names.CPU_DEVICE_RESOURCE
-    )
+    if node.status.backend != Backend.NVIDIA:
+        wanted.append(names.CPU_DEVICE_RESOURCE)
+    elif not any(device.delivery for device in node.status.devices):  # by DRA, or under another name
+        wanted.append(names.NVIDIA_RESOURCE)
     missing = [resource for resource in wanted if allocatable.get(resource, "0") == "0"]
     remedy = "check the node's sidecar, and that the chart's kubeletDir is the kubelet's --root-dir"
     if missing == [names.NVIDIA_RESOURCE]:
-        remedy = "install NVIDIA's device plugin"
+        remedy = "install NVIDIA's device plugin or DRA driver"
     elif missing == [names.LINK_RESOURCE] and node.status.backend == Backend.NVIDIA:
         remedy = "read the log of the node's freeride-link pod"
     return _judge(

@@ -1,10 +1,14 @@
 """A stand-in for NVML: four idle GPUs, whose UUIDs differ from node to node, and which a test can lose."""
 
 import os
+import re
 import uuid
+from pathlib import Path
 from types import SimpleNamespace
 
 NVML_DEVICE_MIG_ENABLE = 1
+# While it is there, the real driver could not be unloaded.
+OPEN = Path("/proc/1/root/run/nvidia/nvml-is-open")
 
 
 class NVMLError(Exception):
@@ -12,7 +16,17 @@ class NVMLError(Exception):
 
 
 def nvmlInit():
-    pass
+    """Like the real binding it needs the driver's library, of the version that the node has."""
+    loaded = re.search(r"libnvidia-ml\.so\.[0-9.]+", Path("/proc/self/maps").read_text())
+    if not loaded:
+        raise NVMLError("NVML Shared Library Not Found")
+    if not any(Path("/proc/1/root/run/nvidia/driver").glob(f"usr/lib/*/{loaded[0]}")):
+        raise NVMLError("RM has detected an NVML/RM version mismatch.")
+    OPEN.touch()
+
+
+def nvmlShutdown():
+    OPEN.unlink(missing_ok=True)
 
 
 def nvmlDeviceGetCount():
@@ -25,6 +39,10 @@ def nvmlDeviceGetHandleByIndex(index):
 
 def nvmlDeviceGetUUID(handle):
     return f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, os.environ['NODE_NAME'] + str(handle))}"
+
+
+def nvmlDeviceGetMinorNumber(handle):
+    return 3 - handle  # NVML's order is the bus's, which need not be that of the device files
 
 
 def nvmlDeviceGetName(handle):

@@ -73,12 +73,13 @@ priorityClassName: {{ . | quote }}
 {{- define "freeride.nodeContainer" -}}
 {{ include "freeride.image" . }}
 {{ include "freeride.privileged" . }}
-{{- if eq .Values.backend "nvidia" }}
+{{- if and (eq .Values.backend "nvidia") .Values.runtimeClassName }}
 env:
   - {name: NVIDIA_VISIBLE_DEVICES, value: all}
   - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
 {{- else }}
 env:
+  # They take the driver from the node themselves, and so start before it or the toolkit is ready.
   - {name: NVIDIA_VISIBLE_DEVICES, value: void}
 {{- end }}
   - name: NODE_NAME

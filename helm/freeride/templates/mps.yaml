@@ -16,26 +16,28 @@ spec:
       labels: {{- include "freeride.labels" $mps | nindent 8 }}
     spec:
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 90
+      # It ends as soon as its clients have, and a Shared trainer may be one for weeks.
+      terminationGracePeriodSeconds: 2592000
       {{- include "freeride.nodePod" . | nindent 6 }}
       containers:
         - name: mps
           {{- include "freeride.nodeContainer" . | nindent 10 }}
           command: [python, -m, freeride_sidecar.cluster.mps_daemon]
-          lifecycle:
-            # On uninstalling, the warden needs MPS to end side tasks safely.
-            preStop: {sleep: {seconds: 20}}
+          args: [{{ printf "--driver-root=%s" (.Values.nvidia.driverRoot | default "") | quote }}]
           resources: {{ toJson .Values.mps.resources }}
           volumeMounts:
             - {name: pipes, mountPath: /var/run/freeride-mps}
             - {name: shm, mountPath: /dev/shm}
             - {name: logs, mountPath: /var/log/nvidia-mps}
+            - {name: driver, mountPath: /var/lib/freeride-driver}
       volumes:
         - name: pipes
           hostPath: {path: /var/run/freeride-mps, type: DirectoryOrCreate}
         - name: shm
           hostPath: {path: /dev/shm/freeride-mps, type: DirectoryOrCreate}
         - name: logs
+          emptyDir: {}
+        - name: driver
           emptyDir: {}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

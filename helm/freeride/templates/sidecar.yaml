@@ -32,6 +32,7 @@ spec:
             - --no-link
             - --cdi-kind={{ .Values.nvidia.cdiKind }}
             - --gate-dir={{ .Values.nvidia.gateDir }}
+            - {{ printf "--driver-root=%s" (.Values.nvidia.driverRoot | default "") | quote }}
             {{- else }}
             - {{ printf "--cpu-cores=%s" (toJson .Values.cpu.cores) | quote }}
             - {{ printf "--cpu-cores-by-node=%s" (toJson .Values.cpu.coresByNode) | quote }}
@@ -49,7 +50,8 @@ spec:
         {{- include "freeride.taskVolumes" . | nindent 8 }}
         {{- include "freeride.pluginVolumes" . | nindent 8 }}
         - name: pod-resources
-          hostPath: {path: "{{ .Values.kubeletDir }}/pod-resources", type: Directory}
+          # Made if it is missing, so that the sidecar can start and say that kubeletDir is wrong.
+          hostPath: {path: "{{ .Values.kubeletDir }}/pod-resources", type: DirectoryOrCreate}
         {{- if eq .Values.backend "nvidia" }}
         - name: gate
           hostPath: {path: {{ .Values.nvidia.gateDir | quote }}, type: DirectoryOrCreate}
@@ -62,6 +64,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [freeride.dev], resources: [pipelinetrainingjobs], verbs: [get, list, watch]}
   - {apiGroups: [freeride.dev], resources: [sidetasks], verbs: [get]}
+  # For the UUIDs of GPUs that trainers get by DRA.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
   # An admission policy narrows these to its own node's.
   - {apiGroups: [freeride.dev], resources: [harvestnodes], verbs: [get, create]}
   - {apiGroups: [freeride.dev], resources: [harvestnodes/status], verbs: [patch]}

@@ -28,6 +28,7 @@ spec:
             - --state-dir=/var/run/freeride-state
             {{- if eq .Values.backend "nvidia" }}
             - --mps-pipe-dir=/var/run/freeride-mps
+            - {{ printf "--driver-root=%s" (.Values.nvidia.driverRoot | default "") | quote }}
             {{- end }}
           lifecycle:
             # On uninstalling, the sidecar must go first: the warden's last act is to check for it.

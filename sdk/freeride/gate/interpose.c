@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <string.h>
+#include <time.h>
 
 USE_OLDEST(dlopen);
 USE_OLDEST(dlvsym);
@@ -18,7 +19,8 @@ USE_OLDEST(dlvsym);
 typedef int driver_call(PARAMETERS);
 
 enum kind { INIT, LOOKUP, STREAM_END, CONTEXT_END, CAPTURE, KERNEL, CONFIGURED_KERNEL, GRAPH, TRANSFER };
-enum { NONE = -1, NOT_INITIALIZED = 3, WANTS_PER_THREAD_STREAM = 2 };
+enum { NONE = -1, NOT_INITIALIZED = 3, MPS_SERVER_NOT_READY = 807, WANTS_PER_THREAD_STREAM = 2 };
+enum { INIT_TRIES = 300, INIT_PAUSE_NS = 100000000 };
 
 enum {
 #define CALL(symbol, ...) INDEX_##symbol,
@@ -126,6 +128,11 @@ static int forward(int index, const uint64_t *x) {
   }
 
   int result = call->real(x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7], x[8], x[9], x[10]);
+  /* While MPS recovers from another client's fault it takes no new one, and most programs would give up. */
+  for (int tries = 1; call->kind == INIT && result == MPS_SERVER_NOT_READY && tries < INIT_TRIES; tries++) {
+    nanosleep(&(struct timespec){.tv_nsec = INIT_PAUSE_NS}, NULL);
+    result = ((int (*)(unsigned))(void *)call->real)(x[0]);
+  }
 
   if (call->kind >= KERNEL) {
     pacer_submitted(&work, result == 0);

@@ -3,9 +3,13 @@
 import dataclasses
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
+
+from pydantic import ValidationError
 
 from freeride_api import names
 from freeride_api.node import DeviceReport, NodeStatus
@@ -14,6 +18,7 @@ from freeride_sidecar.snapshot import DeviceSnapshot, DeviceState
 
 _FIGURES_SECONDS = 3
 _EXISTENCE_SECONDS = 30
+_TOTALS = ("training_seconds", "bubble_seconds", "harvested_seconds")
 
 
 def with_devices(node: NodeStatus, devices: Sequence[DeviceSnapshot]) -> NodeStatus:
@@ -43,27 +48,59 @@ def _rounded(value: Any) -> Any:
     return value
 
 
+def with_earlier_totals(status: NodeStatus, earlier: NodeStatus) -> NodeStatus:
+    """Adds what an earlier sidecar had counted for the same trainers and side pods."""
+    before = {(device.id, device.owner): device for device in earlier.devices}
+    harvested = {task.owner: task.harvested_seconds for device in earlier.devices for task in device.tasks}
+
+    def add(device: DeviceReport) -> DeviceReport:
+        old = before.get((device.id, device.owner))
+        if old is None or device.owner is None:
+            return device
+        unharvested = Counter(old.unharvested_seconds)
+        unharvested.update(device.unharvested_seconds)
+        return device.but(
+            iterations=old.iterations + device.iterations,
+            unharvested_seconds=_rounded(dict(unharvested)),
+            tasks=tuple(
+                task.but(harvested_seconds=_rounded(harvested.get(task.owner, 0) + task.harvested_seconds))
+                for task in device.tasks
+            ),
+            **{total: _rounded(getattr(old, total) + getattr(device, total)) for total in _TOTALS},
+        )
+
+    return status.but(devices=tuple(map(add, status.devices)))
+
+
 def _milestones(status: NodeStatus) -> object:
     """What the operator or a user acts on, and so must not wait for the next round of figures."""
-    return status.mps, [
-        (
-            device.state,
-            device.owner,
-            [(task.owner, task.steps > 0, task.eviction, task.ended) for task in device.tasks],
-        )
-        for device in status.devices
-    ]
+    return (
+        status.mps,
+        status.problems,
+        [
+            (
+                device.state,
+                device.owner,
+                (device.problem, device.visible_devices, device.runtime_class),
+                [(task.owner, task.steps > 0, task.eviction, task.ended) for task in device.tasks],
+            )
+            for device in status.devices
+        ],
+    )
 
 
 class HarvestNodeWriter:
     def __init__(self, api: ApiServer, node: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._api, self._node, self._clock = api, node, clock
         self._path = path_of(names.NODE_PLURAL, node)
+        self._earlier: NodeStatus | None = None
         self._written: NodeStatus | None = None
         self._contact_at = -math.inf
 
     def report(self, status: NodeStatus) -> None:
         """Writes it if it is due. Call it often."""
+        self._earlier = self._earlier or self._read()
+        status = with_earlier_totals(status, self._earlier)
         if not self._is_due(status):
             return
         stamped = status.model_copy(update={"updated_at": datetime.now(UTC)}).to_json()
@@ -75,6 +112,11 @@ class HarvestNodeWriter:
             self._create()
             self._api.replace_status(self._path, stamped)
         self._written, self._contact_at = status, self._clock()
+
+    def _read(self) -> NodeStatus:
+        with suppress(ValidationError):
+            return NodeStatus.model_validate((self._api.find(self._path) or {}).get("status", {}))
+        return NodeStatus()
 
     def _is_due(self, status: NodeStatus) -> bool:
         if self._written is None or _milestones(status) != _milestones(self._written):

@@ -9,6 +9,7 @@ from freeride_api import names
 from freeride_sidecar.assignment import Assignment
 from freeride_sidecar.cluster import admission
 from freeride_sidecar.cluster.api_server import ApiServer, path_of
+from freeride_sidecar.cluster.gpu_node import GpuNode
 from freeride_sidecar.cluster.kubelet.pod_resources import list_holdings
 from freeride_sidecar.cluster.mirror import Mirror
 from freeride_sidecar.cluster.pods import Pod
@@ -28,8 +29,9 @@ class NodeView:
         api: ApiServer,
         devices: Sequence[Device],
         assign: Callable[[Assignment], None],
+        gpus: GpuNode | None = None,
     ) -> None:
-        self._node, self._api, self._assign = settings.node, api, assign
+        self._node, self._api, self._assign, self._gpus = settings.node, api, assign, gpus
         self.changed = threading.Event()
         self.pods = Mirror(
             api,
@@ -43,7 +45,10 @@ class NodeView:
         )
         self._list_holdings = partial(list_holdings, settings.pod_resources_socket)
         self._trainers = Trainers(
-            api, self._list_holdings, settings.backend, [device.id for device in devices]
+            api,
+            gpus.list_holdings if gpus else self._list_holdings,
+            settings.backend,
+            [device.id for device in devices],
         )
         self._side_pods = SidePods(api, settings.cgroup_root)
         self._lock = threading.Lock()
@@ -61,6 +66,8 @@ class NodeView:
             trainers = self._trainers.resolve(pods, jobs)
             tasks = self._side_pods.resolve(pods, trainers, partial(self._trainers.holders, pods))
             assignment = Assignment(trainers, tasks)
+            if self._gpus:
+                assignment = self._gpus.prepare(assignment, self._trainers.holds, pods)
             if assignment != self.assignment:
                 self._assign(assignment)
                 self.assignment = assignment

@@ -8,7 +8,7 @@ from pathlib import Path
 from freeride.gate import LIBRARY_NAME, library_path
 from freeride_api import names
 from freeride_sidecar.cluster.kubelet.plugin import Allocation, Mount, Resource
-from freeride_sidecar.cluster.settings import MPS_PIPE_DIR, MPS_SHM_DIR, SOCKET_PATH, Settings
+from freeride_sidecar.cluster.settings import MPS_SHM_DIR, SOCKET_PATH, Settings
 from freeride_sidecar.devices import Device
 
 # More than a node has pods, so that no trainer ever waits for one.
@@ -16,10 +16,6 @@ _PLENTY = tuple(str(number) for number in range(256))
 # Threads that share a core wait for one another by spinning. A pod's own `env` overrides this.
 _ONE_CORE = {"OMP_NUM_THREADS": "1"}
 _SOCKET = Mount(names.SOCKET_DIR, str(SOCKET_PATH.parent))
-_MPS = (
-    Mount(names.MPS_PIPE_DIR, str(MPS_PIPE_DIR), read_only=False),
-    Mount(names.MPS_SHM_DIR, str(MPS_SHM_DIR), read_only=False),
-)
 
 LINK = Resource(names.LINK_RESOURCE, _PLENTY, Allocation(mounts=(_SOCKET,)))
 
@@ -35,10 +31,18 @@ def install_gate(directory: Path) -> Path | None:
     return copy.replace(directory / LIBRARY_NAME)
 
 
-def trainer_resources(backend: names.Backend) -> list[Resource]:
+def mps_mounts(pipe_dir: Path | None) -> Allocation:
+    """Without a daemon's folder, the client finds no daemon and runs without MPS."""
+    pipes = [Mount(names.MPS_PIPE_DIR, str(pipe_dir), read_only=False)] if pipe_dir else []
+    return Allocation(mounts=(*pipes, Mount(names.MPS_SHM_DIR, str(MPS_SHM_DIR), read_only=False)))
+
+
+def trainer_resources(
+    backend: names.Backend, mps: Callable[[Sequence[str]], Allocation] = lambda _: Allocation()
+) -> list[Resource]:
     """These need no device, so they are served even while the devices cannot be read."""
-    mps = Resource(names.MPS_RESOURCE, _PLENTY, Allocation(mounts=_MPS))
-    return [LINK, mps] if backend is names.Backend.NVIDIA else [LINK]
+    shared = Resource(names.MPS_RESOURCE, _PLENTY, Allocation(), extras=mps)
+    return [LINK, shared] if backend is names.Backend.NVIDIA else [LINK]
 
 
 def device_resources(
@@ -46,13 +50,16 @@ def device_resources(
     devices: Sequence[Device],
     gate: Path | None,
     check: Callable[[Device, Sequence[str]], None],
+    gpu: Callable[[Device, Sequence[str]], Allocation] = lambda *_: Allocation(),
 ) -> list[Resource]:
+    """`gpu` gives a side pod its GPU and its MPS daemon."""
     resources = [
         Resource(
             names.slot_resource(device.index),
             tuple(f"{device.id}/{slot}" for slot in range(settings.slots)),
-            _slot_allocation(settings, device, gate),
+            _slot_allocation(settings.backend, gate),
             partial(check, device),
+            partial(gpu, device),
         )
         for device in devices
         if not device.refusal
@@ -64,16 +71,11 @@ def device_resources(
     return resources
 
 
-def _slot_allocation(settings: Settings, device: Device, gate: Path | None) -> Allocation:
-    environment = {names.SOCKET_ENV: names.SOCKET_PATH}
-    if settings.backend is names.Backend.CPU:
-        return Allocation(environment | _ONE_CORE, (_SOCKET,))
-    environment[names.MPS_PIPE_ENV] = names.MPS_PIPE_DIR
-    environment[names.VISIBLE_DEVICES_ENV] = "void" if settings.cdi_kind else device.id
-    mounts = [_SOCKET, *_MPS]
+def _slot_allocation(backend: names.Backend, gate: Path | None) -> Allocation:
+    slot = Allocation({names.SOCKET_ENV: names.SOCKET_PATH}, (_SOCKET,))
+    if backend is names.Backend.CPU:
+        return slot | Allocation(_ONE_CORE)
+    slot |= Allocation({names.MPS_PIPE_ENV: names.MPS_PIPE_DIR})
     if gate:
-        environment[names.PRELOAD_ENV] = names.GATE_LIBRARY
-        mounts.append(Mount(names.GATE_LIBRARY, str(gate)))
-    return Allocation(
-        environment, tuple(mounts), (f"{settings.cdi_kind}={device.id}",) if settings.cdi_kind else ()
-    )
+        slot |= Allocation({names.PRELOAD_ENV: names.GATE_LIBRARY}, (Mount(names.GATE_LIBRARY, str(gate)),))
+    return slot

@@ -18,8 +18,10 @@ def problems_of(nodes: Sequence[HarvestNode]) -> list[str]:
     problems = []
     for node in nodes:
         name, status = node.metadata.name, node.status
-        if not status.devices:
+        if status.problems or not status.devices:
             problems.append(f"{name}: {status.message or 'no devices'}")
+        elif all(device.problem or device.state == "Faulted" for device in status.devices):
+            problems.append(f"{name}: {status.devices[0].problem or status.devices[0].message}")
         elif status.mps and not status.mps.healthy:
             problems.append(f"{name}: {status.mps.message}")
     return problems

@@ -10,36 +10,37 @@ from importlib.metadata import version
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from freeride_api import names
-from freeride_api.node import MpsReport, NodeStatus
+from freeride_api.node import NodeStatus
 from freeride_sidecar.cluster import cgroups, endpoints, resources
 from freeride_sidecar.cluster.api_server import ApiError, ApiServer
+from freeride_sidecar.cluster.gpu_node import GpuNode
 from freeride_sidecar.cluster.harvest_node import HarvestNodeWriter, with_devices
 from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin, Resource
+from freeride_sidecar.cluster.kubelet.pod_resources import kubelet_root
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
 from freeride_sidecar.cluster.metrics import Metrics
 from freeride_sidecar.cluster.node_view import NodeView
-from freeride_sidecar.cluster.settings import MPS_PIPE_DIR, SOCKET_PATH, STATE_DIR, Settings
+from freeride_sidecar.cluster.settings import SOCKET_PATH, STATE_DIR, Settings
 from freeride_sidecar.daemon import Sidecar
 from freeride_sidecar.devices import Backend, Device, DeviceError
 from freeride_sidecar.devices.cpu import CpuBackend
-from freeride_sidecar.devices.nvidia import NvidiaBackend
-from freeride_sidecar.mps import MpsControl
-from freeride_sidecar.snapshot import DeviceSnapshot, Span
+from freeride_sidecar.snapshot import DeviceSnapshot, DeviceState, Span
 
 logger = logging.getLogger(__name__)
+
+_NO_FREEZER = (
+    "no cgroup freezer is mounted under /sys/fs/cgroup; boot the node with cgroup v2, or mount the v1 freezer"
+)
 
 
 class Service:
     def __init__(self, settings: Settings, api: ApiServer, stop: threading.Event) -> None:
         self._settings, self._api, self._stop = settings, api, stop
-        self._mps = MpsControl(MPS_PIPE_DIR) if settings.backend is names.Backend.NVIDIA else None
-        self._gate = resources.install_gate(settings.gate_dir) if self._mps else None
+        self._gpus = GpuNode(settings, api) if settings.backend is names.Backend.NVIDIA else None
         self._node = NodeStatus(
             backend=settings.backend,
             version=version("freeride-k8s"),
             freezer=cgroups.freezer_name(settings.cgroup_root),
-            launch_gate=self._gate is not None,
-            cdi=bool(self._mps and settings.cdi_kind),
         )
         self._metrics = Metrics(self._node.version, settings.backend)
         self._writer = HarvestNodeWriter(api, settings.node)
@@ -48,7 +49,6 @@ class Service:
         self._view: NodeView | None = None
         self._sidecar: Sidecar | None = None
         self._device_problem = ""
-        self._mps_report: MpsReport | None = None
         self._snapshot: Sequence[DeviceSnapshot] | None = None
 
     def run(self) -> None:
@@ -58,12 +58,14 @@ class Service:
         with endpoints.serve(
             self._settings.port, registry, health=self._health, readiness=self._readiness, spans=self._spans
         ):
-            offered = resources.trainer_resources(self._settings.backend)
+            gpus = self._gpus
+            offered = gpus.trainer_resources() if gpus else resources.trainer_resources(names.Backend.CPU)
             self._advertise([each for each in offered if self._settings.link or each is not resources.LINK])
             registrar = self._repeat("plugins", self._register, 0.5)
             self._repeat("status", self._report, 0.5)
-            if self._mps:
-                self._repeat("mps", partial(self._probe_mps, self._mps), 3)
+            if gpus:
+                self._repeat("mps", gpus.mps.probe, 0.5)
+                self._repeat("driver", partial(self._follow_driver, gpus), 2)
             try:
                 if opened := self._await_devices():
                     self._harvest(*opened)
@@ -77,14 +79,13 @@ class Service:
         """The driver may be installed after the sidecar has started."""
         while True:
             try:
-                backend = (
-                    NvidiaBackend(self._mps) if self._mps else CpuBackend(self._settings.cpu_cores or None)
-                )
+                backend = self._gpus.open() if self._gpus else CpuBackend(self._settings.cpu_cores or None)
                 devices = backend.devices()
             except DeviceError as error:
-                logger.error("cannot read the devices", extra={"error": str(error)})
+                if str(error) != self._device_problem:
+                    logger.error("cannot read the devices", extra={"error": str(error)})
                 self._device_problem = str(error)
-                if self._stop.wait(10):
+                if self._stop.wait(3):
                     return None
             else:
                 self._device_problem = ""
@@ -92,13 +93,17 @@ class Service:
 
     def _harvest(self, backend: Backend, devices: Sequence[Device]) -> None:
         with Sidecar(backend, SOCKET_PATH, cgroups.pod_of_process, STATE_DIR) as sidecar:
-            view = NodeView(self._settings, self._api, devices, sidecar.assign)
+            view = NodeView(self._settings, self._api, devices, sidecar.assign, self._gpus)
             self._sidecar, self._view = sidecar, view
             self._repeat("pods", partial(view.pods.run, self._stop), 1)
             self._repeat("jobs", partial(view.jobs.run, self._stop), 1)
             self._repeat("assignment", view.refresh, 2, wake=view.changed)
             self._repeat("snapshot", partial(self._take_snapshot, sidecar, view), 0.5)
-            self._advertise(resources.device_resources(self._settings, devices, self._gate, view.check))
+            if self._gpus:
+                self._repeat("delivery", self._gpus.refresh, 2)
+                self._advertise(self._gpus.device_resources(view.check))
+            else:
+                self._advertise(resources.device_resources(self._settings, devices, None, view.check))
             logger.info("started", extra={"devices": [device.id for device in devices]})
             self._stop.wait()
 
@@ -131,12 +136,11 @@ class Service:
             if not plugin.registered:
                 plugin.register(self._settings.plugin_dir)
 
-    def _probe_mps(self, mps: MpsControl) -> None:
-        healthy = mps.alive()
-        message = (
-            "" if healthy else "the MPS control daemon does not answer; see this node's freeride-mps pod"
-        )
-        self._mps_report = MpsReport(healthy=healthy, message=message)
+    def _follow_driver(self, gpus: GpuNode) -> None:
+        """A driver cannot change under a GPU that works, and looking would take the arbiter's time."""
+        if all(device.state is not DeviceState.READY for device in self._snapshot or ()) and gpus.outdated():
+            logger.info("the node has another driver: starting again, to load its NVML")
+            self._stop.set()
 
     def _take_snapshot(self, sidecar: Sidecar, view: NodeView) -> None:
         # Before the first assignment every device would seem free, and every side task lost.
@@ -145,23 +149,25 @@ class Service:
             self._metrics.update(self._snapshot, {pod.uid: pod.name for pod in view.pods.items or ()})
 
     def _report(self) -> None:
-        if self._snapshot is None and not self._device_problem:
+        problems = [each for each in (self._device_problem, self._kubelet_problem()) if each]
+        if self._snapshot is None and not problems:
             return
-        problems = [
-            self._device_problem,
-            self._plugin_problem(),
-            *(self._view.problems if self._view else ()),
-        ]
         if not self._node.freezer:
-            problems.append("no cgroup freezer is mounted under /sys/fs/cgroup")
-        node = self._node.but(message="; ".join(filter(None, problems)), mps=self._mps_report)
-        self._writer.report(with_devices(node, self._snapshot or ()))
+            problems.append(_NO_FREEZER)
+        node = with_devices(self._node.but(problems=tuple(problems)), self._snapshot or ())
+        node = self._gpus.describe(node) if self._gpus else node
+        notes = (*node.problems, self._plugin_problem(), *(self._view.problems if self._view else ()))
+        self._writer.report(node.but(message="; ".join(filter(None, notes))))
+
+    def _kubelet_problem(self) -> str:
+        if self._settings.pod_resources_socket.exists():
+            return ""
+        return (
+            "the kubelet's pod-resources socket is not under the chart's kubeletDir;"
+            f" set kubeletDir to {kubelet_root() or 'its --root-dir'}"
+        )
 
     def _plugin_problem(self) -> str:
-        if not self._settings.pod_resources_socket.exists():
-            return (
-                "the kubelet's pod-resources socket is missing; set the chart's kubeletDir to its --root-dir"
-            )
         waiting = [plugin.name for plugin in self._plugins if not plugin.registered]
         return f"not yet registered with the kubelet: {', '.join(waiting)}" if waiting else ""
 
@@ -187,4 +193,4 @@ class Service:
 
     def _readiness(self) -> str:
         waiting = "waiting for the API server and the kubelet" if self._snapshot is None else ""
-        return self._device_problem or self._plugin_problem() or waiting
+        return self._device_problem or self._kubelet_problem() or self._plugin_problem() or waiting

@@ -31,6 +31,7 @@ class Settings:
     port: int = 8080
     log_level: str = "info"
     link: bool = True
+    driver_root: str = ""
 
     @classmethod
     def from_arguments(cls, arguments: Sequence[str] | None = None) -> Self:
@@ -44,7 +45,8 @@ class Settings:
         parser.add_argument("--cpu-cores", type=json.loads, help="a JSON list; by default, every core")
         parser.add_argument("--cpu-cores-by-node", type=json.loads, help="a JSON object of such lists")
         parser.add_argument("--slots", type=int, help="the most side pods on one device")
-        parser.add_argument("--cdi-kind", help="such as nvidia.com/gpu; by default, CDI is not used")
+        parser.add_argument("--cdi-kind", help="such as nvidia.com/gpu; by default, as the node does it")
+        parser.add_argument("--driver-root", help="where on the node to look for the driver first")
         parser.add_argument("--gate-dir", type=Path, help="the node's directory for the launch gate")
         parser.add_argument("--port", type=int, help="for /metrics, /healthz and /readyz")
         parser.add_argument("--log-level", choices=["debug", "info", "warning", "error"])

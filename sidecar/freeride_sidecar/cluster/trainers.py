@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +14,7 @@ from freeride_api.job import PipelineTrainingJob
 from freeride_api.matching import job_of
 from freeride_sidecar.assignment import Harvest, Sharing, Trainer
 from freeride_sidecar.cluster.api_server import ApiServer, path_of
+from freeride_sidecar.cluster.gpu_names import DRA_DRIVER, is_share
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
 from freeride_sidecar.cluster.pods import Pod
@@ -36,6 +37,15 @@ class JobVersion:
         return cls(metadata["namespace"], metadata["name"], metadata["uid"], metadata["generation"])
 
 
+@dataclass(frozen=True)
+class Hold:
+    """How a trainer has one of its devices."""
+
+    runtime_class: str | None = None
+    cdi_devices: tuple[str, ...] = ()  # those of its DRA claim
+    mps_id: str | None = None  # which of the node's freeride.dev/mps it holds, if it is Shared
+
+
 class Trainers:
     def __init__(
         self,
@@ -50,6 +60,7 @@ class Trainers:
         # By pod UID. A pod's devices never change, so a restarting kubelet need not be asked again.
         self._held: dict[str, tuple[Holding, ...]] | None = None
         self.problems: tuple[str, ...] = ()
+        self.holds: Mapping[str, Hold] = {}  # by device
 
     def resolve(self, pods: Sequence[Pod], versions: Iterable[JobVersion]) -> tuple[Trainer, ...]:
         """Raises ApiError or KubeletError rather than answer in part."""
@@ -61,14 +72,22 @@ class Trainers:
         held = self._read_holdings([pod for pod, _ in members])
 
         trainers, problems = [], []
+        holds: dict[str, Hold] = {}
         for pod, job in members:
             # The kubelet hands a device on once its container has ended, whatever else runs in the pod.
             holdings = [each for each in held[pod.uid] if each.container in pod.running]
-            whole = tuple(sorted(each.id for each in holdings if each.id in self._device_ids))
+            mps_id = next((each.id for each in holdings if each.resource == names.MPS_RESOURCE), None)
+            devices = [each for each in holdings if self._is_device(each)]
+            whole = {
+                each.id: Hold(pod.runtime_class, each.cdi_devices, mps_id)
+                for each in devices
+                if each.id in self._device_ids
+            }
             if whole:
-                trainers.append(Trainer(pod.uid, job.metadata.key, whole, _harvest(job)))
-            problems += [_why_not(pod, each) for each in holdings if each.id not in self._device_ids][:1]
-        self.problems = tuple(problems)
+                trainers.append(Trainer(pod.uid, job.metadata.key, tuple(sorted(whole)), _harvest(job)))
+            holds |= whole
+            problems += [_why_not(pod, each) for each in devices if each.id not in whole][:1]
+        self.problems, self.holds = tuple(problems), holds
 
         # Of two claims to one device, one is out of date. Until that shows, neither counts.
         claims = Counter(device for trainer in trainers for device in trainer.devices)
@@ -78,7 +97,7 @@ class Trainers:
         """By device, the UID of the running pod that holds it now, of a job or not. Empty if unknown."""
         running = {(pod.namespace, pod.name, container): pod.uid for pod in pods for container in pod.running}
         try:
-            holdings = [each for each in self._list_holdings() if self._is_for_training(each.resource)]
+            holdings = [each for each in self._list_holdings() if self._is_device(each)]
         except KubeletError:
             return {}
         return {
@@ -105,11 +124,11 @@ class Trainers:
 
     def _read_holdings(self, pods: Sequence[Pod]) -> dict[str, tuple[Holding, ...]]:
         """These pods were seen running before the kubelet is asked, so it cannot mean an earlier namesake."""
-        known = self._held or {}
+        known = {uid: held for uid, held in (self._held or {}).items() if any(map(self._is_device, held))}
         holdings: list[Holding] = []
-        if any(not known.get(pod.uid) for pod in pods):
+        if any(pod.uid not in known for pod in pods):
             try:
-                holdings = [each for each in self._list_holdings() if self._is_for_training(each.resource)]
+                holdings = list(self._list_holdings())
             except KubeletError as error:
                 if self._held is None:
                     raise
@@ -121,10 +140,14 @@ class Trainers:
         }
         return self._held
 
-    def _is_for_training(self, resource: str) -> bool:
-        if self._backend is names.Backend.NVIDIA:
-            return resource.startswith("nvidia.com/")
-        return resource == self._backend.trainer_resource
+    def _is_device(self, holding: Holding) -> bool:
+        """Whether it is a device of the back end, or a part of one."""
+        if self._backend is not names.Backend.NVIDIA:
+            return holding.resource == self._backend.trainer_resource
+        if holding.resource == DRA_DRIVER or names.is_gpu_resource(holding.resource):
+            return True
+        # An admin may rename NVIDIA's resource.
+        return holding.resource.startswith("nvidia.com/") and holding.id in self._device_ids
 
 
 def _harvest(job: PipelineTrainingJob) -> Harvest:
@@ -139,7 +162,7 @@ def _harvest(job: PipelineTrainingJob) -> Harvest:
 
 
 def _why_not(pod: Pod, holding: Holding) -> str:
-    if "::" in holding.id:
+    if is_share(holding.id):
         what = "a time-sliced share of a GPU"
     elif holding.id.startswith("MIG-"):
         what = "a MIG instance"

@@ -16,6 +16,7 @@ class Device:
     model: str
     total_bytes: int
     refusal: str = ""  # why it cannot be harvested, if it cannot
+    minor: int | None = None  # the N of a GPU's /dev/nvidiaN
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Backend(Protocol):
     def bind(self, device: Device, pids: frozenset[int], *, side: bool) -> None:
         """Keep these processes on the device, where their environment does not."""
 
-    def outside_quota(self, pids: frozenset[int]) -> frozenset[int]:
+    def outside_quota(self, device: Device, pids: frozenset[int]) -> frozenset[int]:
         """Those of these processes, all with the device open, that no quota binds."""
 
     def release(self, pids: frozenset[int]) -> bool:

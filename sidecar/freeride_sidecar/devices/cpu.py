@@ -43,7 +43,7 @@ class CpuBackend:
                 if side and os.sched_getscheduler(thread) != os.SCHED_IDLE:
                     os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
 
-    def outside_quota(self, pids: frozenset[int]) -> frozenset[int]:
+    def outside_quota(self, device: Device, pids: frozenset[int]) -> frozenset[int]:
         return frozenset()
 
     def release(self, pids: frozenset[int]) -> bool:

@@ -2,17 +2,17 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import pynvml
 
 from freeride_sidecar.devices import Device, DeviceError, Usage
-from freeride_sidecar.mps import MpsControl
+from freeride_sidecar.devices.mps_watch import MpsDaemons, MpsWatch
 
 _LISTING_SECONDS = 1.0
-_MPS_PATIENCE_SECONDS = 2.0  # less than a task has to attach, so that the task is not blamed
+_IDLE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -34,25 +34,35 @@ class NvidiaBackend:
     name = "nvidia"
     queues_work = True
 
-    def __init__(self, mps: MpsControl | None) -> None:
+    def __init__(self, mps: MpsDaemons | None) -> None:
         """Without `mps`, the watchdog alone enforces quotas."""
         self._mps = mps
-        self._attached: frozenset[int] = frozenset()
-        self._mps_silent_since: float | None = None
         self._listings: dict[str, _Listing] = {}
-        with _nvml("list the GPUs"):
-            pynvml.nvmlInit()
-            self._handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
-            self._devices = [_describe(index, handle) for index, handle in enumerate(self._handles)]
-        if not self._devices:
-            raise DeviceError("NVML sees no GPU")
+        self._handles: list[Any] = []
+        self._needed_at = time.monotonic()
+        try:
+            with _nvml("list the GPUs"):
+                self._open()
+                self._devices = [_describe(index, handle) for index, handle in enumerate(self._handles)]
+        finally:
+            self._close()
+        self._watches = {device.id: MpsWatch() for device in self._devices}
 
     def devices(self) -> Sequence[Device]:
         return self._devices
 
     def usage(self, device: Device, pids: frozenset[int]) -> Usage:
-        handle = self._handles[device.index]
+        if pids:
+            self._needed_at = time.monotonic()
+        elif time.monotonic() > self._needed_at + _IDLE_SECONDS:
+            # A driver cannot be unloaded, and so not upgraded, while anything has it open.
+            self._close()
+            return Usage(0, {})
         with _nvml(f"read {device.id}"):
+            if not self._handles:
+                self._reopen()
+            if (handle := self._handles[device.index]) is None:
+                raise DeviceError(f"NVML no longer lists {device.id}")
             memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
             used_bytes, now = memory.total - memory.free, time.monotonic()
             # Listing the processes costs far more than the total does, and they seldom change unless it does.
@@ -70,20 +80,39 @@ class NvidiaBackend:
     def bind(self, device: Device, pids: frozenset[int], *, side: bool) -> None:
         """A process's environment already decides which GPU it sees."""
 
-    def outside_quota(self, pids: frozenset[int]) -> frozenset[int]:
-        # A client that cannot reach the daemon silently runs without MPS, and so without its quotas.
+    def outside_quota(self, device: Device, pids: frozenset[int]) -> frozenset[int]:
         if self._mps is None:
             return frozenset()
-        if self._mps_silent_since is not None or not pids <= self._attached:
-            self._attached, now = frozenset(self._mps.clients()), time.monotonic()
-            silent = not self._attached and not self._mps.alive()
-            self._mps_silent_since = (self._mps_silent_since or now) if silent else None
-            if now - (self._mps_silent_since or now) > _MPS_PATIENCE_SECONDS:
-                raise DeviceError("the MPS control daemon does not answer")
-        return pids - self._attached
+        return self._watches[device.id].unattached(self._mps.control_of(device.id), pids)
 
     def release(self, pids: frozenset[int]) -> bool:
         return self._mps is None or self._mps.release(pids)
+
+    def _open(self) -> None:
+        pynvml.nvmlInit()
+        try:
+            self._handles = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
+            if not self._handles:
+                raise DeviceError("NVML sees no GPU")
+        except (pynvml.NVMLError, DeviceError):
+            pynvml.nvmlShutdown()
+            raise
+
+    def _reopen(self) -> None:
+        self._open()
+        try:
+            by_id = {pynvml.nvmlDeviceGetUUID(handle): handle for handle in self._handles}
+            # A GPU that has gone must not pass its index on to the next.
+            self._handles = [by_id.get(device.id) for device in self._devices]
+        except pynvml.NVMLError:
+            self._close()
+            raise
+
+    def _close(self) -> None:
+        if self._handles:
+            self._handles = []
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlShutdown()
 
 
 def _describe(index: int, handle: Any) -> Device:
@@ -91,10 +120,15 @@ def _describe(index: int, handle: Any) -> Device:
         partitioned = pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE
     except pynvml.NVMLError:  # GPUs without MIG
         partitioned = False
+    try:
+        minor = pynvml.nvmlDeviceGetMinorNumber(handle)
+    except pynvml.NVMLError:  # WSL has no /dev/nvidiaN
+        minor = None
     return Device(
         index,
         pynvml.nvmlDeviceGetUUID(handle),
         pynvml.nvmlDeviceGetName(handle),
         pynvml.nvmlDeviceGetMemoryInfo(handle).total,
         "it is partitioned by MIG, and FreeRide harvests whole GPUs only" if partitioned else "",
+        minor,
     )

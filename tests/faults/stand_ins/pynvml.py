@@ -23,6 +23,10 @@ def nvmlInit():
     pass
 
 
+def nvmlShutdown():
+    pass
+
+
 def nvmlDeviceGetCount():
     return 1
 
@@ -33,6 +37,10 @@ def nvmlDeviceGetHandleByIndex(index):
 
 def nvmlDeviceGetUUID(handle):
     return "GPU-0"
+
+
+def nvmlDeviceGetMinorNumber(handle):
+    return handle
 
 
 def nvmlDeviceGetName(handle):

@@ -8,20 +8,12 @@ from freeride_sidecar.devices import Device
 GPUS = [Device(0, "GPU-a", "H100", 1), Device(1, "GPU-b", "H100", 1, "MIG"), Device(2, "GPU-c", "H100", 1)]
 
 
-def allocations(**settings):
-    resources = device_resources(Settings("node1", Backend.NVIDIA, **settings), GPUS, None, print)
-    return {resource.name: resource.allocation for resource in resources}
-
-
-def test_each_usable_gpu_has_a_resource_that_gives_only_that_gpu():
-    visible = {name: each.environment["NVIDIA_VISIBLE_DEVICES"] for name, each in allocations().items()}
-    assert visible == {"freeride.dev/gpu-0": "GPU-a", "freeride.dev/gpu-2": "GPU-c"}
-
-
-def test_with_cdi_the_runtime_hook_is_given_nothing():
-    allocation = allocations(cdi_kind="nvidia.com/gpu")["freeride.dev/gpu-2"]
-    assert allocation.cdi_devices == ("nvidia.com/gpu=GPU-c",)
-    assert allocation.environment["NVIDIA_VISIBLE_DEVICES"] == "void"
+def test_each_usable_gpu_has_a_resource_of_its_own():
+    resources = device_resources(Settings("node1", Backend.NVIDIA, slots=1), GPUS, None, print)
+    assert {each.name: each.ids for each in resources} == {
+        "freeride.dev/gpu-0": ("GPU-a/0",),
+        "freeride.dev/gpu-2": ("GPU-c/0",),
+    }
 
 
 @pytest.mark.parametrize("backend", Backend)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import grpc
 
@@ -32,25 +32,81 @@ class Mount:
 
 
 @dataclass(frozen=True)
+class DeviceFile:
+    container_path: str
+    host_path: str
+    permissions: str = "rw"
+
+
+@dataclass(frozen=True)
 class Allocation:
+    """What a device plugin puts into a container."""
+
     environment: Mapping[str, str] = field(default_factory=dict)
     mounts: tuple[Mount, ...] = ()
     cdi_devices: tuple[str, ...] = ()
+    device_files: tuple[DeviceFile, ...] = ()
+    annotations: Mapping[str, str] = field(default_factory=dict)
+
+    def __or__(self, other: "Allocation") -> "Allocation":
+        """Both; where they set the same thing, the other's."""
+        mounts = {mount.container_path: mount for mount in (*self.mounts, *other.mounts)}
+        return Allocation(
+            {**self.environment, **other.environment},
+            tuple(mounts.values()),
+            self.cdi_devices + other.cdi_devices,
+            self.device_files + other.device_files,
+            {**self.annotations, **other.annotations},
+        )
+
+    def to_wire(self) -> Any:
+        return wire.Allocation(
+            environment=[{"name": name, "value": value} for name, value in self.environment.items()],
+            mounts=[vars(mount) for mount in self.mounts],
+            cdi_devices=[{"name": name} for name in self.cdi_devices],
+            device_files=[vars(each) for each in self.device_files],
+            annotations=[{"name": name, "value": value} for name, value in self.annotations.items()],
+        )
+
+    @classmethod
+    def from_wire(cls, reply: Any) -> Self:
+        return cls(
+            {each.name: each.value for each in reply.environment},
+            tuple(Mount(each.container_path, each.host_path, each.read_only) for each in reply.mounts),
+            tuple(each.name for each in reply.cdi_devices),
+            tuple(
+                DeviceFile(each.container_path, each.host_path, each.permissions)
+                for each in reply.device_files
+            ),
+            {each.name: each.value for each in reply.annotations},
+        )
+
+
+def ask_allocation(plugin_socket: Path, device_id: str) -> Allocation:
+    """What another device plugin would give a container with this device. Raises KubeletError."""
+    request = wire.AllocateRequest(containers=[{"ids": [device_id]}])
+    reply = wire.call(plugin_socket, "/v1beta1.DevicePlugin/Allocate", request, wire.AllocateResponse)
+    if not reply.containers:
+        raise wire.KubeletError(f"{plugin_socket.name} gave nothing for {device_id}")
+    return Allocation.from_wire(reply.containers[0])
 
 
 @dataclass(frozen=True)
 class Resource:
     name: str
     ids: tuple[str, ...]
-    # Fixed, because the kubelet does not say which pod it is asking for.
+    # The same for every pod, because the kubelet does not say which it is asking for.
     allocation: Allocation
     # Called with a container's IDs before it starts. Any exception keeps it from starting.
     check: Callable[[Sequence[str]], None] | None = None
+    # What a container's IDs get besides, as things stand now. A Refusal makes the kubelet reject the pod.
+    extras: Callable[[Sequence[str]], Allocation] = lambda _: Allocation()
 
 
 class DevicePlugin:
-    def __init__(self, resource: Resource) -> None:
+    def __init__(self, resource: Resource, socket_name: str = "") -> None:
         self.name = resource.name
+        self._socket_name = socket_name or f"{self.name.replace('/', '_')}.sock"
         self._resource = resource
         self._socket: Path | None = None
         self._inode = 0
@@ -76,7 +132,7 @@ class DevicePlugin:
     def register(self, directory: Path) -> None:
         """Raises KubeletError while the kubelet is away."""
         self.stop()
-        self._socket = directory / f"{self.name.replace('/', '_')}.sock"
+        self._socket = directory / self._socket_name
         self._socket.unlink(missing_ok=True)
         self._watched = threading.Event()
         self._server = grpc.server(ThreadPoolExecutor(_THREADS, "plugin"), handlers=[self._handlers()])
@@ -127,14 +183,13 @@ class DevicePlugin:
         finally:
             watched.clear()
 
-    def _allocate(self, request: Any, _context: grpc.ServicerContext) -> Any:
-        allocation = self._resource.allocation
-        reply = {
-            "environment": [{"name": name, "value": value} for name, value in allocation.environment.items()],
-            "mounts": [vars(mount) for mount in allocation.mounts],
-            "cdi_devices": [{"name": name} for name in allocation.cdi_devices],
-        }
-        return wire.AllocateResponse(containers=[reply for _ in request.containers])
+    def _allocate(self, request: Any, context: grpc.ServicerContext) -> Any:
+        resource = self._resource
+        try:
+            given = [resource.allocation | resource.extras(tuple(each.ids)) for each in request.containers]
+        except Refusal as error:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"{self.name} refused: {error}")
+        return wire.AllocateResponse(containers=[each.to_wire() for each in given])
 
     def _pre_start(self, request: Any, context: grpc.ServicerContext) -> Any:
         try:

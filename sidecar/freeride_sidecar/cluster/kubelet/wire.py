@@ -4,6 +4,7 @@ The messages are declared here, not generated, so the package builds without pro
 protobuf runtime. Field numbers are those of `deviceplugin/v1beta1` and `podresources/v1`.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,32 +27,44 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
     "AllocateRequest": {"containers": (1, "[DeviceIds]")},
     "Variable": {"name": (1, "string"), "value": (2, "string")},  # on the wire, a map is a list of these
     "Mount": {"container_path": (1, "string"), "host_path": (2, "string"), "read_only": (3, "bool")},
+    "DeviceFile": {"container_path": (1, "string"), "host_path": (2, "string"), "permissions": (3, "string")},
     "CdiDevice": {"name": (1, "string")},
     "Allocation": {
         "environment": (1, "[Variable]"),
         "mounts": (2, "[Mount]"),
+        "device_files": (3, "[DeviceFile]"),
+        "annotations": (4, "[Variable]"),
         "cdi_devices": (5, "[CdiDevice]"),
     },
     "AllocateResponse": {"containers": (1, "[Allocation]")},
     "HeldDevices": {"resource_name": (1, "string"), "ids": (2, "[string]")},
-    "ContainerResources": {"name": (1, "string"), "devices": (2, "[HeldDevices]")},
+    "ClaimedDevice": {
+        "cdi_devices": (1, "[CdiDevice]"),
+        "driver": (2, "string"),
+        "pool": (3, "string"),
+        "name": (4, "string"),
+    },
+    "Claim": {"devices": (4, "[ClaimedDevice]")},
+    "ContainerResources": {"name": (1, "string"), "devices": (2, "[HeldDevices]"), "claims": (5, "[Claim]")},
     "PodResources": {
         "name": (1, "string"),
         "namespace": (2, "string"),
         "containers": (3, "[ContainerResources]"),
     },
     "PodResourcesList": {"pods": (1, "[PodResources]")},
+    "AllocatableResources": {"devices": (1, "[HeldDevices]")},
 }
 
 # A large node's PodResources reply passes gRPC's default of 4 MiB.
 _MAX_REPLY_BYTES = 64 << 20
 
 
-def _declare() -> dict[str, Any]:
+def declare(messages: Mapping[str, Mapping[str, tuple[int, str]]]) -> dict[str, Any]:
+    """The classes of these messages, by name."""
     field = descriptor_pb2.FieldDescriptorProto
     scalars = {"string": field.TYPE_STRING, "bool": field.TYPE_BOOL}
     file = descriptor_pb2.FileDescriptorProto(name="kubelet.proto", package="kubelet", syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
+    for message_name, fields in messages.items():
         message = file.message_type.add(name=message_name)
         for name, (number, declared) in fields.items():
             kind = declared.strip("[]")
@@ -62,19 +75,21 @@ def _declare() -> dict[str, Any]:
                 type=scalars.get(kind, field.TYPE_MESSAGE),
                 type_name=None if kind in scalars else f".kubelet.{kind}",
             )
-    return dict(message_factory.GetMessages([file], descriptor_pool.DescriptorPool()))
+    classes = message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+    return {name: classes[f"kubelet.{name}"] for name in messages}
 
 
-_CLASSES = _declare()
-Empty = _CLASSES["kubelet.Empty"]
-Options = _CLASSES["kubelet.Options"]
-RegisterRequest = _CLASSES["kubelet.RegisterRequest"]
-DeviceList = _CLASSES["kubelet.DeviceList"]
-DeviceIds = _CLASSES["kubelet.DeviceIds"]
-AllocateRequest = _CLASSES["kubelet.AllocateRequest"]
-Allocation = _CLASSES["kubelet.Allocation"]
-AllocateResponse = _CLASSES["kubelet.AllocateResponse"]
-PodResourcesList = _CLASSES["kubelet.PodResourcesList"]
+_CLASSES = declare(_MESSAGES)
+Empty = _CLASSES["Empty"]
+Options = _CLASSES["Options"]
+RegisterRequest = _CLASSES["RegisterRequest"]
+DeviceList = _CLASSES["DeviceList"]
+DeviceIds = _CLASSES["DeviceIds"]
+AllocateRequest = _CLASSES["AllocateRequest"]
+Allocation = _CLASSES["Allocation"]
+AllocateResponse = _CLASSES["AllocateResponse"]
+PodResourcesList = _CLASSES["PodResourcesList"]
+AllocatableResources = _CLASSES["AllocatableResources"]
 
 
 class KubeletError(Exception):
