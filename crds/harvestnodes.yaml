@@ -247,6 +247,15 @@ spec:
                           checkpointedSteps:
                             description: Steps that its latest checkpoint holds.
                             type: integer
+                          start:
+                            description: 'Where it began, if it found a checkpoint: from it (`RESUMED`, `RESUMED_CHANGED`,
+                              `RESUMED_UNOWNED`), or
+
+                              afresh (`OTHER_WORK`, `FINISHED`, `OUTPUT_LOST`).'
+                            type: string
+                          loadedSteps:
+                            description: Steps of the checkpoint that it resumed from.
+                            type: integer
                           stepsPerSecond:
                             description: By the wall clock.
                             type: number

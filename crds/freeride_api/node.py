@@ -36,6 +36,11 @@ class Progress(Model):
     """Steps done, those before the checkpoint that it resumed from included."""
     checkpointed_steps: int = 0
     """Steps that its latest checkpoint holds."""
+    start: str = ""
+    """Where it began, if it found a checkpoint: from it (`RESUMED`, `RESUMED_CHANGED`, `RESUMED_UNOWNED`), or
+    afresh (`OTHER_WORK`, `FINISHED`, `OUTPUT_LOST`)."""
+    loaded_steps: int = 0
+    """Steps of the checkpoint that it resumed from."""
     steps_per_second: float = 0
     """By the wall clock."""
     step_seconds: float | None = None

@@ -67,6 +67,20 @@ class ReportWord(IntEnum):
     STEP_NS = 6
     CHECKPOINTED_STEPS = 7
     FAILED_CHECKPOINTS = 8  # since the last that succeeded
+    START = 9
+    LOADED_STEPS = 10  # those of the checkpoint that it resumed from
+
+
+class Start(IntEnum):
+    """What a side task found in its checkpoint folder, and so where it began."""
+
+    NEW = 0
+    RESUMED = 1
+    RESUMED_CHANGED = 2  # from the checkpoint of an earlier version of the task, as the user asked
+    RESUMED_UNOWNED = 3  # from a checkpoint that does not say whose it is
+    OTHER_WORK = 4  # afresh: the folder holds only other work's checkpoints
+    FINISHED = 5  # afresh: its checkpoint is of a run that finished
+    OUTPUT_LOST = 6  # afresh: a result file no longer holds what its checkpoint counts
 
 
 class Busy(IntEnum):

@@ -4,13 +4,23 @@ import fcntl
 import os
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 
 from freeride import pages
-from freeride.pages import GrantWord, Page, ReportWord
+from freeride.pages import GrantWord, Page, ReportWord, Start
 from freeride.wire import WireError
 from freeride_sidecar.snapshot import Gate
 
 MAX_GATES = 64
+
+_PARTING_WORDS = (
+    ReportWord.STEPS,
+    ReportWord.STEP_NS,
+    ReportWord.CHECKPOINTED_STEPS,
+    ReportWord.FAILED_CHECKPOINTS,
+    ReportWord.START,
+    ReportWord.LOADED_STEPS,
+)
 
 
 @dataclass
@@ -48,8 +58,7 @@ class Gates:
         """`gate` is the one whose work counts."""
         self._uncounted_ns = self.take_worked_ns(gate)
         if self._clients[link].gate is Gate.STEP:
-            words = (ReportWord.STEPS, ReportWord.STEP_NS, ReportWord.CHECKPOINTED_STEPS)
-            self._parting = {word: self.progress(word) for word in words}
+            self._parting = {word: self.progress(word) for word in _PARTING_WORDS}
         del self._clients[link]
 
     @property
@@ -68,7 +77,19 @@ class Gates:
 
     def progress(self, word: ReportWord) -> int:
         """What the step gate reports, or last did."""
-        return self.most(Gate.STEP, word) or self._parting.get(word, 0)
+        now = partial(self.most, Gate.STEP)
+        if word is ReportWord.LOADED_STEPS and now(ReportWord.START):
+            return now(word)  # the two describe one start
+        has_saved = now(ReportWord.CHECKPOINTED_STEPS) > now(ReportWord.LOADED_STEPS)
+        if word is ReportWord.FAILED_CHECKPOINTS and has_saved:
+            return now(word)
+        return now(word) or self._parting.get(word, 0)
+
+    @property
+    def start(self) -> str:
+        """The name of the task's `Start`. It is empty for `NEW`, and for one that only a later SDK knows."""
+        number = self.progress(ReportWord.START)
+        return next((start.name for start in Start if number and start == number), "")
 
     def take_worked_ns(self, gate: Gate) -> int:
         """Work reported since the last call."""

@@ -89,6 +89,8 @@ class TaskSnapshot:
     peak_memory_bytes: int
     eviction: Eviction | None  # set as the eviction begins, before any signal is sent
     ended: bool  # no process is left, and `eviction` is final
+    start: str = ""  # the name of a freeride.pages.Start; empty if it found no checkpoint
+    loaded_steps: int = 0
 
 
 @dataclass(frozen=True)
