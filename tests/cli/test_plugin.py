@@ -123,6 +123,9 @@ def test_a_healthy_node_passes_every_check():
         ({"freezer": ""}, "cgroups", "no cgroup freezer", "cgroup v2"),
         ({"mps": MpsReport(healthy=False, message="silent")}, "mps", "silent", "freeride-mps"),
         ({"launch_gate": False}, "launch gate", "pause late", "make images"),
+        ({"devices": (), "problems": ("no socket; set kubeletDir",)}, "node", "no socket", "set kubeletDir"),
+        ({"launch_gate": False, "limits": ("noexec; set gateDir",)}, "node", "noexec", "set gateDir"),
+        ({"devices": (GPU.but(problem="shared; stop it"),)}, "side pods' GPUs", "GPU 0: shared", "stop it"),
     ],
 )
 def test_each_fault_of_a_node_comes_with_its_remedy(changes, check, cause, remedy):

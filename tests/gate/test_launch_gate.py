@@ -232,3 +232,13 @@ def test_other_libraries_still_find_the_next_definition_of_a_symbol(rig):
 def test_it_needs_no_glibc_newer_than_2_17(libraries):
     versions = re.findall(rb"GLIBC_2\.(\d+)", (libraries / "gate.so").read_bytes())
     assert max(map(int, versions)) <= 17
+
+
+def test_a_program_that_starts_while_the_mps_server_is_not_ready_waits_for_it(rig):
+    rig.environment["MPS_NOT_READY_TIMES"] = "3"
+    process = rig.start("launch(100)")
+    rig.keeper.await_waiting()
+    rig.keeper.grant(60_000)
+
+    assert process.wait() == 0
+    assert [work.kind for work in rig.work()] == ["kernel"]

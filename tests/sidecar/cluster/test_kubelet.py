@@ -2,11 +2,9 @@
 
 import queue
 import socket
-import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
@@ -15,29 +13,11 @@ import pytest
 from freeride_api.names import Backend
 from freeride_sidecar.cluster.kubelet import wire
 from freeride_sidecar.cluster.kubelet.plugin import Allocation, DevicePlugin, Refusal, Resource
-from freeride_sidecar.cluster.kubelet.pod_resources import Holding, list_holdings
+from freeride_sidecar.cluster.kubelet.pod_resources import Holding, kubelet_root, list_holdings
 from freeride_sidecar.cluster.service import Service
 from freeride_sidecar.cluster.settings import Settings
-
-
-@pytest.fixture
-def directory():
-    # pytest's own paths can be too long for a socket.
-    with tempfile.TemporaryDirectory() as name:
-        yield Path(name)
-
-
-@contextmanager
-def serving(path, service, method, reply):
-    handler = grpc.unary_unary_rpc_method_handler(lambda request, _: reply(request))
-    handlers = [grpc.method_handlers_generic_handler(service, {method: handler})]
-    server = grpc.server(ThreadPoolExecutor(2), handlers=handlers)
-    server.add_insecure_port(f"unix://{path}")
-    server.start()
-    try:
-        yield path
-    finally:
-        server.stop(None).wait()
+from tests.sidecar.cluster.sockets import serving
+from tests.waiting import until
 
 
 def holdings_given(directory, pods):
@@ -60,6 +40,28 @@ def test_a_pod_resources_reply_of_5_mib_works(directory):
 def test_pods_listed_under_one_name_hold_nothing(directory):
     _, holdings = holdings_given(directory, [listed("w-0", "a"), listed("w-0", "b"), listed("w-1", "c")])
     assert holdings == (Holding("team", "w-1", "main", "nvidia.com/gpu", "c"),)
+
+
+def test_each_device_of_a_claim_has_only_its_own_cdi_names(directory):
+    def device(name, *cdi):
+        cdi_devices = [{"name": f"k8s.gpu.nvidia.com/claim=uid-{each}"} for each in cdi]
+        return {"driver": "gpu.nvidia.com", "pool": "node1", "name": name, "cdi_devices": cdi_devices}
+
+    claim = {"devices": [device("gpu-1", "gpu-1"), device("gpu-11", "gpu-1", "gpu-11")]}
+    pod = {"name": "w", "namespace": "team", "containers": [{"name": "main", "claims": [claim]}]}
+
+    assert [(each.id, each.cdi_devices) for each in holdings_given(directory, [pod])[1]] == [
+        ("node1/gpu-1", ("k8s.gpu.nvidia.com/claim=uid-gpu-1",)),
+        ("node1/gpu-11", ("k8s.gpu.nvidia.com/claim=uid-gpu-11",)),
+    ]
+
+
+def test_the_kubelets_root_is_read_from_its_listening_socket(directory):
+    # It listens under a random name, and then renames the socket.
+    (directory / "unix").write_text(
+        "00: 02 00 01 01 7 /run/a.sock\n00: 02 00 01 01 8 /k0s/pod-resources/31\n"
+    )
+    assert (kubelet_root(directory / "unix"), kubelet_root(directory / "absent")) == ("/k0s", "")
 
 
 def test_an_absent_kubelet_is_named_in_the_error(directory):
@@ -121,16 +123,14 @@ def registered(directory, resource):
 
 def test_trainers_get_the_link_while_the_devices_cannot_be_read_and_the_node_says_why(directory):
     statuses, stop = queue.Queue(), threading.Event()
-    api = SimpleNamespace(
-        find=lambda _: None, replace_status=lambda _, status: statuses.put(status)
-    )
+    api = SimpleNamespace(find=lambda _: None, replace_status=lambda _, status: statuses.put(status))
     paths = {"kubelet_dir": directory, "default_plugin_dir": directory, "cgroup_root": directory}
     service = Service(Settings("node1", Backend.CPU, cpu_cores=(9999,), port=0, **paths), api, stop)
     with registrar(directory) as resources, ThreadPoolExecutor() as pool:
         running = pool.submit(service.run)
         try:
             assert resources.get(timeout=60) == "freeride.dev/link"
-            assert "cores [9999] are not available" in statuses.get(timeout=60)["message"]
+            until(lambda: "cores [9999] are not available" in statuses.get(timeout=60)["message"])
         finally:
             stop.set()
         running.result()

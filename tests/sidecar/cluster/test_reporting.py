@@ -43,7 +43,7 @@ class Recorder:
         return {"metadata": {"uid": "node-uid"}}
 
     def find(self, path):
-        return {} if self.exists else None
+        return {"status": (self.statuses or [{}])[-1]} if self.exists else None
 
     def create(self, path, body):
         self.exists = True
@@ -65,6 +65,21 @@ def test_status_is_written_only_on_change_and_figures_wait_their_turn(device):
     assert not api.writes(1, with_task(device, steps=5))
     assert api.writes(4, with_task(device, steps=9))
     assert not api.writes(1000, with_task(device, steps=9))
+
+
+def test_a_new_sidecar_goes_on_from_the_totals_of_the_same_trainer_and_not_of_another(device):
+    api = Recorder()
+
+    def after_a_restart(snapshot):
+        api.writer = HarvestNodeWriter(api, "node1", lambda: api.now)
+        api.writes(0, snapshot)
+        api.writes(10, with_task(snapshot, steps=1))
+        (written,) = api.statuses[-1]["devices"]
+        return written["bubbleSeconds"], written["harvestedSeconds"], written["tasks"][0]["harvestedSeconds"]
+
+    worked = with_task(replace(device, bubble_seconds=4, harvested_seconds=3), harvested_seconds=3)
+    assert [after_a_restart(worked) for _ in range(3)] == [(4, 3, 3), (8, 6, 6), (12, 9, 9)]
+    assert after_a_restart(replace(worked, owner="next trainer")) == (4, 3, 3)
 
 
 def test_an_eviction_and_an_end_are_written_at_once(device):

@@ -72,6 +72,17 @@ def test_part_of_a_gpu_is_refused_with_a_reason(holding, reason):
     assert "team/w" in problem
 
 
+def test_nics_and_imex_channels_are_no_gpus_but_a_renamed_or_claimed_gpu_is_one():
+    holdings = [
+        holds("w", "0000:3b:00.2", "nvidia.com/hostdev"),
+        holds("w", "node1/channel-0", "compute-domain.nvidia.com"),
+        holds("w", "GPU-a", "nvidia.com/h100"),
+        holds("w", "GPU-b", "gpu.nvidia.com"),
+    ]
+    (trainer,), problems = resolve([pod("w", 1, owner=JOB)], holdings)
+    assert (trainer.devices, problems) == (("GPU-a", "GPU-b"), ())
+
+
 def test_a_known_trainer_outlasts_the_kubelet_and_its_job_is_read_only_when_edited():
     api, answers = Stored(job()), [lambda: [holds("w")], away]
     trainers = Trainers(api, lambda: answers.pop(0)(), Backend.NVIDIA, ["GPU-a"])
