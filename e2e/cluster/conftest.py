@@ -1,10 +1,14 @@
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from e2e.cluster import manifests
 from e2e.cluster.kube import LANE_LABEL, NODE_LABEL, namespaces
 from e2e.cluster.release import Release
+from e2e.harness.host import TOOLS
 from e2e.harness.target import Target
 
 
@@ -63,6 +67,25 @@ def checkpoints(kube):
     """A SideTask's `checkpoint`, on a volume that both nodes share."""
     kube.apply(*manifests.volume(kube.namespace, "checkpoints", kube.target.shared_dir))
     return {"path": "/checkpoints", "interval": "1h"}
+
+
+@pytest.fixture
+def plugin(release, tmp_path):
+    """`kubectl freeride`, found by kubectl on PATH as users have it. With `status=None` it may fail."""
+    target = release.target
+    # kubectl takes no flag before a plugin's name.
+    kubectl, *flags = target.kubectl[len(target.beside_kubectl) :]
+    path = os.pathsep.join([str(Path(sys.executable).parent), str(TOOLS), os.environ["PATH"]])
+
+    def run(*arguments, status=0):
+        command = [*target.beside_kubectl, kubectl, "freeride", *arguments, *flags]
+        result = subprocess.run(
+            command, env=os.environ | {"PATH": path}, cwd=tmp_path, capture_output=True, text=True
+        )
+        assert status in (None, result.returncode), result.stdout + result.stderr
+        return result.stderr if status == 2 else result.stdout
+
+    return run
 
 
 @pytest.hookimpl(wrapper=True)

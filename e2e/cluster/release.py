@@ -95,9 +95,11 @@ class Release:
             operator={"nodeSelector": {LANE_LABEL: "0"}},
         )
 
-    def upgrade(self, **changes):
+    def upgrade(self, *flags, **changes):
         values, self._values = self._values | changes, {}
-        self.helm("upgrade", "--install", "freeride", self.chart, "--values=-", stdin=json.dumps(values))
+        self.helm(
+            "upgrade", "--install", "freeride", self.chart, "--values=-", *flags, stdin=json.dumps(values)
+        )
         self._values = values
 
     def await_rollout(self):
@@ -118,7 +120,7 @@ class Release:
         eventually(lambda: not self.kube.list("pods", "app.kubernetes.io/name=freeride"), "its pods to go")
 
     def pod(self, component, node):
-        (pod,) = self._pods(component, f"spec.nodeName={node}")
+        (pod,) = eventually(lambda: self._pods(component, f"spec.nodeName={node}"), f"a {component} pod")
         return pod["metadata"]["name"]
 
     def operator(self):

@@ -1,28 +1,10 @@
 """The nvidia back end through a real kubelet. NVML, MPS and NVIDIA's plugin are stand-ins."""
 
-import base64
-import json
 import random
 
 from e2e.cluster import manifests
+from e2e.cluster.given import allocations, environment
 from e2e.cluster.kube import eventually
-from freeride_sidecar.cluster.kubelet import wire
-
-
-def environment(kube, pod, container="main"):
-    return dict(line.split("=", 1) for line in kube("exec", pod, "-c", container, "--", "env").splitlines())
-
-
-def allocated_gpus(nvidia, node):
-    """By pod UID, the GPU in our plugin's own answer, which a pod's `env` would hide."""
-    checkpoint = json.loads(nvidia.on_node(node, "cat /host/plugins/kubelet_internal_checkpoint"))
-    return {
-        entry["PodUID"]: variable.value
-        for entry in checkpoint["Data"]["PodDeviceEntries"]
-        if entry["ResourceName"].startswith("freeride.dev/gpu-")
-        for variable in wire.Allocation.FromString(base64.b64decode(entry["AllocResp"])).environment
-        if variable.name == "NVIDIA_VISIBLE_DEVICES"
-    }
 
 
 def test_side_pods_started_at_once_each_get_exactly_their_trainers_gpu(nvidia, kube, light):
@@ -36,11 +18,12 @@ def test_side_pods_started_at_once_each_get_exactly_their_trainers_gpu(nvidia, k
     kube.apply(*(light.task(name, jobSelector={"matchLabels": {"name": name}}) for name in names))
 
     placements = {name: kube.await_steps(name) for name in names}
-    allocated = allocated_gpus(nvidia, node)
+    allocated = allocations(nvidia, node)
     for name, placement in placements.items():
         (container,) = kube.get("pod", placement["pod"])["spec"]["containers"]
         pinned = {variable["name"]: variable.get("value") for variable in container["env"]}
-        assert pinned["NVIDIA_VISIBLE_DEVICES"] == allocated[placement["podUID"]] == held[name]
+        given = allocated[placement["podUID"]].environment
+        assert pinned["NVIDIA_VISIBLE_DEVICES"] == given["NVIDIA_VISIBLE_DEVICES"] == held[name]
 
 
 def test_a_shared_trainer_and_its_side_pod_reach_mps_and_only_the_first_container_the_gpu(

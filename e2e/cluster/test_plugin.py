@@ -1,34 +1,9 @@
-"""`kubectl freeride`, found by kubectl on PATH as users have it."""
+"""`kubectl freeride` on a real cluster."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-
-import pytest
 
 from e2e.cluster import manifests
 from e2e.cluster.kube import eventually
-from e2e.harness.host import TOOLS
-
-
-@pytest.fixture
-def plugin(release, tmp_path):
-    target = release.target
-    # kubectl takes no flag before a plugin's name.
-    kubectl, *flags = target.kubectl[len(target.beside_kubectl) :]
-    path = os.pathsep.join([str(Path(sys.executable).parent), str(TOOLS), os.environ["PATH"]])
-
-    def run(*arguments, status=0):
-        command = [*target.beside_kubectl, kubectl, "freeride", *arguments, *flags]
-        result = subprocess.run(
-            command, env=os.environ | {"PATH": path}, cwd=tmp_path, capture_output=True, text=True
-        )
-        assert result.returncode == status, result.stdout + result.stderr
-        return result.stderr if status == 2 else result.stdout
-
-    return run
 
 
 def test_an_admin_sees_the_offer_then_the_harvest_and_why_a_task_waits(cpu, kube, light, plugin, tmp_path):

@@ -31,3 +31,37 @@ def test_the_off_switch_evicts_side_tasks_until_it_is_undone_and_leaves_training
     kube.await_steps("rider", not_in=ridden["pod"])
     kube.await_training(stage["pod"])
     assert kube.status("pod", stage["pod"])["containerStatuses"][0]["restartCount"] == 0
+
+
+def test_an_upgrade_that_waits_keeps_savings_and_replaces_an_mps_pod_only_without_clients(
+    nvidia, kube, light
+):
+    busy, idle = nvidia.nodes
+    kube.apply(
+        light.job("job", node=busy, harvest={"sharing": "Shared"}), light.task("rider", backoffLimit=0)
+    )
+    trainer = kube.await_stages("job", 1)[0]["pod"]
+    mps = {node: nvidia.pod("mps", node) for node in nvidia.nodes}
+
+    def harvested():
+        return kube.status("ptj", "job")["savings"]["harvestedSeconds"]
+
+    eventually(lambda: harvested() > 2, "some savings")
+    before = harvested()
+
+    # Like a new tag, this changes every pod of the chart.
+    repository, tag = nvidia.image("freeride-e2e").rsplit(":", 1)
+    image = {
+        "repository": repository,
+        "tag": tag,
+        "pullPolicy": "Never" if nvidia.target.disposable else "Always",
+    }
+    nvidia.upgrade("--wait", image=image)
+
+    seen = [before, harvested()]
+    eventually(lambda: seen.append(harvested()) or seen[-1] > seen[1], "the savings to grow again")
+    assert seen == sorted(seen)
+    assert [nvidia.pod("mps", node) == mps[node] for node in (busy, idle)] == [True, False]
+    kube.await_training(trainer)
+    kube("delete", "st,ptj", "--all")
+    eventually(lambda: nvidia.pod("mps", busy) != mps[busy], "the other to follow")

@@ -37,21 +37,21 @@ def test_when_nvml_fails_side_tasks_stop_and_the_job_says_why(scene, release):
             release.kube(*touch, "rm /var/run/freeride-state/gpus-lost")
 
 
-def test_an_mps_daemon_that_ends_is_reported_and_restarted_and_no_task_is_placed_meanwhile(
-    scene, release, light
-):
+@pytest.mark.parametrize("signal", ["KILL", "STOP"])
+def test_an_mps_daemon_that_ends_or_hangs_is_replaced_and_reaches_no_other_gpu(scene, release, light, signal):
     kube = scene.kube
-    with scene.fault("MPS daemon ended", pauses=False):
-        release.kube("exec", release.pod("mps", scene.node), "--", "rm", "/var/run/freeride-mps/control")
-        ended = time.time()
-        eventually(lambda: not kube.status("hn", scene.node)["mps"]["healthy"], "the node to report it")
-        kube.apply(light.task("next", "--steps=5"))
-        eventually(
-            lambda: any("MPS does not work" in each["message"] for each in kube.events("next")), "an Event"
-        )
-        kube.await_complete("next")
-        scene.record("MPS daemon ended: a task that waited for it has run", time.time() - ended)
-    kube("delete", "st", "next")
+    with scene.fault(f"another GPU's MPS daemon gets SIG{signal}", pauses=False):
+        task = light.task("next", backoffLimit=0, jobSelector={"matchLabels": {"name": "other"}})
+        kube.apply(light.job("other", node=scene.node), task)
+        before = kube.await_steps("next")
+        pid = f"cat /proc/1/root/run/freeride-mps/{before['device']}/pid"
+        old, struck = release.on_node(scene.node, pid), time.time()
+        release.on_node(scene.node, f"kill -{signal} {old}")
+        kube.await_steps("next", not_in=before["pod"])
+        scene.record(f"MPS daemon gets SIG{signal}: its GPU's task runs again", time.time() - struck)
+        assert release.on_node(scene.node, pid) != old
+        assert kube.status("st", "next")["failed"] == 0
+    kube("delete", "st/next", "ptj/other")
 
 
 def test_a_task_does_not_linger_on_a_gpu_that_a_pod_of_no_job_has_taken(scene, light):
