@@ -104,7 +104,7 @@ spec:
                 required:
                 - spec
                 type: object
-                description: The pod of each worker. Its first container gets the devices and torchrun's variables.
+                description: Each worker's pod, in at most 128Ki of JSON. Its first container gets the devices.
                   Immutable.
               selector:
                 properties:
@@ -224,7 +224,8 @@ spec:
                 description: Deletes the pods until it is `false` again.
                 type: boolean
               maxRestarts:
-                description: How often all workers are started again after one fails.
+                description: How often all workers are started again after one fails. Drains and preemptions do
+                  not count.
                 maximum: 1000000
                 minimum: 0
                 type: integer
@@ -359,6 +360,9 @@ spec:
                     phase:
                       type: string
                       description: That pod's phase when last seen.
+                    node:
+                      type: string
+                      description: That pod's node.
                     linked:
                       description: '`false` once it has been recreated without `freeride.dev/link`, which had kept
                         it from running.'

@@ -77,7 +77,7 @@ spec:
           spec:
             properties:
               template:
-                description: The pod to run. Its first container gets the device. Immutable.
+                description: The pod to run, in at most 128Ki of JSON. Its first container gets the device. Immutable.
                 properties:
                   metadata:
                     properties:
@@ -351,7 +351,8 @@ spec:
                 type: boolean
               backoffLimit:
                 default: 3
-                description: How many failed pods are tried again, over all indexes. Evictions do not count.
+                description: How many failed pods are tried again, over all indexes. Evictions that it did not cause
+                  are free.
                 maximum: 1000000
                 minimum: 0
                 type: integer
@@ -752,6 +753,29 @@ spec:
                   - reason
                   type: object
                 type: array
+              startFailure:
+                properties:
+                  reason:
+                    description: Why a pod could not start, in one word.
+                    type: string
+                  message:
+                    description: The same in plain words.
+                    type: string
+                  node:
+                    description: Where it was placed.
+                    type: string
+                  at:
+                    description: When it was given up.
+                    format: date-time
+                    type: string
+                required:
+                - reason
+                - message
+                - node
+                - at
+                type: object
+                description: Set until a later pod starts or the spec is edited. Meanwhile it tries one pod at a
+                  time.
               avoidedNodes:
                 description: Nodes that placement passes over for now.
                 items:

@@ -11,6 +11,9 @@ from freeride_api.quantity import parse_bytes
 
 Json = dict[str, Any]
 
+# As compact JSON. The chart's admission policy has the same figure.
+TEMPLATE_LIMIT_BYTES = 128 * 1024
+
 
 class Model(BaseModel):
     """Unknown fields are ignored, so that parts of different versions can read each other during upgrades."""

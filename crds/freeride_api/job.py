@@ -83,7 +83,7 @@ class JobSpec(Model):
     )
 
     template: Annotated[Json, pod_template({}, {})] | None = None
-    """The pod of each worker. Its first container gets the devices and torchrun's variables. Immutable."""
+    """Each worker's pod, in at most 128Ki of JSON. Its first container gets the devices. Immutable."""
     selector: LabelSelector | None = None
     """In place of `template`: harvest this namespace's pods with these labels, unchanged. Immutable."""
     workers: Annotated[int, Field(ge=1, le=2048, json_schema_extra=_UNSTORED)] = 1
@@ -97,7 +97,7 @@ class JobSpec(Model):
     suspend: bool = False
     """Deletes the pods until it is `false` again."""
     max_restarts: Annotated[int, Field(ge=0, le=1_000_000, json_schema_extra=_UNSTORED)] = 3
-    """How often all workers are started again after one fails."""
+    """How often all workers are started again after one fails. Drains and preemptions do not count."""
     active_deadline_seconds: Annotated[Seconds, Field(ge=1)] | None = None
     """The job fails this long after its first start."""
     ttl_seconds_after_finished: Annotated[Seconds, Field(ge=0)] | None = None
@@ -111,6 +111,8 @@ class Worker(Model):
     """Its pod's name."""
     phase: str | None = None
     """That pod's phase when last seen."""
+    node: str | None = None
+    """That pod's node."""
     linked: bool = True
     """`false` once it has been recreated without `freeride.dev/link`, which had kept it from running."""
 

@@ -23,6 +23,26 @@ def owner_of(metadata: Mapping[str, Any]) -> Owner | None:
     return None
 
 
+def main_container(pod: Mapping[str, Any]) -> str:
+    """The name of the container that does a pod's work. Webhooks may put others before it.
+
+    It is the one with the device or the link, which unlike an annotation cannot be changed afterwards.
+    """
+    containers = pod["spec"]["containers"]
+    for container in containers:
+        limits = (container.get("resources") or {}).get("limits") or ()
+        if any(names.is_gpu_resource(name) or name.startswith(f"{names.GROUP}/") for name in limits):
+            return str(container["name"])
+    annotations = pod["metadata"].get("annotations") or {}
+    present = [each["name"] for each in containers]
+    candidates = [
+        annotations.get(names.MAIN_CONTAINER_ANNOTATION),
+        *(each["name"] for each in containers if (each.get("resources") or {}).get("claims")),
+        annotations.get(names.DEFAULT_CONTAINER_ANNOTATION),
+    ]
+    return str(next((name for name in candidates if name in present), present[0]))
+
+
 def job_of(
     namespace: str, labels: Mapping[str, str], owner: Owner | None, jobs: Iterable[PipelineTrainingJob]
 ) -> PipelineTrainingJob | None:

@@ -18,6 +18,11 @@ INDEX_LABEL = f"{GROUP}/index"
 # On an MPS pod that was kept over an upgrade: the revision of its DaemonSet that it really runs.
 RUNS_REVISION_LABEL = f"{GROUP}/runs-revision"
 
+MAIN_CONTAINER_ANNOTATION = f"{GROUP}/main-container"
+DEFAULT_CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
+# On a trainer pod: a digest of the spec that it was made from.
+SPEC_DIGEST_ANNOTATION = f"{GROUP}/spec-digest"
+
 NVIDIA_RESOURCE = "nvidia.com/gpu"
 CPU_DEVICE_RESOURCE = f"{GROUP}/cpu-device"
 LINK_RESOURCE = f"{GROUP}/link"
@@ -114,6 +119,7 @@ class Reason(StrEnum):
     MAX_RESTARTS_EXCEEDED = "MaxRestartsExceeded"
     LINK_DROPPED = "LinkDropped"
     NO_MATCHING_PODS = "NoMatchingPods"
+    ORPHANED_PODS = "OrphanedPods"
     NOT_RUNNING = "NotRunning"
     LINK_MISSING = "LinkMissing"
     HOOK_MISSING = "HookMissing"
@@ -130,6 +136,7 @@ class Reason(StrEnum):
     INSUFFICIENT_MEMORY = "InsufficientMemory"
     NO_FREE_SLOT = "NoFreeSlot"
     INSUFFICIENT_NODE_RESOURCES = "InsufficientNodeResources"
+    RESOURCE_QUOTA_FULL = "ResourceQuotaFull"
     AWAITING_EVICTION = "AwaitingEviction"
     PROFILING = "Profiling"
     PROFILED = "Profiled"

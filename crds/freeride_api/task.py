@@ -73,7 +73,7 @@ class TaskSpec(Model):
     )
 
     template: Annotated[Json, _TEMPLATE]
-    """The pod to run. Its first container gets the device. Immutable."""
+    """The pod to run, in at most 128Ki of JSON. Its first container gets the device. Immutable."""
     completions: Annotated[int, Field(ge=1, le=100_000)] = 1
     """How many indexes must each succeed once. A pod finds its own in `JOB_COMPLETION_INDEX`. Immutable."""
     parallelism: Annotated[int, Field(ge=1, le=1024)] = 1
@@ -95,7 +95,7 @@ class TaskSpec(Model):
     suspend: bool = False
     """Checkpoints and deletes the pods, until it is `false` again."""
     backoff_limit: Annotated[int, Field(ge=0, le=1_000_000)] = 3
-    """How many failed pods are tried again, over all indexes. Evictions do not count."""
+    """How many failed pods are tried again, over all indexes. Evictions that it did not cause are free."""
     active_deadline_seconds: Annotated[Seconds, Field(ge=1)] | None = None
     """The task fails this long after its first placement."""
     ttl_seconds_after_finished: Annotated[Seconds, Field(ge=0)] | None = None
@@ -188,6 +188,17 @@ class AvoidedNode(Model):
     """What the scheduler said."""
 
 
+class StartFailure(Model):
+    reason: str
+    """Why a pod could not start, in one word."""
+    message: str
+    """The same in plain words."""
+    node: str
+    """Where it was placed."""
+    at: datetime
+    """When it was given up."""
+
+
 class Obstacle(Model):
     node: str
     """The device's node."""
@@ -230,6 +241,8 @@ class TaskStatus(RunStatus):
     """What its pods were measured to need."""
     retries: tuple[Retry, ...] = ()
     """Unfinished indexes whose last pod failed or was evicted."""
+    start_failure: StartFailure | None = None
+    """Set until a later pod starts or the spec is edited. Meanwhile it tries one pod at a time."""
     avoided_nodes: tuple[AvoidedNode, ...] = ()
     """Nodes that placement passes over for now."""
     obstacles: tuple[Obstacle, ...] = ()

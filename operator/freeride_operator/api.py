@@ -15,7 +15,8 @@ from freeride_operator import metrics
 
 _TIMEOUT = aiohttp.ClientTimeout(total=35, sock_connect=5)
 _ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_PAGE_SIZE = 2000
+# Metadata can hold a whole manifest, in the annotation that `kubectl apply` keeps.
+_PAGE_SIZE = 250
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Kind:
     api_version: str
     plural: str
     label: str = ""  # only objects that have this label are of interest
+    fields: str = ""  # likewise, as a field selector
 
     def path(self, namespace: str = "", name: str = "") -> str:
         root = "api" if self.api_version == "v1" else "apis"
@@ -37,9 +39,11 @@ HARVEST_NODES = Kind(names.NODE_KIND, names.API_VERSION, names.NODE_PLURAL)
 PODS = Kind("Pod", "v1", "pods")
 NODES = Kind("Node", "v1", "nodes")
 SERVICES = Kind("Service", "v1", "services", label=names.JOB_LABEL)
-EVENTS = Kind("Event", "v1", "events")
+EVENTS = Kind("Event", "v1", "events", fields="type=Warning")
+QUOTAS = Kind("ResourceQuota", "v1", "resourcequotas")
+LIMIT_RANGES = Kind("LimitRange", "v1", "limitranges")
 LEASES = Kind("Lease", "coordination.k8s.io/v1", "leases")
-WATCHED = (JOBS, TASKS, HARVEST_NODES, PODS, NODES, SERVICES)
+WATCHED = (JOBS, TASKS, HARVEST_NODES, PODS, NODES, SERVICES, EVENTS, QUOTAS, LIMIT_RANGES)
 
 
 class UnavailableError(Exception):
@@ -80,13 +84,25 @@ class Api:
         path = kind.path(body["metadata"]["namespace"], body["metadata"]["name"])
         return await self._request("PUT", f"{path}/{subresource}".rstrip("/"), body)
 
-    async def delete(self, kind: Kind, namespace: str, name: str, uid: str) -> Json:
+    async def patch(self, kind: Kind, namespace: str, name: str, uid: str, changes: Json) -> Json:
+        """Fails if the name has passed to another object, since a UID cannot be changed."""
+        metrics.API_WRITES.labels(kind.plural, "patch").inc()
+        body = changes | {"metadata": changes.get("metadata", {}) | {"uid": uid}}
+        return await self._request("PATCH", kind.path(namespace, name), body)
+
+    async def delete(
+        self, kind: Kind, namespace: str, name: str, uid: str, grace_seconds: int | None = None
+    ) -> Json:
         metrics.API_WRITES.labels(kind.plural, "delete").inc()
-        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        options = {
+            "preconditions": {"uid": uid},
+            "propagationPolicy": "Background",
+            "gracePeriodSeconds": grace_seconds,
+        }
         return await self._request("DELETE", kind.path(namespace, name), options)
 
     async def list_metadata(self, kind: Kind) -> AsyncIterator[Json]:
-        query = {"limit": str(_PAGE_SIZE), "labelSelector": kind.label}
+        query = {"limit": str(_PAGE_SIZE), "labelSelector": kind.label, "fieldSelector": kind.fields}
         while True:
             page = await self._request("GET", kind.path(), None, query, _ONLY_METADATA)
             yield page
@@ -102,6 +118,9 @@ class Api:
         query: dict[str, str] | None = None,
         accept: str = "application/json",
     ) -> Json:
+        headers = {"Accept": accept, "User-Agent": "freeride-operator"}
+        if method == "PATCH":
+            headers["Content-Type"] = "application/strategic-merge-patch+json"
         for _ in range(2):
             if self._connection is None:
                 info = await self._login()
@@ -113,7 +132,7 @@ class Api:
                     info.server.rstrip("/") + path,
                     json=body,
                     params=query,
-                    headers=info.as_http_headers() | {"Accept": accept, "User-Agent": "freeride-operator"},
+                    headers=info.as_http_headers() | headers,
                     ssl=tls,
                     timeout=_TIMEOUT,
                 ) as response:

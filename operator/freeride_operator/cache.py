@@ -39,7 +39,10 @@ class Index(Generic[T]):
 class Cache(Generic[T]):
     """Fed by a watch and by the answers to our own writes, in any order. It never goes back in time."""
 
-    def __init__(self, parse: Callable[[Json], T], changed: Callable[[T | None, T | None], None]) -> None:
+    def __init__(
+        self, parse: Callable[[Json], T | None], changed: Callable[[T | None, T | None], None]
+    ) -> None:
+        """`parse` returns None for an object that is of no interest."""
         self.items: dict[str, T] = {}
         self._parse = parse
         self._changed = changed

@@ -1,27 +1,34 @@
 """The operator's copy of the cluster: who is affected by each change, and what each planner is shown."""
 
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from freeride_api import names
-from freeride_api.fields import Json
 from freeride_api.job import PipelineTrainingJob
-from freeride_api.matching import job_of, owner_of
+from freeride_api.matching import job_of
 from freeride_api.node import DeviceReport, HarvestNode, NodeStatus
 from freeride_api.task import Placement, SideTask
 from freeride_operator import api
 from freeride_operator.absence import Absence, absence_on
 from freeride_operator.cache import Cache
+from freeride_operator.complaints import Complaint, FailedSetUp, complaint_in
 from freeride_operator.jobs.harvest import HeldDevice
 from freeride_operator.jobs.link import Room
+from freeride_operator.jobs.orphans import Service
 from freeride_operator.jobs.planner import JobView
+from freeride_operator.namespaces import Namespaces
 from freeride_operator.nodes import Amounts, Node, remaining
 from freeride_operator.placement.hosts import Host, Resident
 from freeride_operator.placement.survey import survey
 from freeride_operator.plan import Refusal
 from freeride_operator.pods import Pod
+from freeride_operator.quotas.charges import ResourceQuota
+from freeride_operator.quotas.limit_ranges import LimitRange
 from freeride_operator.settings import Settings
+from freeride_operator.stored_templates import with_stored_template
 from freeride_operator.tasks.manifests import needs_of
 from freeride_operator.tasks.profiling import spare_bytes
 from freeride_operator.tasks.view import Claim, TaskView
@@ -38,17 +45,40 @@ class Listener(Protocol):
     def opened(self, node: str) -> None:
         """A waiting task may now fit on this node."""
 
+    def allowance_changed(self, namespace: str) -> None:
+        """Its side tasks may have to give way to a trainer, or may now fit its quotas."""
+
+    def quota_freed(self, job_uid: str) -> None:
+        """A pod that this job was refused may be accepted now."""
+
 
 class Cluster:
     def __init__(self, settings: Settings, listener: Listener) -> None:
         self._settings = settings
         self._listener = listener
-        self.jobs = Cache(PipelineTrainingJob.model_validate, self._job_changed)
-        self.tasks = Cache(SideTask.model_validate, self._task_changed)
+        self.jobs = Cache(
+            lambda body: with_stored_template(PipelineTrainingJob.model_validate(body)), self._job_changed
+        )
+        self.tasks = Cache(
+            lambda body: with_stored_template(SideTask.model_validate(body)), self._task_changed
+        )
         self.pods = Cache(Pod.from_json, self._pod_changed)
         self._nodes = Cache(Node.from_json, self._node_changed)
         self._reports = Cache(HarvestNode.model_validate, self._report_changed)
-        self._services = Cache(_owner_uid, self._service_changed)
+        self._services = Cache(Service.from_json, self._service_changed)
+        complaints: Cache[Complaint] = Cache(complaint_in, self._complaint_changed)
+        quotas = Cache(ResourceQuota.from_json, self._quota_changed)
+        limit_ranges = Cache(LimitRange.from_json, self._limit_range_changed)
+        self.namespaces = Namespaces(
+            settings,
+            self.jobs,
+            self.tasks,
+            self.pods,
+            complaints,
+            quotas,
+            limit_ranges,
+            listener.allowance_changed,
+        )
         self.caches: Mapping[api.Kind, Cache[Any]] = {
             api.JOBS: self.jobs,
             api.TASKS: self.tasks,
@@ -56,6 +86,9 @@ class Cluster:
             api.NODES: self._nodes,
             api.HARVEST_NODES: self._reports,
             api.SERVICES: self._services,
+            api.EVENTS: complaints,
+            api.QUOTAS: quotas,
+            api.LIMIT_RANGES: limit_ranges,
         }
         self._selector_jobs = self.jobs.index(
             lambda job: [job.metadata.namespace] if job.spec.selector else []
@@ -65,7 +98,12 @@ class Cluster:
         self._pods_on = self.pods.index(_nodes_taken_by)
         self._node_named = self._nodes.index(lambda node: [node.name])
         self._report_named = self._reports.index(lambda report: [report.metadata.name])
-        self._services_of = self._services.index(lambda owner: [owner])
+        self._job_named = self.jobs.index(lambda job: [(job.metadata.namespace, job.metadata.name)])
+        self._service_named = self._services.index(lambda service: [(service.namespace, service.name)])
+        self._orphans_of = self.pods.index(_orphaned_by)
+        self._failed_set_ups = complaints.index(
+            lambda each: [each.pod_uid] if isinstance(each, FailedSetUp) else []
+        )
         self.created_pods: set[str] = set()
         self._absences: dict[str, Absence] = {}
         self._requests: dict[str, Amounts] = {}
@@ -73,7 +111,7 @@ class Cluster:
         self._stale_hosts: set[str] = set()
 
     def job_view(self, job: PipelineTrainingJob, refusal: Refusal | None) -> JobView:
-        pods = sorted(self._pods_of_job(job), key=lambda pod: pod.name)
+        pods = sorted(map(self._explained, self._pods_of_job(job)), key=lambda pod: pod.name)
         by_uid = {pod.uid: pod for pod in pods}
         devices = []
         for node in sorted({pod.node for pod in pods} - self._absences.keys()):
@@ -82,14 +120,28 @@ class Cluster:
                 if report.owner in by_uid and by_uid[report.owner].node == node:
                     quotas = tuple(each.quota_bytes for each in placements if each.device == report.id)
                     devices.append(HeldDevice(by_uid[report.owner], report, quotas))
-        has_service = bool(self._services_of[job.metadata.uid])
-        return JobView(tuple(pods), tuple(devices), has_service, refusal, self._room, self._absences)
+        name = job.metadata.namespace, job.metadata.name
+        service = self._service_named.first(name)
+        return JobView(
+            pods=tuple(pods),
+            devices=tuple(devices),
+            has_service=service is not None and (service.orphan or service.owner_uid == job.metadata.uid),
+            refusal=refusal,
+            room=self._room,
+            absences=self._absences,
+            node=self._node_named.first,
+            orphaned_pods=tuple(self._orphans_of[name]),
+            orphaned_service=service if service and service.orphan else None,
+        )
 
     def task_view(self, task: SideTask, claims: tuple[Claim, ...], refusal: Refusal | None) -> TaskView:
         placements = task.status.placements
         trainers = {each.trainer_pod_uid: self._harvested_job(each.trainer_pod_uid) for each in placements}
         return TaskView(
-            pods={pod.name: pod for pod in self._pods_of[task.metadata.namespace, task.metadata.uid]},
+            pods={
+                pod.name: self._explained(pod)
+                for pod in self._pods_of[task.metadata.namespace, task.metadata.uid]
+            },
             created=self.created_pods,
             node_status=self._status_of,
             jobs={uid: job for uid, job in trainers.items() if job},
@@ -97,6 +149,16 @@ class Cluster:
             claims=claims,
             refusal=refusal,
             absences=self._absences,
+            allowance=self.namespaces.allowance(task.metadata.namespace)[0],
+            limit_ranges=self.namespaces.ranges_in[task.metadata.namespace],
+        )
+
+    def _explained(self, pod: Pod) -> Pod:
+        """With the trouble that only an Event tells of."""
+        complaint = self._failed_set_ups.first(pod.uid)
+        stuck = pod.phase == "Pending" and not (pod.trouble or pod.initializing or pod.exit)
+        return (
+            replace(pod, trouble=complaint.trouble) if stuck and isinstance(complaint, FailedSetUp) else pod
         )
 
     def hosts(self) -> Mapping[str, Host]:
@@ -128,7 +190,8 @@ class Cluster:
         uid = task.metadata.uid
         if uid not in self._requests:
             try:
-                self._requests[uid] = needs_of(task, self._settings).requests
+                ranges = self.namespaces.ranges_in[task.metadata.namespace]
+                self._requests[uid] = needs_of(task, self._settings, ranges).requests
             except TemplateError:
                 self._requests[uid] = {}
         return Resident(
@@ -197,6 +260,7 @@ class Cluster:
         job = new or old
         assert job is not None
         self._listener.changed(job.metadata.uid)
+        self.namespaces.changed(job.metadata.namespace)
         if old and new and (old.spec, old.metadata.labels) == (new.spec, new.metadata.labels):
             return
         namespace, selector = job.metadata.namespace, job.spec.selector
@@ -211,6 +275,8 @@ class Cluster:
         assert task is not None
         self._listener.changed(task.metadata.uid)
         before, after = self._residents_of(old), self._residents_of(new)
+        if before != after:
+            self.namespaces.changed(task.metadata.namespace)
         for key in before.keys() | after.keys():
             node, trainer_pod_uid, _ = key
             if before.get(key) != after.get(key):
@@ -223,7 +289,11 @@ class Cluster:
             self._requests.pop(task.metadata.uid, None)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        self._note_vacancy(old, new)
         for pod in filter(None, (old, new)):
+            self.namespaces.changed(pod.namespace)
+            for name in _orphaned_by(pod):
+                self._namesake_changed(name)
             if job := self._job_of(pod):
                 self._listener.changed(job.metadata.uid)
                 self._trainer_changed(pod)
@@ -234,6 +304,15 @@ class Cluster:
             self._listener.opened(node)
         if old and new is None:
             self.created_pods.discard(old.uid)
+
+    def _note_vacancy(self, old: Pod | None, new: Pod | None) -> None:
+        pod = old or new
+        if pod is None or not pod.alive or (job := self._job_of(pod)) is None or job.spec.selector is None:
+            return
+        if old is None:
+            self.namespaces.watched_pod_appeared(job, pod)
+        elif new is None or not (new.alive or new.phase == "Succeeded"):
+            self.namespaces.watched_pod_ended(job, pod)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         node = new or old
@@ -268,9 +347,39 @@ class Cluster:
             steady = placement.pod_uid in now and was.get(placement.pod_uid) == now[placement.pod_uid]
             (self._listener.progressed if steady else self._listener.changed)(task.metadata.uid)
 
-    def _service_changed(self, old: str | None, new: str | None) -> None:
-        for owner in filter(None, (old, new)):
-            self._listener.changed(owner)
+    def _service_changed(self, old: Service | None, new: Service | None) -> None:
+        for service in filter(None, (old, new)):
+            self._namesake_changed((service.namespace, service.name))
+
+    def _namesake_changed(self, name: tuple[str, str]) -> None:
+        for job in self._job_named[name]:
+            self._listener.changed(job.metadata.uid)
+
+    def _complaint_changed(self, old: Complaint | None, new: Complaint | None) -> None:
+        complaint = new or old
+        assert complaint is not None
+        if not isinstance(complaint, FailedSetUp):
+            self.namespaces.changed(complaint.namespace)
+        elif (pod := self.pods.items.get(complaint.pod_uid)) and pod.owner:
+            self._listener.changed(pod.owner.uid)
+
+    def _quota_changed(self, old: ResourceQuota | None, new: ResourceQuota | None) -> None:
+        quota = new or old
+        assert quota is not None
+        self.namespaces.changed(quota.namespace)
+        room = {cap.resource: cap.hard - cap.used for cap in (new.caps if new else ())}
+        if old and any(room.get(cap.resource, math.inf) > cap.hard - cap.used for cap in old.caps):
+            for job in self.namespaces.jobs_in[quota.namespace]:
+                self._listener.quota_freed(job.metadata.uid)
+
+    def _limit_range_changed(self, old: LimitRange | None, new: LimitRange | None) -> None:
+        limit_range = new or old
+        assert limit_range is not None
+        self.namespaces.changed(limit_range.namespace)
+        for task in self.namespaces.tasks_in[limit_range.namespace]:
+            self._listener.changed(task.metadata.uid)
+            if not task.status.placements:
+                self._requests.pop(task.metadata.uid, None)
 
 
 def _nodes_taken_by(pod: Pod | None) -> set[str]:
@@ -278,9 +387,9 @@ def _nodes_taken_by(pod: Pod | None) -> set[str]:
     return {pod.node or pod.nominated_node} - {""} if pod and not pod.finished else set()
 
 
-def _owner_uid(service: Json) -> str:
-    owner = owner_of(service["metadata"])
-    return owner.uid if owner else ""
+def _orphaned_by(pod: Pod) -> list[tuple[str, str]]:
+    """The namespace and name of the job that made this pod, if nothing owns it any more."""
+    return [(pod.namespace, pod.labels[names.JOB_LABEL])] if pod.orphan else []
 
 
 def _offers(status: NodeStatus) -> object:

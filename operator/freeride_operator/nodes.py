@@ -1,7 +1,7 @@
 """Nodes, and the scheduler's rules for which pods they take."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from freeride_api.fields import Json
@@ -26,7 +26,7 @@ class Node:
             name=body["metadata"]["name"],
             labels=body["metadata"].get("labels", {}),
             taints=tuple(taint for taint in spec.get("taints", ()) if taint["effect"] != "PreferNoSchedule"),
-            allocatable=_amounts(status.get("allocatable")),
+            allocatable=amounts_of(status.get("allocatable")),
             ready=any(
                 each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", ())
             ),
@@ -75,17 +75,27 @@ class Needs:
 
 
 def requests_of(spec: Json) -> Amounts:
+    return dict(_summed(spec, _requested) + Counter(amounts_of(spec.get("overhead"))) + Counter(pods=1))
+
+
+def limits_of(spec: Json) -> Amounts:
+    limits = _summed(spec, lambda each: Counter(amounts_of((each.get("resources") or {}).get("limits"))))
+    overhead = amounts_of(spec.get("overhead"))
+    return {name: amount + overhead.get(name, 0) for name, amount in limits.items()}
+
+
+def _summed(spec: Json, amounts: Callable[[Json], Counter[str]]) -> Counter[str]:
     """As the scheduler counts: an init container runs alone, but for the sidecars started before it."""
     running: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container in spec.get("initContainers") or ():
         if container.get("restartPolicy") == "Always":
-            running += _requested(container)
+            running += amounts(container)
         else:
-            peak |= running + _requested(container)
+            peak |= running + amounts(container)
     for container in spec["containers"]:
-        running += _requested(container)
-    return dict((running | peak) + Counter(_amounts(spec.get("overhead"))) + Counter(pods=1))
+        running += amounts(container)
+    return running | peak
 
 
 def remaining(free: Amounts, taken: Iterable[Amounts]) -> Amounts:
@@ -103,10 +113,10 @@ def format_amount(name: str, amount: float) -> str:
 
 def _requested(container: Json) -> Counter[str]:
     resources = container.get("resources") or {}
-    return Counter({**_amounts(resources.get("limits")), **_amounts(resources.get("requests"))})
+    return Counter({**amounts_of(resources.get("limits")), **amounts_of(resources.get("requests"))})
 
 
-def _amounts(quantities: Json | None) -> Amounts:
+def amounts_of(quantities: Json | None) -> Amounts:
     return {name: float(parse_quantity(value)) for name, value in (quantities or {}).items()}
 
 

@@ -11,6 +11,10 @@ from freeride_operator.pods import LOST_AFTER, Pod
 
 S = TypeVar("S", bound=RunStatus)
 
+# The grace period of a side pod that a trainer is waiting for. Two thirds of it are for a checkpoint.
+HURRIED_GRACE_SECONDS = 6
+# A pod's phase, and with it the news that the kubelet evicted it, follows its main container's exit.
+_PHASE_LAG = timedelta(seconds=5)
 _MESSAGE_LIMIT = 1000
 _WARNINGS = frozenset(
     {
@@ -29,6 +33,7 @@ _WARNINGS = frozenset(
         Reason.LINK_MISSING,
         Reason.MAX_RESTARTS_EXCEEDED,
         Reason.POD_FAILED,
+        Reason.RESOURCE_QUOTA_FULL,
         Reason.RESTARTING,
         Reason.SIDECAR_LOST,
         Reason.UNSCHEDULABLE,
@@ -63,6 +68,15 @@ class Refusal:
 
 
 @dataclass(frozen=True)
+class Orphan:
+    """A pod or Service without an owner, which the resource is to own."""
+
+    kind: str
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True)
 class Plan(Generic[S]):
     """The status is written first, so that nothing is ever done that it does not record."""
 
@@ -72,10 +86,13 @@ class Plan(Generic[S]):
     events: tuple[Event, ...] = ()
     wake_at: datetime | None = None
     expired: bool = False
+    hurried: frozenset[str] = frozenset()  # the UIDs of those to delete with a short grace period
+    stop: tuple[Pod, ...] = ()  # their containers are ended, and their logs stay
+    adopt: tuple[Orphan, ...] = ()
 
     @property
     def acts(self) -> bool:
-        return bool(self.delete or self.create or self.events or self.expired)
+        return bool(self.delete or self.create or self.events or self.expired or self.stop or self.adopt)
 
 
 class Draft(Generic[S]):
@@ -86,6 +103,9 @@ class Draft(Generic[S]):
         self.status = status.but(observed_generation=generation)
         self.now = now
         self._delete: dict[str, Pod] = {}
+        self._hurried: set[str] = set()
+        self._stop: list[Pod] = []
+        self._adopt: list[Orphan] = []
         self._create: list[Json] = []
         self._events: list[Event] = []
         self._wake_at: datetime | None = None
@@ -104,6 +124,25 @@ class Draft(Generic[S]):
     def delete(self, pods: Iterable[Pod]) -> None:
         self._delete.update((pod.uid, pod) for pod in pods if pod.delete_by is None)
 
+    def hurry(self, pods: Iterable[Pod]) -> None:
+        """Deletes them with a short grace period, even if they have been given a longer one."""
+        for pod in pods:
+            self.delete([pod])
+            if pod.grace_seconds > HURRIED_GRACE_SECONDS:
+                self._delete[pod.uid] = pod
+                self._hurried.add(pod.uid)
+
+    def retire(self, pods: Iterable[Pod]) -> None:
+        """Frees what they hold. Those whose main container has ended stay for their logs."""
+        for pod in pods:
+            if pod.alive and pod.exit is None:
+                self.delete([pod])
+            elif pod.alive and pod.lingering and not pod.stopping:
+                self._stop.append(pod)
+
+    def adopt(self, kind: str, name: str, uid: str) -> None:
+        self._adopt.append(Orphan(kind, name, uid))
+
     def event(self, reason: Reason, message: str) -> None:
         self._events.append(Event(reason, message[:_MESSAGE_LIMIT]))
 
@@ -118,6 +157,19 @@ class Draft(Generic[S]):
 
     def has_stopped(self, pod: Pod) -> bool:
         return pod.finished or (pod.delete_by is not None and self.reached(pod.delete_by + LOST_AFTER))
+
+    def has_ended(self, pod: Pod, template: Json) -> bool:
+        """Whether the pod's outcome is known, though other containers may keep it from finishing.
+
+        After a success, the template's own have the grace period to end by themselves, as an upload would.
+        """
+        if pod.finished or pod.exit is None:
+            return pod.finished
+        if pod.exit.code == 0 and not pod.lingering:
+            return False
+        own = {container.get("name") for container in template["spec"]["containers"]}
+        awaited = pod.exit.code == 0 and not own.isdisjoint(pod.lingering)
+        return self.reached(pod.exit.at + (timedelta(seconds=pod.grace_seconds) if awaited else _PHASE_LAG))
 
     def condition(self, kind: ConditionType, holds: bool, reason: str, message: str) -> None:
         old = self.before.condition(kind)
@@ -185,6 +237,9 @@ class Draft(Generic[S]):
             tuple(events),
             self._wake_at,
             self._expired,
+            frozenset(self._hurried),
+            tuple(pod for pod in self._stop if pod.uid not in self._delete),
+            tuple(self._adopt),
         )
 
     def _finish(self, phase: Phase, kind: ConditionType, reason: Reason, message: str) -> None:

@@ -7,16 +7,23 @@ from datetime import datetime, timedelta
 
 from freeride_api import names
 from freeride_api.fields import Json
-from freeride_api.matching import Owner, owner_of
+from freeride_api.matching import Owner, main_container, owner_of
 from freeride_api.names import Reason
 from freeride_operator.nodes import Amounts, requests_of
+from freeride_operator.quotas.charges import Charge
 
 # A pod that outlasts its grace period by this much is on a node that no longer answers.
 LOST_AFTER = timedelta(seconds=30)
+# The `activeDeadlineSeconds` with which a pod is made to stop.
+STOPPING_DEADLINE_SECONDS = 1
 
 _IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _SOCKET_DIRS = (names.SOCKET_DIR, names.SOCKET_DIR.removeprefix("/var"))
 _STARTING_REASONS = (None, "ContainerCreating", "PodInitializing")
+# How the kubelet says that it evicted a pod for a limit of the pod's own, and not for the node's sake.
+_OVERUSE = re.compile(
+    r"Usage of EmptyDir volume|Pod ephemeral local storage usage|Container \S+ exceeded its local ephemeral"
+)
 # How runtimes and NVIDIA's toolkit say that the node could not put a GPU, or our files, into a container.
 _NODE_FAULT = re.compile(
     r"CDI device|nvidia-container-|nvidia-ctk|nvidia-cdi-hook|error running \w+ hook|/dev/nvidia|libnvidia-"
@@ -29,6 +36,7 @@ class Trouble:
     reason: Reason
     message: str
     since: datetime | None = None
+    lasting: bool = True  # False where it may be only slowness, as of a volume that is being attached
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +44,7 @@ class Exit:
     code: int
     message: str
     at: datetime
-    before_start: bool = False  # the first container never ran
+    before_start: bool = False  # the main container never ran
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +61,7 @@ class Pod:
     linked: bool = False
     delete_by: datetime | None = None
     trouble: Trouble | None = None
-    # The first container's, or that of whichever container made the pod fail.
+    # The main container's, or that of whichever container made the pod fail.
     exit: Exit | None = None
     # Why the kubelet would not admit it; why the cluster took its node away.
     rejection: str = ""
@@ -62,6 +70,17 @@ class Pod:
     node_fault: str = ""
     # Where the scheduler is making room for it, while it has no node.
     nominated_node: str = ""
+    # The limit on its own storage for which the kubelet evicted it.
+    overuse: str = ""
+    charge: Charge = field(default_factory=Charge)
+    grace_seconds: int = 30
+    initializing: bool = False  # an init container has started
+    at_work: bool = False  # the main container runs, whatever ails the others
+    lingering: tuple[str, ...] = ()  # the containers that go on after the main one has ended
+    stopping: bool = False
+    # A job's worker that nothing owns any more, and the digest of the spec that it was made from.
+    orphan: bool = False
+    digest: str = ""
 
     @classmethod
     def from_json(cls, body: Json) -> "Pod":
@@ -77,12 +96,17 @@ class Pod:
         rejected = reason.startswith("OutOf") or reason in ("UnexpectedAdmissionError", "NodeAffinity")
         target = conditions.get("DisruptionTarget", {})
         disruption = target.get("message", target.get("reason", "")) if target.get("status") == "True" else ""
+        overused = reason == "Evicted" and bool(_OVERUSE.match(status.get("message", "")))
+        if not disruption and reason in ("Evicted", "Preempting", "Terminated", "NodeShutdown"):
+            disruption = cause
+        labels, main = metadata.get("labels", {}), main_container(body)
+        ending = _exit(main, status, created_at)
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
             uid=metadata["uid"],
             created_at=created_at,
-            labels=metadata.get("labels", {}),
+            labels=labels,
             owner=owner_of(metadata),
             node=spec.get("nodeName", ""),
             nominated_node="" if "nodeName" in spec else status.get("nominatedNodeName", ""),
@@ -92,10 +116,26 @@ class Pod:
             or any(path.rstrip("/") in _SOCKET_DIRS for path in host_paths),
             delete_by=_time(metadata.get("deletionTimestamp")),
             trouble=_trouble(status, conditions.get("PodScheduled", {})),
-            exit=_exit(spec, status, created_at),
+            exit=ending,
             node_fault=_node_fault(status),
             rejection=cause if rejected else "",
-            disruption=disruption or (cause if reason in ("Evicted", "Preempting", "Terminated") else ""),
+            disruption="" if overused else disruption,
+            overuse=status["message"].strip() if overused else "",
+            charge=Charge.from_pod_spec(spec),
+            grace_seconds=metadata.get(
+                "deletionGracePeriodSeconds", spec.get("terminationGracePeriodSeconds", 30)
+            ),
+            initializing=any(
+                each.get("state", {}).keys() - {"waiting"} for each in status.get("initContainerStatuses", ())
+            ),
+            at_work=any(
+                each["name"] == main and "running" in each.get("state", {}) for each in _containers(status)
+            ),
+            lingering=_unended(status) if ending else (),
+            stopping=spec.get("activeDeadlineSeconds") == STOPPING_DEADLINE_SECONDS,
+            orphan={names.JOB_LABEL, names.WORKER_LABEL} <= labels.keys()
+            and not metadata.get("ownerReferences"),
+            digest=metadata.get("annotations", {}).get(names.SPEC_DIGEST_ANNOTATION, ""),
         )
 
     @property
@@ -113,14 +153,12 @@ class Pod:
 
     @property
     def running(self) -> bool:
-        return self.phase == "Running" and self.delete_by is None and self.trouble is None
+        return self.phase == "Running" and not (self.delete_by or self.trouble or self.exit)
 
     @property
     def failure(self) -> str:
-        cause = (
-            self.rejection or self.disruption or (self.exit.message if self.exit else "no cause was given")
-        )
-        return f"pod {self.name} failed: {cause}"
+        cause = self.rejection or self.disruption or self.overuse or (self.exit and self.exit.message)
+        return f"pod {self.name} failed: {cause or 'no cause was given'}"
 
 
 def first_trouble(pods: Iterable[Pod]) -> Trouble | None:
@@ -136,6 +174,11 @@ def _time(text: str | None) -> datetime | None:
 
 def _containers(status: Json) -> list[Json]:
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def _unended(status: Json) -> tuple[str, ...]:
+    containers = status.get("containerStatuses", ())
+    return tuple(each["name"] for each in containers if "terminated" not in each.get("state", {}))
 
 
 def _trouble(status: Json, scheduled: Json) -> Trouble | None:
@@ -164,16 +207,16 @@ def _node_fault(status: Json) -> str:
     return ""
 
 
-def _exit(spec: Json, status: Json, created_at: datetime) -> Exit | None:
+def _exit(main: str, status: Json, created_at: datetime) -> Exit | None:
     ended = {
         each["name"]: end for each in _containers(status) if (end := each.get("state", {}).get("terminated"))
     }
-    name = spec["containers"][0]["name"]
+    name = main
     if status.get("phase") == "Failed" and not ended.get(name, {}).get("exitCode"):
         name = next((other for other, end in ended.items() if end["exitCode"]), name)
     if (end := ended.get(name)) is None:
         return None
     detail = ": ".join(filter(None, (end.get("reason"), end.get("message", "").strip()[-400:])))
     message = f"container {name} exited with code {end['exitCode']}" + (f" ({detail})" if detail else "")
-    before_start = spec["containers"][0]["name"] not in ended or end.get("reason") == "StartError"
+    before_start = main not in ended or end.get("reason") == "StartError"
     return Exit(end["exitCode"], message, _time(end.get("finishedAt")) or created_at, before_start)

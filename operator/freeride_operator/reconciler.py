@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,7 +17,7 @@ from freeride_operator.api import Api, ApiError, UnavailableError
 from freeride_operator.cluster import Cluster
 from freeride_operator.jobs.planner import plan_job
 from freeride_operator.lease import Lease
-from freeride_operator.placement.policy import Wait, place
+from freeride_operator.placement.policy import Start, Wait, place
 from freeride_operator.plan import Plan, Refusal, backoff
 from freeride_operator.settings import Settings
 from freeride_operator.tasks.planner import Queued, plan_task
@@ -32,6 +32,8 @@ _FIGURES_SECONDS = 3
 _FIGURE_WRITES_PER_SECOND = 20
 _MAX_ERROR_SETBACKS = 4
 _CONFLICT_SECONDS = 2
+# Namespaces are on the agenda too, under this and their name.
+_NAMESPACE = "namespace/"
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +75,15 @@ class Reconciler:
             self._memo(uid).opened_nodes.add(node)
             self._agenda.add(uid)
 
+    def allowance_changed(self, namespace: str) -> None:
+        self._agenda.add(_NAMESPACE + namespace)
+
+    def quota_freed(self, job_uid: str) -> None:
+        memo = self._memo(job_uid)
+        if memo.refusal:
+            memo.refusal = replace(memo.refusal, retry_at=datetime.min.replace(tzinfo=UTC))
+            self.changed(job_uid)
+
     async def run(self, catch_up: Callable[[], Awaitable[None]]) -> None:
         await catch_up()
         slots = asyncio.Semaphore(_CONCURRENT_PLANS)
@@ -80,7 +91,11 @@ class Reconciler:
             while True:
                 await slots.acquire()
                 uid = await self._agenda.take()
-                work = self._decide(uid)
+                if uid.startswith(_NAMESPACE):
+                    self._share_quotas(uid.removeprefix(_NAMESPACE))
+                    work = None
+                else:
+                    work = self._decide(uid)
                 if work and self._lease.held:
                     self._reserve(*work)
                     writes.create_task(self._carry_out(*work)).add_done_callback(lambda _: slots.release())
@@ -109,6 +124,21 @@ class Reconciler:
         if task is None or task.metadata.creation_timestamp is None:
             return ()
         return -self._settings.capped(task.spec.priority), task.metadata.creation_timestamp.timestamp()
+
+    def _share_quotas(self, namespace: str) -> None:
+        """Wakes the side tasks that must give way to a trainer, and those for which there is room now."""
+        allowance, until = self.cluster.namespaces.allowance(namespace)
+        if until:
+            self._agenda.add(_NAMESPACE + namespace, (until - datetime.now(UTC)).total_seconds())
+        for pod in allowance.victims:
+            self.changed(allowance.side_pods[pod].task_uid)
+        for uid, queued in self._queued.items():
+            if queued.demand.namespace == namespace and queued.charge and not self._is_held_by_quota(queued):
+                self.changed(uid)
+
+    def _is_held_by_quota(self, queued: Queued) -> bool:
+        allowance, _ = self.cluster.namespaces.allowance(queued.demand.namespace)
+        return queued.charge is not None and bool(allowance.objection_to(queued.charge))
 
     def _decide(self, uid: str) -> tuple[Resource, Plan[Any]] | None:
         resource = self.cluster.jobs.items.get(uid) or self.cluster.tasks.items.get(uid)
@@ -153,7 +183,10 @@ class Reconciler:
         if not (memo.changed or due) and opened and queued:
             hosts = self.cluster.hosts()
             there = place(queued.demand, (hosts[node] for node in opened if node in hosts))
-            due = bool(queued.claims) or not isinstance(there, Wait) or there.is_nearer_than(queued.reason)
+            if isinstance(there, Wait):
+                due = bool(queued.claims) or there.is_nearer_than(queued.reason)
+            else:
+                due = bool(queued.claims) or not (isinstance(there, Start) and self._is_held_by_quota(queued))
             if not due:
                 self.progressed(uid)
         if memo.changed or due:

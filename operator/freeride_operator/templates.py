@@ -52,7 +52,11 @@ def spec_from(template: Json, settings: Settings) -> Json:
 def pod_from(template: Json, metadata: Json, spec: Json) -> Json:
     theirs = template.get("metadata", {})
     labels = theirs.get("labels", {}) | metadata["labels"]
-    metadata = metadata | {"labels": labels, "annotations": theirs.get("annotations", {})}
+    # A webhook may put a container of its own first.
+    main = spec["containers"][0].get("name", "")
+    annotations = {names.DEFAULT_CONTAINER_ANNOTATION: main} | theirs.get("annotations", {})
+    annotations |= metadata.get("annotations", {}) | {names.MAIN_CONTAINER_ANNOTATION: main}
+    metadata = metadata | {"labels": labels, "annotations": annotations}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 

@@ -158,7 +158,8 @@ class Watches:
         settings.networking.error_backoffs = itertools.repeat(1)
         settings.networking.request_timeout = 60
         settings.networking.connect_timeout = 5
-        settings.watching.chunk_size = 250
+        # A page is held several times over while it is parsed, and one object can take 1.5 MB.
+        settings.watching.chunk_size = 20
         # A watch that the server has not ended on time is dead, whatever the socket says.
         settings.watching.server_timeout = self._timeout_seconds
         settings.watching.client_timeout = self._timeout_seconds * 1.2
@@ -166,4 +167,6 @@ class Watches:
         for kind in WATCHED:
             if kind.label:
                 settings.watching.label_selectors[kind.api_version, kind.plural] = kind.label
+            if kind.fields:
+                settings.watching.field_selectors[kind.api_version, kind.plural] = kind.fields
         return settings

@@ -10,9 +10,12 @@ from freeride_api.fields import Json, Metadata
 from freeride_operator import api
 from freeride_operator.api import Api, ApiError, Kind, UnavailableError
 from freeride_operator.cluster import Cluster
-from freeride_operator.plan import Event, Plan, Refusal, backoff
+from freeride_operator.plan import HURRIED_GRACE_SECONDS, Event, Orphan, Plan, Refusal, backoff
+from freeride_operator.pods import STOPPING_DEADLINE_SECONDS, Pod
+from freeride_operator.templates import owned_by
 
 _MAX_REFUSAL_SETBACKS = 6
+_REFUSED = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 log = logging.getLogger(__name__)
 
@@ -39,20 +42,48 @@ class Writer:
     ) -> Refusal | None:
         try:
             for pod in plan.delete:
-                await self._delete(api.PODS, pod.namespace, pod.name, pod.uid)
+                grace_seconds = HURRIED_GRACE_SECONDS if pod.uid in plan.hurried else None
+                await self._delete(api.PODS, pod.namespace, pod.name, pod.uid, grace_seconds)
+            for pod in plan.stop:
+                await self._stop(pod)
             if plan.expired:
                 await self._delete(kind, metadata.namespace, metadata.name, metadata.uid)
             for manifest in plan.create:
                 if refusal := await self._create(manifest, earlier):
                     return refusal
+            for orphan in plan.adopt:
+                await self._adopt(kind, metadata, orphan)
             return None
         finally:
             for event in plan.events:
                 await self._post(kind, metadata, event)
 
-    async def _delete(self, kind: Kind, namespace: str, name: str, uid: str) -> None:
+    async def _stop(self, pod: Pod) -> None:
+        """A deadline that has passed is the one way to end a pod's containers and keep their logs."""
+        deadline = {"spec": {"activeDeadlineSeconds": STOPPING_DEADLINE_SECONDS}}
         try:
-            answer = await self._api.delete(kind, namespace, name, uid)
+            self._cluster.pods.put(
+                await self._api.patch(api.PODS, pod.namespace, pod.name, pod.uid, deadline)
+            )
+        except ApiError as error:
+            if error.status not in _REFUSED:
+                raise
+            log.warning("deleting pod %s/%s, which cannot be stopped: %s", pod.namespace, pod.name, error)
+            await self._delete(api.PODS, pod.namespace, pod.name, pod.uid)
+
+    async def _adopt(self, owner_kind: Kind, owner: Metadata, orphan: Orphan) -> None:
+        kind = api.PODS if orphan.kind == "Pod" else api.SERVICES
+        references = owned_by(owner, owner_kind.name, orphan.name, {})["ownerReferences"]
+        changes = {"metadata": {"ownerReferences": references}}
+        self._cluster.caches[kind].put(
+            await self._api.patch(kind, owner.namespace, orphan.name, orphan.uid, changes)
+        )
+
+    async def _delete(
+        self, kind: Kind, namespace: str, name: str, uid: str, grace_seconds: int | None = None
+    ) -> None:
+        try:
+            answer = await self._api.delete(kind, namespace, name, uid, grace_seconds)
         except ApiError as error:
             if not error.is_outdated:
                 raise

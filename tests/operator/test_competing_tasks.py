@@ -18,6 +18,7 @@ class Contest:
     def __init__(self, offers):
         self.offers, self.seconds = offers, 0
         self.tasks, self.pods, self.claims, self.created = {}, {}, {}, set()
+        self.troubles = {}  # of the tasks whose pods cannot start
 
     def add(self, gib, priority, width):
         name = f"task-{len(self.tasks)}"
@@ -45,7 +46,9 @@ class Contest:
         for doomed in plan.delete:
             pods[doomed.name] = replace(doomed, delete_by=at(10**6))
         for manifest in plan.create:
-            made = pod(manifest["metadata"]["name"], phase="Running")
+            made = pod(manifest["metadata"]["name"], phase="Running", created_at=at(self.seconds))
+            if name in self.troubles:
+                made = replace(made, phase="Pending", trouble=self.troubles[name])
             pods[made.name] = made
             self.created.add(made.uid)
         assert all(each.free_bytes >= 0 and len(each.residents) <= SLOTS for each in self.node().sites)

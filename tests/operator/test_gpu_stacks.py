@@ -11,6 +11,7 @@ from freeride_operator.placement.survey import survey
 from freeride_operator.pods import Pod, Trouble
 from freeride_operator.settings import Settings
 from freeride_operator.templates import TemplateError
+from tests.operator import test_job_planner
 from tests.operator.builders import START, job, pod, template
 from tests.operator.test_manifests import SHM, environment, side, trainer
 from tests.operator.test_task_planner import Run
@@ -64,6 +65,42 @@ def test_a_trainer_whose_gpus_come_by_dra_asks_the_device_plugin_for_none():
     assert trainer(template=claiming)["containers"][0]["resources"]["limits"][names.NVIDIA_RESOURCE] == 1
     with pytest.raises(TemplateError, match="resourceClaims are: imex, gpus"):
         trainer(template=claiming, gpuClaim="gpu")
+
+
+def unschedulable_job(nodes, **spec):
+    claiming = template()
+    claiming["spec"]["resourceClaims"] = [{"name": "gpus"}]
+    run = test_job_planner.Run(template=claiming, **spec)
+    run.room = [(node, {"pods": 10} | node.allocatable) for node in nodes]
+    run.change(0, trouble=test_job_planner.UNSCHEDULABLE)
+    return run
+
+
+LINKED = Node("linked", allocatable={names.LINK_RESOURCE: 100})
+
+
+def test_an_unschedulable_trainer_is_pointed_to_dra_only_where_that_applies():
+    def message(*arguments, **spec):
+        return unschedulable_job(*arguments, **spec).status.condition("Running").message
+
+    assert "set spec.gpuClaim" in message([LINKED])
+    assert "claim gpus" in message([LINKED], gpuClaim="gpus")
+    assert "laim" not in message([Node("busy", allocatable={names.NVIDIA_RESOURCE: 8})])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "linked"),
+    [
+        ([LINKED, Node("without GPUs")], True),
+        ([Node("full", allocatable={names.LINK_RESOURCE: 100, "pods": 0}), Node("without GPUs")], True),
+        ([LINKED, Node("link down", allocatable={names.LINK_RESOURCE: 0})], False),
+        ([LINKED, Node("not harvested", labels={"nvidia.com/gpu.present": "true"})], False),
+    ],
+)
+def test_a_trainer_that_waits_for_claimed_gpus_loses_its_link_only_to_reach_a_gpu_node(nodes, linked):
+    run = unschedulable_job(nodes, gpuClaim="gpus")
+    run.settle(10)
+    assert run.status.workers[0].linked is linked
 
 
 @pytest.mark.parametrize("report", [node_with(problem="no way"), node_with().but(problems=("no way",))])

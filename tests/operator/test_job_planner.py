@@ -38,6 +38,7 @@ class Run:
         if plan.status == self.status and not plan.acts:
             return plan
         self.job = self.job.but(status=plan.status)
+        self.pods |= {each.name: replace(each, stopping=True) for each in plan.stop}
         for subject in (*plan.delete, *plan.create)[:writes]:
             if isinstance(subject, dict):
                 name = subject["metadata"]["name"]

@@ -63,6 +63,7 @@ class Run:
     def carry_out(self, plan, writes=None):
         self.task = self.task.but(status=plan.status)
         self.events += plan.events
+        self.pods |= {each.name: replace(each, stopping=True) for each in plan.stop}
         for subject in (*plan.delete, *plan.create)[:writes]:
             if isinstance(subject, dict):
                 made = pod(subject["metadata"]["name"], phase="Running")

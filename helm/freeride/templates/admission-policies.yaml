@@ -53,7 +53,27 @@ spec:
         object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
       message: a sidecar may write only the HarvestNode of the node that its token is bound to
       reason: Forbidden
-{{- range list "freeride-pod-resources" "freeride-own-node" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: freeride-template-size
+  labels: {{- $labels | nindent 4 }}
+spec:
+  # The operator checks again, by the exact size.
+  failurePolicy: Ignore
+  matchConstraints:
+    # Not UPDATE: a template is immutable, and a resource that is older than the limit must stay editable.
+    resourceRules:
+      - apiGroups: [freeride.dev]
+        apiVersions: ["*"]
+        operations: [CREATE]
+        resources: [pipelinetrainingjobs, sidetasks]
+  validations:
+    # A CRD's own rules cannot see the fields that its schema leaves open. This text is JSON with spaces.
+    - expression: "!has(object.spec.template) || size('%s'.format([object.spec.template])) <= 131072"
+      message: spec.template is over the limit of 128Ki as JSON; move scripts and data to a ConfigMap or a volume
+{{- range list "freeride-pod-resources" "freeride-own-node" "freeride-template-size" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -73,10 +73,11 @@ rules:
   - {apiGroups: [freeride.dev], resources: [pipelinetrainingjobs, sidetasks], verbs: [list, watch, delete]}
   - {apiGroups: [freeride.dev], resources: [pipelinetrainingjobs/status, sidetasks/status], verbs: [update]}
   - {apiGroups: [freeride.dev], resources: [harvestnodes], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete]}
-  - {apiGroups: [""], resources: [services], verbs: [list, watch, create]}
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # patch is for adopting what an earlier job of the same name left, and for stopping a pod without losing its logs.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch]}
+  - {apiGroups: [""], resources: [nodes, resourcequotas, limitranges], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -12,6 +12,7 @@ from freeride_operator.nodes import Amounts, Needs, Node
 PATIENCE = timedelta(seconds=10)
 
 _RESOURCES = frozenset({names.LINK_RESOURCE, names.MPS_RESOURCE})
+_GPU_NODE_LABEL = "nvidia.com/gpu.present"
 
 # Each node, and what a trainer could have of it.
 Room = Sequence[tuple[Node, Amounts]]
@@ -24,15 +25,21 @@ def is_named_in(message: str) -> bool:
 def blocks_scheduling(needs: Needs, room: Room, backend: Backend) -> bool:
     """Judged from the nodes: the scheduler names the link also when a pod merely queues for busy GPUs."""
     suitable = [(node, free) for node, free in room if not needs.objection_to(node)]
-    shortages = [set(needs.shortages(free)) for _, free in suitable]
+    # GPUs that come by DRA are in no node's amounts, so a node that lacks nothing may yet have none free.
+    claimed = backend.trainer_resource not in needs.requests
+    shortages = [set(needs.shortages(free)) for node, free in suitable if not claimed or _has_gpus(node)]
     if any(short and short <= _RESOURCES for short in shortages):
-        return all(shortages)
+        return claimed or all(shortages)
     if any(_will_return(node, needs, backend) for node, _ in room):
         return False
     # An autoscaler adds no node for a resource that it has never seen. On the cpu back end the devices
     # come from the sidecar too, so nothing is gained there.
     offered = any(node.allocatable.get(names.LINK_RESOURCE) for node, _ in suitable)
     return backend is Backend.NVIDIA and not offered
+
+
+def _has_gpus(node: Node) -> bool:
+    return names.LINK_RESOURCE in node.allocatable or node.labels.get(_GPU_NODE_LABEL) == "true"
 
 
 def _will_return(node: Node, needs: Needs, backend: Backend) -> bool:

@@ -5,6 +5,7 @@ from freeride_api.fields import Json
 from freeride_api.job import PipelineTrainingJob, Worker
 from freeride_api.names import Backend
 from freeride_operator import templates
+from freeride_operator.jobs.orphans import digest_of
 from freeride_operator.settings import Settings
 from freeride_operator.templates import TemplateError
 
@@ -48,6 +49,7 @@ def trainer_pod(job: PipelineTrainingJob, worker: Worker, settings: Settings) ->
         _link(trainer, shared=job.spec.harvest.sharing == "Shared" and settings.backend is Backend.NVIDIA)
     labels = {names.JOB_LABEL: name, names.WORKER_LABEL: str(worker.index)}
     metadata = templates.owned_by(job.metadata, names.JOB_KIND, worker.pod, labels)
+    metadata["annotations"] = {names.SPEC_DIGEST_ANNOTATION: digest_of(job)}
     return templates.pod_from(job.spec.template, metadata, spec)
 
 

@@ -9,11 +9,11 @@ from freeride_api import names
 from freeride_api.job import JobStatus, PipelineTrainingJob, Worker
 from freeride_api.names import Phase, Reason
 from freeride_operator.absence import Absence
-from freeride_operator.jobs import link, manifests
+from freeride_operator.jobs import link, manifests, orphans
 from freeride_operator.jobs.harvest import HeldDevice, report_harvest
-from freeride_operator.nodes import Needs
+from freeride_operator.nodes import Needs, Node
 from freeride_operator.plan import Draft, Plan, Refusal
-from freeride_operator.pods import Pod, first_trouble
+from freeride_operator.pods import Pod, Trouble, first_trouble
 from freeride_operator.settings import Settings
 from freeride_operator.templates import TemplateError, pod_name, reading_template
 
@@ -29,6 +29,10 @@ class JobView:
     refusal: Refusal | None = None
     room: Callable[[], link.Room] = tuple
     absences: Mapping[str, Absence] = field(default_factory=dict)  # by node
+    node: Callable[[str], Node | None] = Node
+    # What an earlier job of this name left behind without an owner.
+    orphaned_pods: tuple[Pod, ...] = ()
+    orphaned_service: orphans.Service | None = None
 
 
 def plan_job(job: PipelineTrainingJob, view: JobView, settings: Settings, now: datetime) -> Plan[JobStatus]:
@@ -46,7 +50,7 @@ def plan_job(job: PipelineTrainingJob, view: JobView, settings: Settings, now: d
 
 
 def _observe(draft: Draft[JobStatus], pods: Collection[Pod]) -> None:
-    live = [pod for pod in pods if pod.alive]
+    live = [pod for pod in pods if pod.alive and pod.exit is None]
     running = sum(pod.running for pod in live)
     draft.set(ready=f"{running}/{len(live)}")
     if running:
@@ -65,7 +69,9 @@ def _run(draft: Draft[JobStatus], job: PipelineTrainingJob, view: JobView, setti
     if draft.finished:
         return
     pods = {pod.name: pod for pod in view.pods}
-    draft.set(workers=tuple(_seen(worker, pods.get(worker.pod)) for worker in draft.status.workers))
+    draft.set(
+        workers=tuple(_seen(draft, job, worker, pods.get(worker.pod)) for worker in draft.status.workers)
+    )
     if draft.status.workers and all(worker.phase == "Succeeded" for worker in draft.status.workers):
         draft.complete(f"all {job.spec.workers} workers succeeded")
         return
@@ -78,10 +84,13 @@ def _run(draft: Draft[JobStatus], job: PipelineTrainingJob, view: JobView, setti
     if job.spec.suspend:
         draft.set(workers=())
         return
+    if not _adopt(draft, job, view):
+        return
     if not draft.status.workers:
-        _begin_attempt(draft, job)
+        adopted = () if draft.status.attempt else orphans.whole_group(job, view.pods)
+        _begin_attempt(draft, job, adopted)
         draft.enforce_deadline(job.spec.active_deadline_seconds)
-    _restart_if_broken(draft, job, pods)
+    _restart_if_broken(draft, job, pods, view)
     if not draft.finished:
         view = replace(view, room=cache(view.room))
         draft.set(
@@ -90,47 +99,93 @@ def _run(draft: Draft[JobStatus], job: PipelineTrainingJob, view: JobView, setti
         _launch(draft, job, pods, view, settings)
 
 
-def _seen(worker: Worker, pod: Pod | None) -> Worker:
+def _adopt(draft: Draft[JobStatus], job: PipelineTrainingJob, view: JobView) -> bool:
+    """Takes over what an earlier job of this name left. True once nothing of that is in the way."""
+    live = [pod for pod in view.orphaned_pods if pod.alive] if not draft.status.workers else []
+    if different := [pod for pod in live if pod.digest != orphans.digest_of(job)]:
+        # It is somebody's training, which was kept on purpose; and it has a new worker's host name.
+        draft.phase(
+            Phase.PENDING,
+            Reason.ORPHANED_PODS,
+            f"pod {different[0].name}, left by an earlier job of this name, is not known to be of this spec;"
+            f" let it end, or delete the pods with the label {names.JOB_LABEL}={job.metadata.name}",
+        )
+        return False
+    for pod in live:
+        draft.adopt("Pod", pod.name, pod.uid)
+    if service := view.orphaned_service:
+        draft.adopt("Service", service.name, service.uid)
+    return not live
+
+
+def _seen(draft: Draft[JobStatus], job: PipelineTrainingJob, worker: Worker, pod: Pod | None) -> Worker:
     # A trainer may exit 0 on the SIGTERM of a deletion, and a rejected pod's phase is not its own doing.
-    if pod is None or pod.rejection or pod.delete_by:
+    if pod is None or pod.rejection or pod.delete_by or worker.phase == "Succeeded":
         return worker
-    return worker.but(phase=pod.phase)
+    assert job.spec.template is not None
+    if draft.has_ended(pod, job.spec.template):
+        phase = "Failed" if pod.failed or pod.disruption else "Succeeded"
+    else:
+        phase = "Running" if pod.exit else pod.phase
+    return worker.but(phase=phase, node=pod.node or None)
 
 
 def _has_run(worker: Worker) -> bool:
     return worker.phase not in (None, "Pending")
 
 
-def _begin_attempt(draft: Draft[JobStatus], job: PipelineTrainingJob) -> None:
+def _begin_attempt(
+    draft: Draft[JobStatus], job: PipelineTrainingJob, adopted: tuple[Worker, ...] = ()
+) -> None:
     attempt = draft.status.attempt + 1
     workers = (
         Worker(index=index, pod=pod_name(job.metadata, index, attempt)) for index in range(job.spec.workers)
     )
     draft.start()
-    draft.set(attempt=attempt, workers=tuple(workers))
+    draft.set(attempt=attempt, workers=adopted or tuple(workers))
 
 
-def _restart_if_broken(draft: Draft[JobStatus], job: PipelineTrainingJob, pods: Mapping[str, Pod]) -> None:
+def _restart_if_broken(
+    draft: Draft[JobStatus], job: PipelineTrainingJob, pods: Mapping[str, Pod], view: JobView
+) -> None:
     failures: list[tuple[datetime, str]] = []
-    rejected: list[Pod] = []
+    disruptions: list[str] = []
+    unready: list[str] = []
+    undecided = False
     for worker in draft.status.workers:
         pod = pods.get(worker.pod)
         if not _has_run(worker) or worker.phase == "Succeeded":
             continue
+        node = view.node(worker.node) if worker.node else Node("")
+        if node is None or not node.ready:
+            unready.append(f"node {worker.node} of pod {worker.pod} is {'not ready' if node else 'gone'}")
         if pod is None or pod.delete_by:
-            cause = f": {pod.disruption}" if pod and pod.disruption else ""
-            failures.append((job.status.start_time or draft.now, f"pod {worker.pod} was deleted{cause}"))
+            # The pod may have gone, with the mark of its eviction, while the operator was being drained too.
+            drained = (
+                f"node {worker.node} is out of service" if not node or node.cordoned or not node.ready else ""
+            )
+            if cause := (pod and pod.disruption) or drained:
+                disruptions.append(f"pod {worker.pod} was deleted: {cause}")
+            else:
+                failures.append((job.status.start_time or draft.now, f"pod {worker.pod} was deleted"))
         elif pod.rejection:
-            rejected.append(pod)
-        elif pod.failed:
+            # A node has rebooted, and its device plugins were not up in time. The link is not to blame:
+            # the kubelet names whichever of the missing resources it tries first.
+            disruptions.append(pod.failure)
+        elif worker.phase != "Failed":
+            undecided |= pod.failed
+        elif not pod.disruption:
             failures.append((pod.exit.at if pod.exit else draft.now, pod.failure))
+        elif draft.reached(pod.created_at + _REJECTION_DELAY):
+            disruptions.append(pod.failure)
+        else:
+            undecided = True
     restarts, limit = draft.status.restarts, job.spec.max_restarts
-    if rejected:
-        # A node has rebooted, and its device plugins were not up in time. The job is not to blame.
-        # Nor is the link: the kubelet names whichever of the missing resources it tries first.
-        draft.event(Reason.RESTARTING, f"{rejected[0].failure}; this spends no restart")
+    # Workers that lose a peer fail too, so a disruption excuses the whole group.
+    if excuses := disruptions + (unready if failures else []):
+        draft.event(Reason.RESTARTING, f"{excuses[0]}; this spends no restart")
         _begin_attempt(draft, job)
-    elif failures:
+    elif failures and not undecided:
         # The earliest is the cause: the others fail because they lost a peer.
         _, cause = min(failures)
         if restarts >= limit:
@@ -208,8 +263,8 @@ def _launch(
         for manifest in wanted if view.has_service else [manifests.service(job), *wanted]:
             draft.create(manifest)
 
-    succeeded = sum(worker.phase == "Succeeded" for worker in workers)
-    started = succeeded + sum(pod.running for pod in current.values())
+    begun = {name for name, pod in current.items() if pod.running or (pod.exit and not pod.delete_by)}
+    started = sum(worker.phase == "Succeeded" or worker.pod in begun for worker in workers)
     restarting = draft.before.phase == Phase.RESTARTING or 0 < draft.before.attempt < draft.status.attempt
     waiting = Phase.RESTARTING if restarting and draft.before.phase != Phase.SUSPENDED else Phase.PENDING
     if started == len(workers):
@@ -217,20 +272,35 @@ def _launch(
     elif refusal:
         draft.phase(waiting, Reason.CREATE_FAILED, refusal.message)
     elif trouble := first_trouble(current.values()):
-        draft.phase(waiting, trouble.reason, trouble.message)
+        draft.phase(waiting, trouble.reason, trouble.message + _remedy(job, trouble, view))
     elif leaving:
         draft.phase(waiting, Reason.PODS_STARTING, f"waiting for the earlier pod {leaving[0].name} to stop")
     else:
         draft.phase(waiting, Reason.PODS_STARTING, f"{started} of {len(workers)} workers have started")
 
 
+def _remedy(job: PipelineTrainingJob, trouble: Trouble, view: JobView) -> str:
+    if trouble.reason is not Reason.UNSCHEDULABLE:
+        return ""
+    if job.spec.gpu_claim:
+        return f" Its GPUs come from the claim {job.spec.gpu_claim}: see `kubectl get resourceclaims`."
+    if names.NVIDIA_RESOURCE not in trouble.message:
+        return ""
+    if any(node.allocatable.get(names.NVIDIA_RESOURCE) for node, _ in view.room()):
+        return ""
+    return f" No node offers {names.NVIDIA_RESOURCE}: if GPUs come by DRA here, set spec.gpuClaim."
+
+
 def _clear_away(draft: Draft[JobStatus], job: PipelineTrainingJob, pods: Collection[Pod]) -> None:
     current = {worker.pod for worker in draft.status.workers}
     if draft.finished:
-        # Pods that have ended stay for their logs. The others hold devices.
-        draft.delete(pod for pod in pods if not pod.finished)
+        draft.retire(pods)
         draft.enforce_ttl(job.spec.ttl_seconds_after_finished)
         current = set()
     else:
-        draft.delete(pod for pod in pods if pod.name not in current)
+        # Without workers it is suspended, or is still adopting these pods.
+        if current or job.spec.suspend:
+            draft.delete(pod for pod in pods if pod.name not in current)
+        succeeded = {worker.pod for worker in draft.status.workers if worker.phase == "Succeeded"}
+        draft.retire(pod for pod in pods if pod.name in succeeded)
     draft.set(ready=f"{sum(pod.running and pod.name in current for pod in pods)}/{job.spec.workers}")

@@ -90,6 +90,7 @@ class Demand:
     step_seconds: float | None = None
     # The scheduler's words on nodes where it could not put an earlier pod.
     avoided_nodes: dict[str, str] = field(default_factory=dict)
+    may_evict: bool = True
 
     def may_ride(self, job: PipelineTrainingJob) -> bool:
         selected = self.job_selector is None or self.job_selector.matches(job.metadata.labels)

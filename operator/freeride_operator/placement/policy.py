@@ -22,6 +22,7 @@ _CAP_SHARE = 0.9
 _MAX_OBSTACLES = 8
 # From the obstacle that is nearest to giving way, to the furthest.
 _NEARNESS = (
+    Reason.RESOURCE_QUOTA_FULL,
     Reason.INSUFFICIENT_NODE_RESOURCES,
     Reason.NO_FREE_SLOT,
     Reason.WARMING_UP,
@@ -167,7 +168,7 @@ def _clearance(demand: Demand, option: _Option) -> MakeRoom | None:
         taken += sum(each.quota_bytes - each.spare_bytes for each in returning)
         return site.offered_bytes - taken >= needed and len(kept + returning) < site.slots
 
-    others = [each for each in staying if each.task_uid != demand.task_uid]
+    others = [each for each in staying if each.task_uid != demand.task_uid and demand.may_evict]
     victims = [each for each in others if is_lower(each) or each.spare_bytes]
     if not suffices(victims):
         return None

@@ -5,7 +5,7 @@ from datetime import timedelta
 from freeride_api.names import ConditionType, Reason
 from freeride_api.node import Progress
 from freeride_api.quantity import format_bytes
-from freeride_api.task import AvoidedNode, Placement, Retry, SideTask, TaskStatus
+from freeride_api.task import AvoidedNode, Placement, Retry, SideTask, StartFailure, TaskStatus
 from freeride_operator.plan import Draft, backoff
 from freeride_operator.settings import Settings
 from freeride_operator.tasks import profiling
@@ -14,13 +14,10 @@ from freeride_operator.tasks.indexes import format_indexes, parse_indexes
 from freeride_operator.tasks.view import TaskView
 
 _ASKED_FOR = (Cause.SUSPENDED, Cause.QUOTA_CHANGED, Cause.SCALED_DOWN, Cause.TASK_ENDED)
-_TASKS_OWN = (
-    Cause.PAUSE_TIMEOUT,
-    Cause.QUOTA_EXCEEDED,
-    Cause.MPS_NOT_ATTACHED,
-    Cause.FLOODING,
-    Cause.CANNOT_FIT,
-)
+_CANNOT_START = (Cause.IMAGE_UNAVAILABLE, Cause.CONTAINER_CANNOT_START)
+# A busy node can cause one of these. Only when they go on without progress do they count as failures.
+_MISCONDUCT = (Cause.PAUSE_TIMEOUT, Cause.FLOODING, Cause.CANNOT_FIT)
+_TASKS_OWN = (*_MISCONDUCT, *_CANNOT_START, Cause.QUOTA_EXCEEDED, Cause.MPS_NOT_ATTACHED)
 _AVOIDANCE = timedelta(minutes=2)
 _STALLED_AFTER_EVICTIONS = 3
 # A plain program's checkpoints cannot be seen. Having run this long, it is taken to have made one.
@@ -37,7 +34,7 @@ def follow_attempts(draft: Draft[TaskStatus], task: SideTask, view: TaskView, se
             draft.event(Reason.EVICTED, f"{eviction.reason}: {eviction.message} ({where})")
         if placement.eviction and placement.pod in view.pods:
             draft.delete([view.pods[placement.pod]])
-        ending = ending_of(draft, placement, view)
+        ending = ending_of(draft, task, placement, view)
         _profile(draft, placement, succeeded=ending is not None and ending.outcome is Outcome.SUCCEEDED)
         if ending is None:
             kept.append(placement)
@@ -98,11 +95,17 @@ def _account(draft: Draft[TaskStatus], task: SideTask, placement: Placement, end
         )
         return
     earlier = next((retry for retry in status.retries if retry.index == placement.index), None)
-    draft.set(retries=(*others, _retry(draft, task, placement, ending, earlier)))
+    retry = _retry(draft, task, placement, ending, earlier)
+    draft.set(retries=(*others, retry))
     if ending.outcome is Outcome.FAILED:
         _count_failure(draft, task, placement, ending)
     elif ending.outcome is Outcome.EVICTED:
         _count_eviction(draft, task, placement, ending)
+        repeated = earlier is not None and earlier.reason == ending.reason
+        if repeated and ending.reason in _MISCONDUCT and retry.evictions > _STALLED_AFTER_EVICTIONS:
+            _spend_retry(
+                draft, task, f"pod {placement.pod} was evicted again for {ending.reason}: {ending.message}"
+            )
 
 
 def _count_failure(draft: Draft[TaskStatus], task: SideTask, placement: Placement, ending: Ending) -> None:
@@ -115,13 +118,17 @@ def _count_failure(draft: Draft[TaskStatus], task: SideTask, placement: Placemen
         draft.event(
             Reason.POD_FAILED, f"{ending.message}; it had filled the {cap} chosen for it, and gets more"
         )
-        return
+    else:
+        _spend_retry(draft, task, ending.message)
+
+
+def _spend_retry(draft: Draft[TaskStatus], task: SideTask, message: str) -> None:
     failed = draft.status.failed + 1
     draft.set(failed=failed)
-    draft.event(Reason.POD_FAILED, ending.message)
+    draft.event(Reason.POD_FAILED, message)
     if failed > task.spec.backoff_limit:
         count = f"{failed} failed, and backoffLimit is {task.spec.backoff_limit}"
-        draft.fail(Reason.BACKOFF_LIMIT_EXCEEDED, f"of its pods, {count}; {ending.message}")
+        draft.fail(Reason.BACKOFF_LIMIT_EXCEEDED, f"of its pods, {count}; {message}")
 
 
 def _count_eviction(draft: Draft[TaskStatus], task: SideTask, placement: Placement, ending: Ending) -> None:
@@ -131,6 +138,11 @@ def _count_eviction(draft: Draft[TaskStatus], task: SideTask, placement: Placeme
         draft.fail(Reason.CANNOT_FIT, ending.message)
     elif ending.reason == Cause.QUOTA_EXCEEDED and task.spec.gpu_memory is None:
         draft.set(profile=profiling.outgrown(draft.status.profile, placement))
+    elif ending.reason in _CANNOT_START:
+        failure = StartFailure(
+            reason=ending.reason, message=ending.message, node=placement.node, at=draft.now
+        )
+        draft.set(start_failure=failure)
     elif ending.reason in (Cause.UNSCHEDULABLE, Cause.NODE_FAULT):
         others = [each for each in draft.status.avoided_nodes if each.node != placement.node]
         avoided = AvoidedNode(node=placement.node, until=draft.now + _AVOIDANCE, message=ending.message)

@@ -10,7 +10,7 @@ from freeride_api.node import Eviction
 from freeride_api.quantity import format_bytes
 from freeride_api.task import Placement, SideTask, TaskStatus
 from freeride_operator.plan import Draft
-from freeride_operator.pods import Pod
+from freeride_operator.pods import Pod, Trouble
 from freeride_operator.settings import SWITCHED_OFF, Settings
 from freeride_operator.tasks.view import TaskView
 
@@ -20,6 +20,13 @@ _VERDICT_PATIENCE = timedelta(seconds=120)
 # Longer than the warden's. This ends what it missed: it may be away too, and knows no pod that started since.
 _ABSENCE_PATIENCE = timedelta(seconds=45)
 _SCHEDULING_PATIENCE = timedelta(seconds=20)
+# How long a pod that does not start keeps its slot: if the kubelet gives a cause that will not pass, if it
+# gives one that may, and if it gives none, as while it pulls a large image.
+_HOPELESS_START, _TROUBLED_START, _SILENT_START = (
+    timedelta(seconds=20),
+    timedelta(minutes=5),
+    timedelta(minutes=30),
+)
 
 
 class Cause(StrEnum):
@@ -30,10 +37,13 @@ class Cause(StrEnum):
     SCALED_DOWN = "ScaledDown"
     TASK_ENDED = "TaskEnded"
     PREEMPTED = "Preempted"
+    TRAINER_NEEDS_QUOTA = "TrainerNeedsQuota"
     NOT_ALLOWED = "NotAllowed"
     HARVEST_DISABLED = "HarvestDisabled"
     TRAINER_ENDED = "TrainerEnded"
     UNSCHEDULABLE = "Unschedulable"
+    IMAGE_UNAVAILABLE = Reason.IMAGE_UNAVAILABLE.value
+    CONTAINER_CANNOT_START = Reason.CONTAINER_CANNOT_START.value
     REJECTED = "Rejected"
     NODE_FAULT = "NodeFault"
     DELETED = "Deleted"
@@ -70,6 +80,8 @@ def eviction_of(
     unwatched = absence and absence.certain and pod and pod.alive and pod.exit is None
     if absence and unwatched and draft.reached(absence.since + _ABSENCE_PATIENCE):
         return _because(Cause.SIDECAR_LOST, absence.message)
+    if _breach(task, placement, view):
+        return None
     if report and report.eviction:
         # Deleting the pod any sooner would cut short the sidecar's window for a checkpoint.
         return report.eviction if report.ended or pod is None or pod.finished else None
@@ -77,6 +89,8 @@ def eviction_of(
         return _because(Cause.UNVERIFIED, "the operator cannot tell that it created this pod")
     if placement.pod_uid is not None and (pod is None or pod.uid != placement.pod_uid or pod.delete_by):
         return _because(Cause.DELETED, (pod and pod.disruption) or "its pod was deleted")
+    if need := view.allowance.victims.get(placement.pod):
+        return _because(Cause.TRAINER_NEEDS_QUOTA, need)
     if pod and pod.node_fault:
         return _because(Cause.NODE_FAULT, f"its node could not start it: {pod.node_fault}")
     if pod and (pod.rejection or pod.disruption):
@@ -89,13 +103,12 @@ def eviction_of(
     # The program has ended by itself, and the kubelet has yet to say how.
     if unwanted and report and report.ended and not (draft.finished or task.spec.suspend):
         return None
-    if unwanted or pod is None or pod.trouble is None or pod.trouble.reason is not Reason.UNSCHEDULABLE:
-        return unwanted
-    waited = draft.reached((pod.trouble.since or pod.created_at) + _SCHEDULING_PATIENCE)
-    return _because(Cause.UNSCHEDULABLE, f"its pod {pod.trouble.message}") if waited else None
+    return unwanted or (_failure_to_start(draft, pod) if pod else None)
 
 
-def ending_of(draft: Draft[TaskStatus], placement: Placement, view: TaskView) -> Ending | None:
+def ending_of(
+    draft: Draft[TaskStatus], task: SideTask, placement: Placement, view: TaskView
+) -> Ending | None:
     """Nothing until the device is free again, and it is certain whether the exit was an eviction."""
     pod = view.pods.get(placement.pod)
     if placement.eviction:
@@ -108,9 +121,48 @@ def ending_of(draft: Draft[TaskStatus], placement: Placement, view: TaskView) ->
     if pod is None:
         refusal = view.refusal if placement.pod_uid is None else None
         return Ending(Outcome.REFUSED, Reason.CREATE_FAILED, refusal.message) if refusal else None
-    if not (pod.finished or pod.failed) or not _has_verdict(placement, pod, view):
+    if not draft.has_ended(pod, task.spec.template):
         return None
-    return Ending(Outcome.FAILED, Reason.POD_FAILED, pod.failure) if pod.failed else Ending(Outcome.SUCCEEDED)
+    if breach := _breach(task, placement, view):
+        return Ending(Outcome.FAILED, Reason.POD_FAILED, breach)
+    if not _has_verdict(placement, pod, view):
+        return None
+    if not pod.failed:
+        return Ending(Outcome.SUCCEEDED)
+    unasked = pod.exit is not None and pod.exit.code == names.EVICTED_EXIT_CODE
+    remark = "; that code says that it was evicted, and it was not" if unasked else ""
+    return Ending(Outcome.FAILED, Reason.POD_FAILED, pod.failure + remark)
+
+
+def _breach(task: SideTask, placement: Placement, view: TaskView) -> str:
+    """The limit of the task's own for which its pod is ended. That is a failure, and the pod stays."""
+    pod, report = view.pods.get(placement.pod), view.report_of(placement)
+    if pod is None or pod.uid != placement.pod_uid or pod.delete_by:
+        return ""
+    if pod.overuse:
+        return pod.failure
+    eviction = report.eviction if report and task.spec.gpu_memory_bytes == placement.quota_bytes else None
+    if eviction and eviction.reason == Cause.QUOTA_EXCEEDED:
+        return f"pod {pod.name} failed: {eviction.reason}: {eviction.message}; raise spec.gpuMemory"
+    return ""
+
+
+def _failure_to_start(draft: Draft[TaskStatus], pod: Pod) -> Eviction | None:
+    if pod.at_work:
+        return None
+    trouble = pod.trouble
+    if trouble and trouble.reason is Reason.UNSCHEDULABLE:
+        patience = _SCHEDULING_PATIENCE
+    elif trouble:
+        patience = _HOPELESS_START if trouble.lasting else _TROUBLED_START
+    elif pod.phase == "Pending" and not pod.initializing:
+        patience = _SILENT_START if pod.node else _TROUBLED_START
+        what = "has not started" if pod.node else "was taken up by no scheduler"
+        trouble = Trouble(Reason.CONTAINER_CANNOT_START, f"{what} in {patience.seconds // 60} minutes")
+    else:
+        return None
+    waited = draft.reached((trouble.since or pod.created_at) + patience)
+    return _because(Cause(trouble.reason), f"its pod {trouble.message}") if waited else None
 
 
 def _because(cause: Cause, message: str) -> Eviction:
@@ -132,8 +184,7 @@ def _unexplained_exit(
     draft: Draft[TaskStatus], placement: Placement, pod: Pod, view: TaskView
 ) -> Eviction | None:
     if _has_verdict(placement, pod, view):
-        interrupted = pod.exit is not None and pod.exit.code == names.EVICTED_EXIT_CODE
-        return _because(Cause.INTERRUPTED, "it was told to stop, and exited 75") if interrupted else None
+        return None
     # This is how the warden's eviction looks, and no verdict could make it a success.
     if pod.failed and (absence := view.absences.get(placement.node)):
         return _because(Cause.SIDECAR_LOST, absence.message)

@@ -1,33 +1,57 @@
 """The pod of a side task."""
 
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from freeride_api import names
 from freeride_api.fields import Json
 from freeride_api.names import Backend
 from freeride_api.node import NodeStatus
-from freeride_api.quantity import MIB, parse_quantity, parse_seconds
+from freeride_api.quantity import MIB, parse_seconds
 from freeride_api.task import Placement, SideTask
 from freeride_operator import templates
 from freeride_operator.nodes import Needs
+from freeride_operator.quotas.charges import Charge
+from freeride_operator.quotas.limit_ranges import LimitRange, apply_defaults, limit_memory
 from freeride_operator.settings import Settings
 from freeride_operator.templates import TemplateError, child
 
-# A small request also makes the side pod the first that the kernel kills when the node runs out.
-_MEMORY_REQUEST_BYTES = 256 * MIB
 _DEFAULT_GRACE_SECONDS = 30
 
 
 @templates.reading_template()
-def needs_of(task: SideTask, settings: Settings) -> Needs:
-    return Needs.from_pod_spec(_unplaced_spec(task, settings, resident_bytes=0))
+def needs_of(task: SideTask, settings: Settings, ranges: Sequence[LimitRange] = ()) -> Needs:
+    spec = _unplaced_spec(task, settings, ranges, quota_bytes=0)
+    apply_defaults(spec, ranges)
+    return Needs.from_pod_spec(spec)
 
 
 @templates.reading_template()
-def side_pod(task: SideTask, placement: Placement, node: NodeStatus, settings: Settings) -> Json:
+def charge_of(
+    task: SideTask,
+    settings: Settings,
+    ranges: Sequence[LimitRange],
+    quota_bytes: int,
+    device_index: int | None = None,
+) -> Charge:
+    """What one of its pods will count against the namespace's ResourceQuotas."""
+    spec = _unplaced_spec(task, settings, ranges, quota_bytes)
+    if device_index is not None:
+        templates.request(spec["containers"][0], names.slot_resource(device_index), 1)
+    apply_defaults(spec, ranges)
+    return Charge.from_pod_spec(spec)
+
+
+@templates.reading_template()
+def side_pod(
+    task: SideTask,
+    placement: Placement,
+    node: NodeStatus,
+    settings: Settings,
+    ranges: Sequence[LimitRange] = (),
+) -> Json:
     on_gpu = settings.backend is Backend.NVIDIA
-    # On the cpu back end the quota is host memory, which the container's limit must leave room for.
-    spec = _unplaced_spec(task, settings, resident_bytes=0 if on_gpu else placement.quota_bytes)
+    spec = _unplaced_spec(task, settings, ranges, placement.quota_bytes)
     _pin_to_node(spec, placement.node)
     first, *others = spec["containers"]
     for container in [*others, *(spec.get("initContainers") or ())]:
@@ -57,7 +81,9 @@ def side_pod(task: SideTask, placement: Placement, node: NodeStatus, settings: S
     return templates.pod_from(task.spec.template, metadata, spec)
 
 
-def _unplaced_spec(task: SideTask, settings: Settings, resident_bytes: int) -> Json:
+def _unplaced_spec(
+    task: SideTask, settings: Settings, ranges: Sequence[LimitRange], quota_bytes: int
+) -> Json:
     spec = templates.spec_from(task.spec.template, settings)
     _refuse_devices(spec)
     if task.spec.checkpoint:
@@ -70,19 +96,10 @@ def _unplaced_spec(task: SideTask, settings: Settings, resident_bytes: int) -> J
         _DEFAULT_GRACE_SECONDS if grace_seconds is None else grace_seconds, settings.side_grace_seconds
     )
     spec["tolerations"] = [*(spec.get("tolerations") or ()), *settings.side_tolerations]
-    for container in [*spec["containers"], *(spec.get("initContainers") or ())]:
-        limits, requests = child(container, "resources", "limits"), child(container, "resources", "requests")
-        if "memory" not in limits:
-            limit = settings.side_memory_limit_bytes + resident_bytes
-            requests.setdefault(
-                "memory", _mebibytes(min(_MEMORY_REQUEST_BYTES, settings.side_memory_limit_bytes))
-            )
-            limits["memory"] = _mebibytes(max(limit, int(parse_quantity(requests["memory"]))))
+    # On the cpu back end the quota is host memory, which the container's limit must leave room for.
+    resident_bytes = 0 if settings.backend is Backend.NVIDIA else quota_bytes
+    limit_memory(spec, ranges, settings.side_memory_limit_bytes, resident_bytes)
     return spec
-
-
-def _mebibytes(amount: int) -> str:
-    return f"{-(-amount // MIB)}Mi"
 
 
 def _refuse_devices(spec: Json) -> None:

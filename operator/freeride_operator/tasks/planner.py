@@ -1,6 +1,6 @@
 """Keeps as many of a side task's indexes placed as it asks for, until each has succeeded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
 
@@ -12,11 +12,14 @@ from freeride_operator.placement.hosts import Demand, Host, Resident
 from freeride_operator.placement.policy import MakeRoom, Start, Wait, place
 from freeride_operator.plan import Draft, Plan
 from freeride_operator.pods import first_trouble
+from freeride_operator.quotas.allowance import Allowance
+from freeride_operator.quotas.charges import Charge
 from freeride_operator.settings import SWITCHED_OFF, Settings
 from freeride_operator.tasks import manifests, profiling
 from freeride_operator.tasks.attempts import follow_attempts, report_stalls
 from freeride_operator.tasks.endings import Cause
 from freeride_operator.tasks.indexes import parse_indexes
+from freeride_operator.tasks.starting import forget_start_failure, trust_in
 from freeride_operator.tasks.view import Claim, TaskView
 from freeride_operator.templates import TemplateError, pod_name
 
@@ -31,6 +34,7 @@ class Queued:
     demand: Demand
     reason: Reason
     claims: tuple[Claim, ...]
+    charge: Charge | None = None  # of the pod for which a ResourceQuota has no room
 
 
 def plan_task(
@@ -40,8 +44,10 @@ def plan_task(
     if task.status.observed_generation != task.metadata.generation:
         # An edit may be the remedy, and should not have to sit out a delay.
         draft.set(
-            retries=tuple(retry.but(not_before=min(now, retry.not_before)) for retry in task.status.retries)
+            retries=tuple(retry.but(not_before=min(now, retry.not_before)) for retry in task.status.retries),
+            start_failure=None,
         )
+    forget_start_failure(draft, view)
     follow_attempts(draft, task, view, settings)
     if draft.status.succeeded >= task.spec.completions:
         draft.complete(f"{draft.status.succeeded} of {task.spec.completions} indexes succeeded")
@@ -58,9 +64,9 @@ def plan_task(
             draft.fail(Reason.INVALID_TEMPLATE, str(error))
     if draft.finished or task.spec.suspend:
         _rest(draft, task)
-    # Finished pods stay for their logs.
     placed = {placement.pod for placement in draft.status.placements}
-    draft.delete(pod for pod in view.pods.values() if pod.name not in placed and not pod.finished)
+    draft.retire(pod for pod in view.pods.values() if pod.name not in placed)
+    draft.hurry(pod for pod in view.pods.values() if pod.name in view.allowance.victims)
     report_stalls(draft, task)
     _total(draft, task)
     return draft.plan(), queued
@@ -78,23 +84,24 @@ def _run(draft: Draft[TaskStatus], task: SideTask, view: TaskView, settings: Set
     draft.set(
         avoided_nodes=tuple(each for each in draft.status.avoided_nodes if not draft.reached(each.until))
     )
-    demand = _demand(draft.status, task, settings)
+    demand = _demand(draft.status, task, view, settings)
     due, wait = _unplaced_indexes(draft, task)
     queued = None
     if due and not settings.harvest:
         wait = Wait(Reason.HARVEST_DISABLED, SWITCHED_OFF)
-    elif due:
-        blocked, claims = _place(draft, task, due, demand, view)
-        if blocked:
-            wait, queued = blocked, Queued(demand, blocked.reason, claims)
+    # Another index would fail to start just as the one that sits out a delay did.
+    elif due and not (wait and draft.status.start_failure):
+        blocked, queued = _place(draft, task, due, demand, view, settings)
+        wait = blocked or wait
     for placement in draft.status.placements:
         if placement.pod_uid is None and placement.eviction is None:
-            draft.create(manifests.side_pod(task, placement, view.node_status(placement.node), settings))
+            node = view.node_status(placement.node)
+            draft.create(manifests.side_pod(task, placement, node, settings, view.limit_ranges))
     _describe(draft, view, wait)
     return queued
 
 
-def _demand(status: TaskStatus, task: SideTask, settings: Settings) -> Demand:
+def _demand(status: TaskStatus, task: SideTask, view: TaskView, settings: Settings) -> Demand:
     profile = status.profile or Profile()
     memory_bytes, unknown = profiling.wanted_bytes(task, profile)
     return Demand(
@@ -104,7 +111,7 @@ def _demand(status: TaskStatus, task: SideTask, settings: Settings) -> Demand:
         profiling=unknown,
         priority=settings.capped(task.spec.priority),
         job_selector=task.spec.job_selector,
-        needs=manifests.needs_of(task, settings),
+        needs=manifests.needs_of(task, settings, view.limit_ranges),
         step_seconds=profile.step_seconds if profile.gate == "StepGate" else None,
         avoided_nodes={each.node: f"is passed over, because {each.message}" for each in status.avoided_nodes},
     )
@@ -132,29 +139,93 @@ def _unplaced_indexes(draft: Draft[TaskStatus], task: SideTask) -> tuple[list[in
 
 
 def _place(
-    draft: Draft[TaskStatus], task: SideTask, due: list[int], demand: Demand, view: TaskView
-) -> tuple[Wait | None, tuple[Claim, ...]]:
-    hosts = _hosts_for(draft, demand, view)
+    draft: Draft[TaskStatus],
+    task: SideTask,
+    due: list[int],
+    demand: Demand,
+    view: TaskView,
+    settings: Settings,
+) -> tuple[Wait | None, Queued | None]:
+    hosts, allowance, trust = _hosts_for(draft, demand, view), view.allowance, trust_in(draft, view)
     claims: list[Claim] = []
-    wait = None
+    awaiting = None
+
+    def blocked(wait: Wait, charge: Charge | None = None) -> tuple[Wait, Queued]:
+        return awaiting or wait, Queued(demand, (awaiting or wait).reason, tuple(claims), charge)
+
     for index in due[:_PLACEMENTS_PER_PLAN]:
-        decision = place(demand, hosts.values())
+        if not trust.pods:
+            if awaiting:
+                break
+            return Wait(Reason.PODS_STARTING, "its other indexes wait until a pod has started"), None
+        demand = replace(demand, may_evict=trust.evictions > 0)
+        decision = _decide(draft, demand, hosts)
+        if isinstance(decision, Wait) and not _waited_on_quota(draft):
+            return blocked(decision)
+        if allowance.free:
+            charge = _charge(draft, task, demand, decision, view, settings)
+            allowance = _once_room_is_made(allowance, decision)
+            if objection := allowance.objection_to(charge):
+                return blocked(Wait(Reason.RESOURCE_QUOTA_FULL, objection), charge)
+            allowance = allowance.with_pod(charge)
         if isinstance(decision, Wait):
-            return wait or decision, tuple(claims)
+            return blocked(decision)
         name, device = decision.host.node.name, decision.site.device
         pod = pod_name(task.metadata, index, draft.status.attempts + 1)
         resident = Resident(
             demand.task_uid, pod, decision.quota_bytes, demand.priority, demand.needs.requests
         )
-        hosts[name] = decision.host.with_resident(device, resident)
+        hosts[name], trust = decision.host.with_resident(device, resident), trust.after_one()
         if isinstance(decision, Start):
             _record(draft, task, index, resident, decision, profiled=demand.profiling)
             draft.enforce_deadline(task.spec.active_deadline_seconds)
         else:
             notices = tuple((victim, _notice(victim, demand)) for victim in decision.victims)
             claims.append(Claim(name, device, resident, notices))
-            wait = wait or _awaiting(decision)
-    return wait, tuple(claims)
+            awaiting = awaiting or _awaiting(decision)
+    return blocked(awaiting) if awaiting else (None, None)
+
+
+def _decide(draft: Draft[TaskStatus], demand: Demand, hosts: dict[str, Host]) -> Start | MakeRoom | Wait:
+    """The node may be why a pod could not start, so the next one tries another if it can."""
+    if failure := draft.status.start_failure:
+        elsewhere = place(demand, (host for name, host in hosts.items() if name != failure.node))
+        if isinstance(elsewhere, Start):
+            return elsewhere
+    return place(demand, hosts.values())
+
+
+def _waited_on_quota(draft: Draft[TaskStatus]) -> bool:
+    """A task keeps the reason that it gives for as long as that holds, since each change is a write."""
+    placed = draft.before.condition(ConditionType.PLACED)
+    return placed is not None and placed.reason == Reason.RESOURCE_QUOTA_FULL
+
+
+def _charge(
+    draft: Draft[TaskStatus],
+    task: SideTask,
+    demand: Demand,
+    decision: Start | MakeRoom | Wait,
+    view: TaskView,
+    settings: Settings,
+) -> Charge:
+    if isinstance(decision, Wait):
+        charge = manifests.charge_of(task, settings, view.limit_ranges, demand.memory_bytes)
+    else:
+        charge = manifests.charge_of(
+            task, settings, view.limit_ranges, decision.quota_bytes, decision.site.index
+        )
+    # Webhooks may add to a pod, which only a refusal tells.
+    for retry in draft.status.retries:
+        charge = charge.at_least(Charge.from_refusal(retry.message))
+    return charge
+
+
+def _once_room_is_made(allowance: Allowance, decision: Start | MakeRoom | Wait) -> Allowance:
+    if not isinstance(decision, MakeRoom):
+        return allowance
+    leaving = [each for each in decision.site.residents if each.leaving]
+    return allowance.without_pods({each.pod for each in (*decision.victims, *leaving)})
 
 
 def _hosts_for(draft: Draft[TaskStatus], demand: Demand, view: TaskView) -> dict[str, Host]:
@@ -219,7 +290,6 @@ def _describe(draft: Draft[TaskStatus], view: TaskView, wait: Wait | None) -> No
     placements = draft.status.placements
     staying = [placement for placement in placements if placement.eviction is None]
     pods = [view.pods[placement.pod] for placement in staying if placement.pod in view.pods]
-    refused = next((each for each in draft.status.retries if each.reason == Reason.CREATE_FAILED), None)
     if wait is None and not staying:
         wait = Wait(Reason.AWAITING_EVICTION, "waiting for its evicted pod to stop")
     draft.set(obstacles=wait.obstacles if wait else ())
@@ -228,7 +298,7 @@ def _describe(draft: Draft[TaskStatus], view: TaskView, wait: Wait | None) -> No
     else:
         draft.condition(ConditionType.PLACED, True, Reason.PLACED, f"indexes placed: {len(staying)}")
     # A pod that has exited counts until its verdict is in.
-    if running := sum(pod.running or pod.finished for pod in pods):
+    if running := sum(pod.running or pod.finished or pod.exit is not None for pod in pods):
         profiled = draft.status.profile and draft.status.profile.quota_bytes
         unknown = not profiled and any(each.profiling for each in staying)
         reason = Reason.PROFILING if unknown else Reason.PODS_RUNNING
@@ -238,8 +308,8 @@ def _describe(draft: Draft[TaskStatus], view: TaskView, wait: Wait | None) -> No
         draft.phase(Phase.RUNNING, reason, message)
     elif trouble := first_trouble(pods):
         draft.phase(Phase.PENDING, trouble.reason, trouble.message)
-    elif refused and staying and not pods:
-        draft.phase(Phase.PENDING, Reason.CREATE_FAILED, refused.message)
+    elif failure := draft.status.start_failure:
+        draft.phase(Phase.PENDING, failure.reason, failure.message)
     elif staying:
         draft.phase(
             Phase.PENDING, Reason.PODS_STARTING, f"pod {staying[0].pod} is starting on {staying[0].node}"

@@ -1,6 +1,6 @@
 """What the task planner is shown, and what it says beyond its plan."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from freeride_api.job import PipelineTrainingJob
@@ -10,6 +10,8 @@ from freeride_operator.absence import Absence
 from freeride_operator.placement.hosts import Host, Resident
 from freeride_operator.plan import Refusal
 from freeride_operator.pods import Pod
+from freeride_operator.quotas.allowance import Allowance
+from freeride_operator.quotas.limit_ranges import LimitRange
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class TaskView:
     claims: tuple[Claim, ...] = ()  # other tasks'
     refusal: Refusal | None = None
     absences: Mapping[str, Absence] = field(default_factory=dict)  # by node
+    allowance: Allowance = field(default_factory=Allowance)
+    limit_ranges: Sequence[LimitRange] = ()
 
     def report_of(self, placement: Placement) -> TaskReport | None:
         reports = (report for device in self.node_status(placement.node).devices for report in device.tasks)

@@ -30,8 +30,8 @@ def claimant(device: Device, slots: Collection[str], holdings: Iterable[Holding]
     if len(claims) != 1:
         raise NotYet(f"the kubelet lists {len(claims)} unfinished pods for this slot")
     ((holding, pod),) = claims
-    if holding.container != pod.first_container:
-        raise Refusal(f"only the first container of pod {pod.key} may have a slot")
+    if holding.container != pod.main_container:
+        raise Refusal(f"only the first container that asks for a slot may have one, in pod {pod.key}")
     return pod
 
 

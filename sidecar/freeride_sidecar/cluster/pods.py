@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from freeride_api.fields import Json
-from freeride_api.matching import Owner, owner_of
+from freeride_api.matching import Owner, main_container, owner_of
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,10 @@ class Pod:
     name: str
     labels: Mapping[str, str]
     owner: Owner | None
-    first_container: str
+    main_container: str
     # Container IDs by name. The runtime reports one only once its own start-up code has left the cgroup.
     running: Mapping[str, str]
-    exited: bool  # the first container has ended, or never will start
+    exited: bool  # the main container has ended, or never will start
     finished: bool
     deleting: bool
     grace_seconds: int
@@ -27,7 +27,7 @@ class Pod:
     @classmethod
     def from_json(cls, pod: Json) -> Self:
         metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
-        first = spec["containers"][0]["name"]
+        main = main_container(pod)
         containers = {each["name"]: each for each in status.get("containerStatuses", ())}
         finished = status.get("phase") in ("Succeeded", "Failed")
         return cls(
@@ -36,16 +36,17 @@ class Pod:
             name=metadata["name"],
             labels=metadata.get("labels", {}),
             owner=owner_of(metadata),
-            first_container=first,
+            main_container=main,
             running={
                 name: each["containerID"]
                 for name, each in containers.items()
                 if not finished and "running" in each.get("state", {}) and "containerID" in each
             },
-            exited=finished or "terminated" in containers.get(first, {}).get("state", {}),
+            exited=finished or "terminated" in containers.get(main, {}).get("state", {}),
             finished=finished,
             deleting="deletionTimestamp" in metadata,
-            grace_seconds=spec.get("terminationGracePeriodSeconds", 30),
+            grace_seconds=metadata.get("deletionGracePeriodSeconds")
+            or spec.get("terminationGracePeriodSeconds", 30),
             runtime_class=spec.get("runtimeClassName"),
         )
 

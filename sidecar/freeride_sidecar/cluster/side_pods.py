@@ -78,7 +78,7 @@ class SidePods:
             self._follow_container(pod, side)
             if (placement := side.placement) is None:
                 continue
-            if side.group is None and pod.first_container in pod.running:
+            if side.group is None and pod.main_container in pod.running:
                 problems.append(f"pod {pod.key} cannot be frozen: its cgroup is not under /sys/fs/cgroup")
             holder = trained_by.get(placement.device) or (
                 None if pod.exited else holders().get(placement.device)
@@ -105,7 +105,7 @@ class SidePods:
         return tuple(tasks)
 
     def _follow_container(self, pod: Pod, side: _SidePod) -> None:
-        if side.group is None and (container_id := pod.running.get(pod.first_container)):
+        if side.group is None and (container_id := pod.running.get(pod.main_container)):
             directory = container_cgroup(self._cgroup_root, pod.uid, container_id)
             side.group = Cgroup(directory) if directory else None
         if not pod.exited:

@@ -1,0 +1,49 @@
+"""Keeps a task whose pods may never start from taking slots, and from evicting tasks that work."""
+
+import math
+from dataclasses import dataclass
+from datetime import timedelta
+
+from freeride_api.task import Placement, TaskStatus
+from freeride_operator.plan import Draft
+from freeride_operator.tasks.view import TaskView
+
+# After this it may evict again, or on a full cluster it would never learn that its Secret has appeared.
+_DISTRUST = timedelta(minutes=15)
+
+
+@dataclass(frozen=True)
+class Trust:
+    """How many more pods a task may have now, and for how many of them it may evict other tasks."""
+
+    pods: float
+    evictions: float
+
+    def after_one(self) -> "Trust":
+        return Trust(self.pods - 1, max(self.evictions - 1, 0))
+
+
+def forget_start_failure(draft: Draft[TaskStatus], view: TaskView) -> None:
+    """Once a later pod has started."""
+    failure = draft.status.start_failure
+    if failure and any(
+        each.placed_at >= failure.at and _has_started(each, view) for each in draft.status.placements
+    ):
+        draft.set(start_failure=None)
+
+
+def trust_in(draft: Draft[TaskStatus], view: TaskView) -> Trust:
+    placements, failure = draft.status.placements, draft.status.start_failure
+    starting = [each for each in placements if not _has_started(each, view)]
+    troubled = any(view.pods[each.pod].trouble for each in starting if each.pod in view.pods)
+    if failure is None and not troubled:
+        proven = len(starting) < len(placements)
+        return Trust(math.inf, math.inf if proven else int(not starting))
+    if starting:
+        return Trust(0, 0)
+    return Trust(1, int(failure is not None and draft.reached(failure.at + _DISTRUST)))
+
+
+def _has_started(placement: Placement, view: TaskView) -> bool:
+    pod = view.pods.get(placement.pod)
+    return pod is not None and (not pod.exit.before_start if pod.exit else pod.phase == "Running")
