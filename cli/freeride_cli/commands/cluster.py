@@ -49,9 +49,9 @@ def status(
 ) -> None:
     """Show jobs with their stages, bubbles and free memory, and side tasks."""
     kubectl, scope = _connect(Kubectl(context, kubeconfig, user), namespace, everywhere)
-    from freeride_cli.plugin import resources, status
+    from freeride_cli.plugin import status
 
-    report = status.build(resources.jobs(kubectl, scope), resources.tasks(kubectl, scope))
+    report = status.read(kubectl, scope)
     _show(output, report, status.render(report, scope))
 
 
@@ -67,10 +67,10 @@ def top(
 ) -> None:
     """Show the status live, until Ctrl-C."""
     kubectl, scope = _connect(Kubectl(context, kubeconfig, user), namespace, everywhere)
-    from freeride_cli.plugin import resources, status, top
+    from freeride_cli.plugin import status, top
 
     top.follow(
-        lambda: status.build(resources.jobs(kubectl, scope), resources.tasks(kubectl, scope)),
+        partial(status.read, kubectl, scope),
         None if output == "json" else partial(status.render, namespace=scope),
         interval,
         count,
@@ -88,9 +88,11 @@ def explain(
 ) -> None:
     """Say why a side task waits, device by device."""
     kubectl, scope = _connect(Kubectl(context, kubeconfig, user), namespace, everywhere)
-    from freeride_cli.plugin import explain, resources
+    from freeride_cli.plugin import explain, freshness, resources
 
-    report = explain.build(resources.named(names.TASK_KIND, task, scope, resources.tasks(kubectl, scope)))
+    found = resources.named(names.TASK_KIND, task, scope, resources.tasks(kubectl, scope))
+    reading = freshness.checked(kubectl, found.metadata.namespace, [], [found])
+    report = explain.build(reading.tasks[0], reading.warnings)
     _show(output, report, explain.render(report))
 
 

@@ -19,6 +19,10 @@ def text(value: object, style: str = "") -> Text:
     return Text("".join(each if each.isprintable() else " " for each in words), style)
 
 
+def warnings(messages: Iterable[str]) -> list[Text]:
+    return [text(f"Warning: {message}.", "bold yellow") for message in messages]
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     result = Table(*(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False)
     for row in rows:

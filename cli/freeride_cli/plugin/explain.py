@@ -1,5 +1,7 @@
 """Why a side task is where it is, in the operator's own words."""
 
+from collections.abc import Sequence
+
 from rich.console import Group, RenderableType
 
 from freeride_api.fields import Json
@@ -40,17 +42,19 @@ def summary(task: SideTask) -> Json:
     }
 
 
-def build(task: SideTask) -> Json:
+def build(task: SideTask, warnings: Sequence[str] = ()) -> Json:
     return {
         **summary(task),
         "obstacles": [each.to_json() for each in task.status.obstacles],
         "placements": [each.to_json() for each in task.status.placements],
         "retries": [each.to_json() for each in task.status.retries],
+        "warnings": list(warnings),
     }
 
 
 def render(report: Json) -> Group:
     parts: list[RenderableType] = [
+        *display.warnings(report["warnings"]),
         display.text(
             f"Side task {report['namespace']}/{report['name']}: {report['phase'] or 'Pending'}", "bold"
         ),

@@ -11,12 +11,21 @@ from freeride_api.quantity import format_bytes
 from freeride_api.savings import HOURS_A_MONTH
 from freeride_api.task import SideTask
 from freeride_cli.formats import percent
-from freeride_cli.plugin import display
+from freeride_cli.plugin import display, freshness, resources
 from freeride_cli.plugin.explain import summary
+from freeride_cli.plugin.kubectl import Kubectl
 
 
-def build(jobs: Sequence[PipelineTrainingJob], tasks: Sequence[SideTask]) -> Json:
-    return {"jobs": list(map(_job, jobs)), "sideTasks": list(map(_task, tasks))}
+def read(kubectl: Kubectl, namespace: str | None) -> Json:
+    jobs, tasks = resources.jobs(kubectl, namespace), resources.tasks(kubectl, namespace)
+    reading = freshness.checked(kubectl, namespace, jobs, tasks)
+    return build(reading.jobs, reading.tasks, reading.warnings)
+
+
+def build(
+    jobs: Sequence[PipelineTrainingJob], tasks: Sequence[SideTask], warnings: Sequence[str] = ()
+) -> Json:
+    return {"jobs": list(map(_job, jobs)), "sideTasks": list(map(_task, tasks)), "warnings": list(warnings)}
 
 
 def _job(job: PipelineTrainingJob) -> Json:
@@ -50,7 +59,8 @@ def _task(task: SideTask) -> Json:
 
 def render(report: Json, namespace: str | None) -> Group:
     where = f"namespace {namespace}" if namespace else "any namespace"
-    parts: list[RenderableType] = [part for job in report["jobs"] for part in _render_job(job)]
+    parts: list[RenderableType] = [*display.warnings(report["warnings"])]
+    parts += [part for job in report["jobs"] for part in _render_job(job)]
     if not report["jobs"]:
         parts.append(display.text(f"No training jobs in {where}."))
     if not report["sideTasks"]:
