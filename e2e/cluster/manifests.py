@@ -34,6 +34,23 @@ def on(node):
     return {"nodeSelector": {"kubernetes.io/hostname": node}} if node else {}
 
 
+def stateful_set(name, template):
+    labels = {"run": name}
+    template["metadata"] = {"labels": labels}
+    return resource(
+        "apps/v1", "StatefulSet", name, {"selector": {"matchLabels": labels}, "template": template}
+    )
+
+
+def selecting(name):
+    spec = {"selector": {"matchLabels": {"run": name}}, "harvest": LENIENT}
+    return resource(API_VERSION, "PipelineTrainingJob", name, spec)
+
+
+def main_container(manifest):
+    return manifest["spec"]["template"]["spec"]["containers"][0]
+
+
 class Light:
     """Resources that run the torch-free programs of e2e/image."""
 

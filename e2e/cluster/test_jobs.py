@@ -1,22 +1,9 @@
 import pytest
 
 from e2e.cluster.kube import eventually
-from e2e.cluster.manifests import API_VERSION, LENIENT, mount, resource
+from e2e.cluster.manifests import mount, selecting, stateful_set
 
 pytestmark = pytest.mark.usefixtures("cpu")
-
-
-def stateful_set(name, template):
-    labels = {"run": name}
-    template["metadata"] = {"labels": labels}
-    return resource(
-        "apps/v1", "StatefulSet", name, {"selector": {"matchLabels": labels}, "template": template}
-    )
-
-
-def selecting(name):
-    spec = {"selector": {"matchLabels": {"run": name}}, "harvest": LENIENT}
-    return resource(API_VERSION, "PipelineTrainingJob", name, spec)
 
 
 def test_one_workers_failure_restarts_the_group_and_harvesting_resumes(kube, light):

@@ -29,7 +29,7 @@ def scene(staged):
 def test_a_drain_ends_and_the_job_and_its_tasks_move(scene, release):
     node = scene.node
     try:
-        with scene.fault("node drained", restarts=1, evicts=True):
+        with scene.fault("node drained", evicts=True):
             began = time.time()
             scene.kube("drain", node, "--ignore-daemonsets", "--timeout=100s")
             scene.record("node drained: the drain ends", time.time() - began)
@@ -44,7 +44,7 @@ def test_a_drain_ends_and_the_job_and_its_tasks_move(scene, release):
 def test_a_lost_node_is_reported_and_the_job_and_its_tasks_move(scene, release):
     box, kube = Box(scene.node), scene.kube
     assert release.operator()["spec"]["nodeName"] == box.name, "the drain has left both on one node"
-    with scene.fault(None, restarts=1, evicts=True):
+    with scene.fault(None, evicts=True):
         box.power_off()
         lost = time.time()
         try:

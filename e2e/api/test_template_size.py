@@ -1,0 +1,86 @@
+"""The limit on a template's size. Each test runs operators of its own."""
+
+import base64
+import random
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import requests
+
+from e2e.api.control_plane import ROOT, Operator, tool, until
+from e2e.api.simulated import end, job, task, template
+from freeride_api.fields import TEMPLATE_LIMIT_BYTES
+from freeride_api.quantity import MIB
+
+ROOM_BYTES = TEMPLATE_LIMIT_BYTES - 1000
+
+
+def weighing(size_bytes):
+    """A template that no compression shrinks by much."""
+    return template(args=[base64.b85encode(random.Random(0).randbytes(size_bytes)).decode()[:size_bytes]])
+
+
+def peak_bytes(operator):
+    status = Path(f"/proc/{operator.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
+
+
+def test_the_chart_refuses_a_large_template_and_an_older_resource_stays_usable(api, tenant):
+    large = weighing(TEMPLATE_LIMIT_BYTES)
+    tenant.apply(task("older", template=large))
+    render = [
+        tool("helm"),
+        "template",
+        ROOT / "helm/freeride",
+        "--show-only=templates/admission-policies.yaml",
+    ]
+    policies = api.directory / "policies.yaml"
+    policies.write_bytes(
+        subprocess.run([*render, "--kube-version=1.34"], capture_output=True, check=True).stdout
+    )
+    api.kubectl("apply", "-f", policies)
+    try:
+        trial = ["create", "-n", tenant.name, "--dry-run=server", "-f-"]
+        until(lambda: api.kubectl(*trial, manifest=task(template=large), check=False).returncode)
+        for build in (job, task):
+            with pytest.raises(requests.HTTPError, match="limit of 128Ki as JSON; move scripts"):
+                tenant.apply(build(template=large))
+            tenant.apply(build(template=weighing(ROOM_BYTES)))
+        tenant.apply(job("watcher", selector={}))
+        assert tenant.edit("older", suspend=True)["spec"]["template"] == large
+        api.delete("sidetasks", tenant.name, "older")
+    finally:
+        api.kubectl("delete", "-f", policies)
+
+
+def test_a_job_that_started_before_the_limit_restarts_and_a_new_one_fails_with_the_cause(api, tenant, node):
+    large = weighing(TEMPLATE_LIMIT_BYTES)
+    tenant.apply(job("new", template=large))
+    tenant.apply(job(template=large))
+    api.patch(
+        "pipelinetrainingjobs", tenant.name, "gpt/status", {"status": {"startTime": "2026-01-01T00:00:00Z"}}
+    )
+    with Operator(api):
+        assert "the limit is 128Ki" in tenant.condition("new", "Failed", "InvalidTemplate")["message"]
+        end(api, tenant.workers("gpt")[0], 1)
+        tenant.workers("gpt", attempt=2)
+
+
+def test_the_operators_memory_is_bounded_whatever_templates_are_stored(api, tenant):
+    huge = weighing(1_200_000)
+    # Parsed, this one takes twenty times its size.
+    intricate = template(future=[{"a": []}] * (ROOM_BYTES // len('{"a":[]},')))
+    for number in range(230):
+        tenant.apply(task(f"huge-{number}", template=huge, suspend=True))
+    for number in range(100):
+        tenant.apply(task(f"intricate-{number}", template=intricate))
+
+    with Operator(api) as operator:
+        tenant.condition("huge-229", "Suspended", "Suspended")
+        tenant.condition("intricate-99", "Placed", "NoJob")
+        tenant.edit("huge-0", suspend=False)
+        assert "1.14Mi as JSON" in tenant.condition("huge-0", "Failed", "InvalidTemplate")["message"]
+        print(f"{peak_bytes(operator) / MIB:.0f} MiB at most")
+        assert peak_bytes(operator) < 400 * MIB
