@@ -33,6 +33,10 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      volumes:
+        # NCCL needs more than the 64 MiB of /dev/shm that a pod has.
+        - name: shm
+          emptyDir: {medium: Memory}
       containers:
         - name: trainer
           # This trainer calls freeride.attach(schedule).
@@ -46,6 +50,8 @@ spec:
             limits:
               nvidia.com/gpu: 1 # freeride.dev/cpu-device on the cpu back end
               freeride.dev/link: 1
+          volumeMounts:
+            - {name: shm, mountPath: /dev/shm}
           image: freeride-workloads:0.1.0
           securityContext:
             allowPrivilegeEscalation: false
