@@ -1,7 +1,9 @@
 """The hook in this process: what it patches, what it refuses, and that it gives everything back."""
 
+import copy
 import gc
 import inspect
+import pickle
 import weakref
 from types import FunctionType, SimpleNamespace
 
@@ -210,3 +212,57 @@ def test_a_wait_is_no_bubble_while_another_stream_has_work(marks):
         stand_in.cuda.set_stream(main)
         assert hook.wait("recv", True, lambda: marks[-1] == "recv") is in_bubble
     assert marks == ["end", "recv", "close", "recv", "close"]
+
+
+def test_whatever_is_wrapped_looks_pickles_and_copies_as_the_original_does():
+    freeride.attach(build())
+    made = trainers._hook.patches._made
+    assert (distributed, "all_reduce") in made
+    for original, ours in made.values():
+        for name in ("__name__", "__qualname__", "__module__", "__doc__"):
+            assert getattr(ours, name) == getattr(original, name)
+        assert inspect.signature(ours) == inspect.signature(original)
+        assert pickle.loads(pickle.dumps(ours)) == ours
+        assert b"freeride" not in pickle.dumps(ours), "the reader may have no SDK"
+        assert copy.copy(ours) is copy.deepcopy(ours) is ours
+
+
+def test_a_collective_can_be_pickled_whenever_it_was_looked_up():
+    schedule, early = build(), distributed.all_reduce
+    freeride.attach(schedule)
+    late = distributed.all_reduce
+    assert pickle.dumps(early)
+    freeride.detach(schedule)
+    assert pickle.loads(pickle.dumps(late)) is early
+
+
+def test_a_tensor_subclass_still_recognises_a_collective():
+    class Special(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            if function in {distributed.all_reduce}:
+                return "its own way"
+            return super().__torch_function__(function, types, args, kwargs)
+
+    freeride.attach(build())
+    assert distributed.all_reduce(torch.ones(1).as_subclass(Special)) == "its own way"
+
+
+@pytest.mark.slow
+def test_a_collective_compiles_to_the_same_graph():
+    def reduced(tensor):
+        distributed.all_reduce(doubled := tensor * 2)
+        return doubled
+
+    def graph():
+        codes = []
+        torch.compiler.reset()
+        torch.compile(reduced, fullgraph=True, backend=lambda gm, _: codes.append(gm.code) or gm)(
+            torch.ones(2)
+        )
+        return codes
+
+    before = graph()
+    freeride.attach(build())
+    assert graph() == before
+    assert "all_reduce" in before[0]

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from freeride.trainers.hook import Hook
-from freeride.trainers.patches import Function, wrapped
+from freeride.trainers.patches import Function, StandIn
 
 # The stages that finish first wait for the rest in these instructions' collectives.
 _TRAILING = ("ReduceTiedGrads", "ReduceGrads", "OptimizerStep")
@@ -35,7 +35,7 @@ class DeepSpeedHook(Hook):
 
     def _with_trailing_bubble(self, instructions: dict[type, Function]) -> dict[type, Function]:
         return {
-            kind: wrapped(run, functools.partial(self._trail, kind)) if kind.__name__ in _TRAILING else run
+            kind: StandIn(run, functools.partial(self._trail, kind)) if kind.__name__ in _TRAILING else run
             for kind, run in instructions.items()
         }
 

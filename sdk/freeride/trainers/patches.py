@@ -1,7 +1,9 @@
 """Wrappers around other people's functions, which can all be taken off again."""
 
 import functools
+import operator
 from collections.abc import Callable
+from types import MethodType, ModuleType
 from typing import Any
 
 Function = Callable[..., Any]
@@ -15,7 +17,14 @@ class Patches:
         """Have `around(original, *args, **kwargs)` called in place of a module's or a class's function."""
         if isinstance(owner, type):
             owner = next((base for base in owner.__mro__ if name in vars(base)), owner)
-        self.replace(owner, name, lambda original: wrapped(original, around))
+
+        def change(original: Function) -> Function:
+            if not callable(original):
+                raise TypeError(f"{original!r} is not a function")
+            is_reexported = isinstance(owner, ModuleType) and original.__module__ != owner.__name__
+            return StandIn(original, around) if is_reexported else _wrapped(original, around)
+
+        self.replace(owner, name, change)
 
     def replace(self, owner: Any, name: str, change: Callable[[Any], Any]) -> None:
         """Replace an attribute with `change(attribute)`, unless that has been done."""
@@ -33,10 +42,49 @@ class Patches:
                 setattr(owner, name, original)
 
 
-def wrapped(original: Function, around: Function) -> Function:
-    if not callable(original):
-        raise TypeError(f"{original!r} is not a function")
+class StandIn:
+    """Wraps a function that stays known by its own name elsewhere, as `distributed_c10d.all_reduce` does.
 
+    A plain wrapper could not be pickled, since that name does not lead to it. Nor would it equal the function
+    that torch hands to a tensor subclass's `__torch_function__`.
+    """
+
+    __wrapped__: Function
+
+    def __init__(self, original: Function, around: Function) -> None:
+        functools.update_wrapper(self, original)
+        self._around = around
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._around(self.__wrapped__, *args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
+        return self if instance is None else MethodType(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or self.__wrapped__ == other
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is unpickled as the original, so the reader needs no FreeRide."""
+        return operator.getitem, ((self.__wrapped__,), 0)
+
+    def __copy__(self) -> "StandIn":
+        return self
+
+    def __deepcopy__(self, _: object) -> "StandIn":
+        return self
+
+
+def _wrapped(original: Function, around: Function) -> Function:
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
