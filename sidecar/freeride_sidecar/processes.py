@@ -3,8 +3,10 @@
 import contextlib
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+
+_SHELLS = {b"sh", b"ash", b"bash", b"dash", b"ksh", b"mksh", b"zsh"}
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,7 @@ class Process:
     session: int
     stopped: bool
     started_ticks: int
+    group: int
 
 
 def _read(pid: int, name: str) -> bytes:
@@ -30,7 +33,31 @@ def describe(pid: int) -> Process | None:
     # A leader shows as a zombie while its other threads are still giving back the device's memory.
     if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
         return None
-    return Process(pid, int(fields[1]), int(fields[3]), fields[0] in b"Tt", int(fields[19]))
+    return Process(pid, int(fields[1]), int(fields[3]), fields[0] in b"Tt", int(fields[19]), int(fields[2]))
+
+
+def children(pid: int) -> list[Process]:
+    everyone = (describe(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    return [process for process in everyone if process and process.parent == pid]
+
+
+def ancestors(pid: int) -> Iterator[int]:
+    """Its parent, that one's parent, and so on."""
+    while (process := describe(pid)) and (pid := process.parent):
+        yield pid
+
+
+def is_shell(pid: int) -> bool:
+    """Also true of a shell script, whose first argument the kernel makes its interpreter."""
+    return os.path.basename(_read(pid, "cmdline").partition(b"\0")[0]) in _SHELLS
+
+
+def standard_input(pid: int) -> str:
+    """A path, or a name like `pipe:[123]`. Empty if that cannot be read."""
+    try:
+        return os.readlink(f"/proc/{pid}/fd/0")
+    except OSError:
+        return ""
 
 
 def own_memory_bytes(pid: int) -> int:
@@ -51,12 +78,31 @@ def threads(pid: int) -> list[int]:
         return []
 
 
-def handles(pid: int, number: signal.Signals) -> bool:
-    mask = _read(pid, "status").partition(b"\nSigCgt:")[2].split(maxsplit=1)
-    return bool(mask) and bool(int(mask[0], 16) >> (number - 1) & 1)
+def handles(pid: int, number: int) -> bool:
+    return number in _signals(pid, b"SigCgt")
 
 
-def send(pids: Iterable[int], number: signal.Signals) -> None:
+def traps(pid: int, number: int) -> bool:
+    """Whether it has plans for a signal. For a mere trap on EXIT, bash catches all that would kill it."""
+    caught = _signals(pid, b"SigCgt")
+    return number in caught and not (signal.SIGVTALRM in caught and is_shell(pid))
+
+
+def ignores(pid: int, number: int) -> bool:
+    return number in _signals(pid, b"SigIgn")
+
+
+def pending_signals(pid: int) -> set[int]:
+    return _signals(pid, b"ShdPnd")
+
+
+def _signals(pid: int, field: bytes) -> set[int]:
+    words = _read(pid, "status").partition(b"\n" + field + b":")[2].split(maxsplit=1)
+    mask = int(words[0], 16) if words else 0
+    return {bit + 1 for bit in range(mask.bit_length()) if mask >> bit & 1}
+
+
+def send(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)

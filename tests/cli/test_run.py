@@ -1,7 +1,10 @@
+import itertools
 import json
 import os
+import re
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 
@@ -63,7 +66,7 @@ def test_no_side_task_outlives_the_launcher(tmp_path, number):
                 until(lambda: len(numbers(tmp_path / "bubbles")) > seen)
         finally:
             (tmp_path / "stop").touch()
-    assert process.returncode == (143 if number == signal.SIGTERM else -9)
+    assert process.returncode == -number
 
 
 @pytest.mark.parametrize(
@@ -80,6 +83,127 @@ def test_bad_options_are_refused_before_training_starts(tmp_path, arguments, wor
     )
     assert (done.returncode, (tmp_path / "ran").exists()) == (2, False)
     assert words in done.stderr
+
+
+@pytest.mark.parametrize("reader", ["pipe", "socket"])
+def test_a_side_tasks_output_does_not_hold_up_training_and_none_of_it_is_lost(tmp_path, reader):
+    ours, theirs = os.pipe() if reader == "pipe" else (each.detach() for each in socket.socketpair())
+    train = python(
+        programs.TRAINER.replace("time.sleep(0.06)", "time.sleep(0.06); print(flush=True)"), tmp_path
+    )
+    command = [*RUN, "--train", train, "--side", f"seq 100000; touch {tmp_path}/said"]
+    with subprocess.Popen(command, stdout=theirs) as process, open(ours) as output:
+        os.close(theirs)
+        try:
+            until((tmp_path / "said").exists, "the side task", seconds=200)
+            seen = len(numbers(tmp_path / "bubbles"))
+            until(lambda: len(numbers(tmp_path / "bubbles")) > seen + 3, "the trainer")
+        finally:
+            (tmp_path / "stop").touch()
+        assert output.read().split() == [str(number) for number in range(1, 100001)]
+    assert process.returncode == 0
+
+
+def test_a_failure_is_not_queued_behind_a_side_tasks_output_to_a_terminal(tmp_path):
+    master, slave = os.openpty()
+    command = [*RUN, "--train", python(programs.TRAINER, tmp_path), "--side", "seq 100000; exit 3"]
+    with subprocess.Popen(command, stdout=slave, stderr=slave), open(master) as terminal:
+        os.close(slave)
+        try:
+            before = list(itertools.takewhile(lambda line: "side-0: Failed" not in line, terminal))
+        finally:
+            (tmp_path / "stop").touch()
+        assert len(before) < 100000
+        assert "100000\n" in terminal
+
+
+def test_a_full_disk_is_reported_and_leaves_the_status_and_the_other_files_alone(tmp_path):
+    files = ["--report", "/dev/full", "--timeline", "/dev/full", "--trace", tmp_path / "trace.json"]
+    done = subprocess.run([*RUN, "--train", "true", *files], capture_output=True, text=True)
+    assert done.returncode == 0
+    for flag in ("--report", "--timeline"):
+        assert f"{flag}: cannot write /dev/full: No space left on device" in done.stderr
+    assert "saw no bubbles" in done.stderr
+    assert json.loads((tmp_path / "trace.json").read_text())
+
+
+@pytest.mark.parametrize("output", ["a closed pipe", "a full disk", "nothing"])
+def test_output_that_cannot_be_written_leaves_the_status_and_the_report_alone(tmp_path, output):
+    def prepare():
+        broken = os.pipe()[1] if output == "a closed pipe" else os.open("/dev/full", os.O_WRONLY)
+        for descriptor in (1, 2):
+            os.close(descriptor) if output == "nothing" else os.dup2(broken, descriptor)
+
+    command = [*RUN, "--train", "exit 0", "--report", tmp_path / "report.json"]
+    assert subprocess.run(command, preexec_fn=prepare).returncode == 0
+    assert json.loads((tmp_path / "report.json").read_text())["exit_status"] == 0
+
+
+def test_a_back_end_that_is_not_there_is_refused_before_training_starts(tmp_path):
+    (tmp_path / "pynvml.py").write_text(
+        "class NVMLError(Exception): pass\ndef nvmlInit(): raise NVMLError('no driver')"
+    )
+    command = [*FREERIDE, "run", "--backend", "nvidia", "--train", f"touch {tmp_path}/ran"]
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert (done.returncode, (tmp_path / "ran").exists()) == (2, False)
+    assert "--backend cpu needs no GPU" in done.stderr
+
+
+SAVES = """
+import itertools, pathlib, sys, time, freeride
+def save(path):
+    {save}
+for step in freeride.steps(itertools.count(), save, lambda path: None):
+    time.sleep(0.002)
+    if step == 5:
+        pathlib.Path(sys.argv[1]).touch()
+"""
+
+
+def summary_of(folder, sides, *options):
+    """Runs until each side task has made its file. Returns the words shown, and each task's `kept`."""
+    marks = [folder / f"mark-{index}" for index in range(len(sides))]
+    command = [*RUN, "--train", python(programs.TRAINER, folder), "--report", folder / "report", *options]
+    for source, mark in zip(sides, marks, strict=True):
+        command += ["--side", python(source, mark)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            until(lambda: all(mark.exists() for mark in marks), "the side tasks", seconds=200)
+        finally:
+            (folder / "stop").touch()
+        shown = " ".join(process.stderr.read().split())
+    return shown, [side["kept"] for side in json.loads((folder / "report").read_text())["side_tasks"]]
+
+
+@pytest.mark.slow
+def test_the_summary_tells_saved_work_from_lost_work(tmp_path):
+    sides = [SAVES.format(save=save) for save in ("path.touch()", "time.sleep(600)", "1 / 0")]
+    options = ["--checkpoint-dir", tmp_path / "ck", "--checkpoint-grace", "4s"]
+    shown, (saved, slow, failed) = summary_of(tmp_path, sides, *options)
+    assert re.fullmatch(rf"All \d+ steps are kept, in {tmp_path}/ck/side-0\.", saved)
+    assert re.match(r"All \d+ steps are lost: it was killed after its 4 s to save", slow)
+    assert re.match(r"All \d+ steps are lost: its (latest checkpoint|save) failed", failed)
+    assert slow in shown
+
+
+def test_the_summary_says_when_nothing_could_be_saved(tmp_path):
+    plain = "import sys, time; open(sys.argv[1], 'w'); time.sleep(600)"
+    _, (stepping, unchanged) = summary_of(tmp_path, [SAVES.format(save="path.touch()"), plain])
+    assert re.match(r"All \d+ steps are lost: there is no --checkpoint-dir", stepping)
+    assert unchanged.startswith("Only what it had saved by itself is kept")
+
+
+def test_a_failure_is_reported_when_it_happens_with_what_the_interval_has_kept(tmp_path):
+    side = python(SAVES.format(save="path.touch()") + "        sys.exit(3)", tmp_path / "mark")
+    command = [*RUN, "--train", python(programs.TRAINER, tmp_path), "--side", side]
+    command += ["--checkpoint-dir", tmp_path / "ck", "--checkpoint-interval", "1ms"]
+    with open(tmp_path / "said", "w") as said, subprocess.Popen(command, stderr=said):
+        try:
+            words = "side-0: Failed: it exited with status 3. All 5 steps are kept"
+            until(lambda: words in (tmp_path / "said").read_text(), words, seconds=200)
+        finally:
+            (tmp_path / "stop").touch()
 
 
 def test_a_missing_extra_is_named():

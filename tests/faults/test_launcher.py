@@ -1,4 +1,4 @@
-"""`freeride run`, which is sidecar and operator in one process, is itself stopped or killed."""
+"""`freeride run`, whose background process is sidecar and operator in one, is stopped or killed."""
 
 import os
 import shlex
@@ -22,7 +22,7 @@ print(os.getpid(), daemon, file=open(sys.argv[1] + ".starts", "a"), flush=True)
 
 
 @pytest.mark.slow
-def test_after_ctrl_z_harvesting_resumes_and_after_a_kill_only_training_is_left(tmp_path):
+def test_after_a_stop_harvesting_resumes_and_after_a_kill_only_training_is_left(tmp_path):
     def starts():
         return [tuple(map(int, line.split())) for line in lines_of(tmp_path / "log.starts")]
 
@@ -44,18 +44,20 @@ def test_after_ctrl_z_harvesting_resumes_and_after_a_kill_only_training_is_left(
     command = [sys.executable, "-m", "freeride_cli", "run", "--backend", "nvidia"]
     command += ["--train", shlex.join([sys.executable, "-c", programs.TRAINER, str(tmp_path)])]
     command += ["--side", shlex.join([sys.executable, "-c", SIDE + programs.STEPPING, str(tmp_path / "log")])]
+    background = None
     with subprocess.Popen([*command, "--max-slowdown-percent", "100"], env=environment) as launcher:
         try:
             await_more("log")
-            launcher.send_signal(signal.SIGSTOP)
+            background = processes.describe(starts()[0][0]).parent
+            os.kill(background, signal.SIGSTOP)
             await_ends(starts()[0])
             await_more("bubbles")
-            launcher.send_signal(signal.SIGCONT)
+            os.kill(background, signal.SIGCONT)
             await_more("log")
             assert all(map(processes.describe, starts()[-1]))
             launcher.kill()
             await_ends(starts()[-1])
             await_more("bubbles")
         finally:
-            launcher.send_signal(signal.SIGCONT)
+            processes.send([background] if background else [], signal.SIGCONT)
             (tmp_path / "stop").touch()

@@ -1,4 +1,5 @@
 import json
+import math
 import shlex
 from dataclasses import asdict
 from pathlib import Path
@@ -20,6 +21,8 @@ from freeride_cli.local.node import interrupt_on_sigterm
 from freeride_sidecar.assignment import Harvest, Sharing, SuspendMode
 
 _FORMAT = 1
+_MOST_ITERATIONS = 1_000_000
+_HEAD_WIDTH = 128
 Count = int | None
 
 
@@ -29,9 +32,15 @@ def bench(
     stage: Annotated[int, typer.Option(min=0, help="The real stage, counted from 0.")] = 1,
     stages: Annotated[int, typer.Option(min=2, max=16)] = 4,
     micro_batches: Annotated[int, typer.Option(min=1, max=64)] = 4,
-    layers: Annotated[Count, typer.Option(min=1, help="Of the stage. Default: 12 on a GPU.")] = None,
-    width: Annotated[Count, typer.Option(min=1, help="Default: 2560 on a GPU, for 0.9B parameters.")] = None,
-    jitter_percent: Annotated[float, typer.Option(min=0, max=90, help="In the neighbours' times.")] = 0,
+    layers: Annotated[
+        Count, typer.Option(min=1, max=1024, help="Of the stage. Default: 12 on a GPU.")
+    ] = None,
+    width: Annotated[
+        Count, typer.Option(min=1, max=65536, help="Default: 2560 on a GPU, for 0.9B parameters.")
+    ] = None,
+    jitter_percent: Annotated[
+        float, typer.Option(min=0, max=90, callback=options.a_number, help="In the neighbours' times.")
+    ] = 0,
     nccl_receive: Annotated[
         bool, typer.Option("--nccl-receive", help="Wait in a real NCCL receive.")
     ] = False,
@@ -39,11 +48,15 @@ def bench(
     suspend_mode: SuspendMode = SuspendMode.POD,
     max_slowdown_percent: options.MaxSlowdown = 1.0,
     task_arguments: Annotated[str, typer.Option(help="For each task, like '--data DIR --workers 8'.")] = "",
-    repeats: Annotated[int, typer.Option(min=1, help="Harvests, each between two baselines.")] = 3,
-    iterations: Annotated[int, typer.Option(min=1, help="In each harvest.")] = 12,
-    baseline_iterations: Annotated[int, typer.Option(min=2, help="In each baseline.")] = 4,
+    repeats: Annotated[
+        int, typer.Option(min=1, max=10_000, help="Harvests, each between two baselines.")
+    ] = 3,
+    iterations: Annotated[int, typer.Option(min=1, max=_MOST_ITERATIONS, help="In each harvest.")] = 12,
+    baseline_iterations: Annotated[
+        int, typer.Option(min=2, max=_MOST_ITERATIONS, help="In each baseline.")
+    ] = 4,
     settle: Annotated[
-        int, typer.Option(min=0, help="Iterations left to the guard first.")
+        int, typer.Option(min=0, max=_MOST_ITERATIONS, help="Iterations left to the guard first.")
     ] = SETTLE_ITERATIONS,
     rates_from: Annotated[
         Path | None, typer.Option(help="Take the rates alone from this --json file.")
@@ -60,6 +73,12 @@ def bench(
 
     if stage >= stages:
         raise UserError(f"--stage {stage} must be below --stages {stages}")
+    if width is not None and width % max(width // _HEAD_WIDTH, 1):
+        raise UserError(f"--width {width} cannot be split into heads; give a multiple of {_HEAD_WIDTH}")
+    try:
+        arguments = shlex.split(task_arguments)
+    except ValueError as error:
+        raise UserError(f"--task-arguments: {error}; quote them as for a shell") from None
     if plot.suffix not in (".png", ".svg", ".pdf"):
         raise UserError(f"--plot {plot}: end it in .png, .svg or .pdf")
     options.check_writable("--json", json_file)
@@ -75,7 +94,7 @@ def bench(
         device = machine.backend.devices()[0]
         harvest = Harvest(True, max_slowdown_percent / 100, 0, machine.headroom_bytes, sharing)
         blocks = Blocks(repeats, iterations, baseline_iterations)
-        plan = Plan(blocks, settle, device.total_bytes // 4, suspend_mode, shlex.split(task_arguments))
+        plan = Plan(blocks, settle, device.total_bytes // 4, suspend_mode, arguments)
         title = (
             f"{device.model}: stage {stage} of {stages} is real and its neighbours are modelled; "
             f"1F1B, {micro_batches} micro-batches"
@@ -104,6 +123,9 @@ def _read_rates(path: Path, model: str) -> dict[str, float]:
         earlier = json.loads(path.read_text())
         if earlier["device"] != model:
             raise UserError(f"--rates-from: {path} was measured on {earlier['device']}, and this is {model}")
-        return {row["task"]: float(row["alone_step_seconds"]) * 1e9 for row in earlier["rows"]}
+        rates = {row["task"]: float(row["alone_step_seconds"]) * 1e9 for row in earlier["rows"]}
+        if not all(0 < step_ns < math.inf for step_ns in rates.values()):
+            raise ValueError("alone_step_seconds must be above 0")
+        return rates
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"--rates-from: {path} is not a file that --json wrote ({error!r})") from None

@@ -7,7 +7,7 @@ from freeride_api.quantity import format_bytes
 from freeride_cli.commands import options
 from freeride_cli.errors import UserError
 from freeride_cli.local import profiler
-from freeride_cli.local.child import shell
+from freeride_cli.local.child import command_line
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import interrupt_on_sigterm
 from freeride_sidecar.snapshot import EvictionReason
@@ -18,7 +18,9 @@ _STEP_MIB = 256
 
 def profile(
     command: Annotated[list[str], typer.Argument(help="The side task, as words or as one quoted string.")],
-    seconds: Annotated[float, typer.Option(min=0.1, help="Stop it after this long.")] = 30,
+    seconds: Annotated[
+        float, typer.Option(min=0.1, callback=options.a_number, help="Stop it after this long.")
+    ] = 30,
     device: Annotated[int, typer.Option(min=0, help="The index of an idle device.")] = 0,
     backend: options.Backend = options.BackendName.AUTO,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -29,7 +31,7 @@ def profile(
         if device >= (count := len(machine.backend.devices())):
             raise UserError(f"--device {device}: this machine has {count}, counted from 0")
         found = profiler.measure(
-            machine, shell(command[0]) if len(command) == 1 else command, device, seconds
+            machine, command_line(command[0]) if len(command) == 1 else command, device, seconds
         )
     task = found.task
     if found.exit_status:

@@ -1,21 +1,15 @@
-import json
-import logging
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from freeride_api.savings import Prices
 from freeride_cli.commands import options
 from freeride_cli.errors import UserError
-from freeride_cli.local import report as reports
-from freeride_cli.local.launcher import Launcher, SideSettings
-from freeride_cli.local.machine import open_machine
-from freeride_cli.local.node import Node
-from freeride_cli.timeline import output
-from freeride_cli.timeline.recorder import Recorder
+from freeride_cli.local import trainer
+from freeride_cli.local.background import Background
+from freeride_cli.local.harvesting import Harvesting, Outputs
+from freeride_cli.local.launcher import SideSettings, side_name
 from freeride_sidecar.assignment import Harvest, Sharing, SuspendMode
 
 
@@ -38,6 +32,8 @@ def run(
     ] = 100,
     suspend_mode: Annotated[SuspendMode, typer.Option(help="GPU lets data loading go on.")] = SuspendMode.POD,
     checkpoint_dir: Annotated[Path | None, typer.Option(help="Side tasks checkpoint under it.")] = None,
+    checkpoint_grace: Annotated[str, typer.Option(help="An evicted side task's time to save.")] = "20s",
+    checkpoint_interval: Annotated[str | None, typer.Option(help="Between checkpoints. Default: 5m.")] = None,
     training_price: options.TrainingPrice = Prices.training_per_hour,
     side_price: options.SidePrice = Prices.side_per_hour,
 ) -> None:
@@ -49,23 +45,28 @@ def run(
     prices = options.prices(training_price, side_price)
     trainer_bytes = options.memory_bytes("--trainer-memory", trainer_memory) or 0
     headroom_bytes = options.memory_bytes("--memory-headroom", memory_headroom)
-    quota_bytes = options.memory_bytes("--gpu-memory", gpu_memory)
-    logging.basicConfig(level=logging.INFO, format="freeride: %(message)s")
+    quota_bytes = options.memory_bytes("--gpu-memory", gpu_memory, may_be_zero=False)
+    grace_seconds = options.seconds("--checkpoint-grace", checkpoint_grace)
+    interval_seconds = None
+    if checkpoint_interval is not None:
+        interval_seconds = options.seconds("--checkpoint-interval", checkpoint_interval, least=0.001)
+        if checkpoint_dir is None:
+            raise UserError("--checkpoint-interval needs --checkpoint-dir, or nothing would be saved")
+    if checkpoint_dir is not None:
+        for index in range(len(side or [])):
+            options.make_writable_folder("--checkpoint-dir", checkpoint_dir / side_name(index))
 
-    with open_machine(backend) as machine:
-        headroom_bytes = machine.headroom_bytes if headroom_bytes is None else headroom_bytes
-        harvest = Harvest(True, max_slowdown_percent / 100, trainer_bytes, headroom_bytes, sharing)
-        with Node(machine, harvest) as node:
-            settings = SideSettings(quota_bytes, gpu_thread_percent, suspend_mode, checkpoint_dir)
-            launcher = Launcher(node, side or [], settings)
-            recorder = Recorder(node.sidecar.spans)
-            with recorder if timeline or trace else nullcontext():
-                status = launcher.run(train)
-
-    devices = sorted(launcher.devices.values(), key=lambda device: device.index)
-    result = reports.build(machine.backend.name, status, devices, launcher.sides, prices)
-    if report is not None:
-        report.write_text(json.dumps(result, indent=2) + "\n")
-    reports.show(Console(stderr=True, highlight=False), result)
-    output.write(recorder.timeline("Local run", devices), timeline, trace)
-    raise typer.Exit(status)
+    harvesting = Harvesting(
+        backend,
+        Harvest(True, max_slowdown_percent / 100, trainer_bytes, sharing=sharing),
+        headroom_bytes,
+        side or [],
+        SideSettings(
+            quota_bytes, gpu_thread_percent, suspend_mode, checkpoint_dir, grace_seconds, interval_seconds
+        ),
+        Outputs(report, timeline, trace, prices),
+    )
+    background = Background(harvesting.run)
+    code = trainer.Trainer(train, background.trainer_variables()).wait(background.notice_loss)
+    background.finish(trainer.shell_status(code), trainer.told_to_end)
+    trainer.end_as(code)

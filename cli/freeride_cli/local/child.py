@@ -1,7 +1,11 @@
 """A command in a session of its own, with everything that it starts."""
 
 import contextlib
+import itertools
 import os
+import re
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,9 +17,29 @@ from freeride_sidecar.groups import ProcessGroup
 from freeride_sidecar.groups.cgroup import Cgroup
 from freeride_sidecar.groups.tree import ROOT_VARIABLE, ProcessTree
 
+# Words and quotes, with nothing to expand, redirect or run next.
+_PLAIN_WORDS = re.compile(r"""(?:[\w \t@%+=:,./-]|'[^']*'|"[^"$`\\]*")*""")
+_ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
+
 
 def shell(command: str) -> list[str]:
     return ["/bin/sh", "-c", command]
+
+
+def search_path() -> str:
+    """Our own scripts' folder comes last, so that torchrun is found without activating the venv."""
+    return os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+
+
+def command_line(command: str) -> list[str]:
+    """The program and arguments that `command` means. A shell stands in between only where it has work."""
+    if _PLAIN_WORDS.fullmatch(command):
+        words = shlex.split(command)
+        variables = list(itertools.takewhile(_ASSIGNMENT.match, words))
+        program = next(iter(words[len(variables) :]), "")
+        if shutil.which(program, path=search_path()) and not (variables and "=" in program):
+            return ["/usr/bin/env", *words] if variables else words
+    return shell(command)
 
 
 def held(command: Sequence[str]) -> list[str]:
@@ -33,11 +57,9 @@ class Child:
         output: IO[bytes] | None = None,
     ) -> None:
         """A command that `waits` reads a line from its input before it starts its work."""
-        # Our own scripts' folder comes last, so that torchrun is found without activating the venv.
-        path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
         self.process = subprocess.Popen(
             command,
-            env={**os.environ, "PATH": path, **environment},
+            env={**os.environ, "PATH": search_path(), **environment},
             stdin=subprocess.PIPE if waits else None,
             stdout=output,
             stderr=output,

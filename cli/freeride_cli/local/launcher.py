@@ -1,34 +1,45 @@
-"""Runs one trainer and its side tasks to the trainer's end."""
+"""Places and restarts side tasks for as long as a trainer runs."""
 
 import logging
-import signal
+import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from freeride import checkpoints
 from freeride_api.quantity import format_bytes
-from freeride_cli.local.child import Child, held, shell
+from freeride_cli.local import kept
+from freeride_cli.local.child import Child, command_line, held
 from freeride_cli.local.node import Node
 from freeride_sidecar.assignment import SuspendMode, Task
 from freeride_sidecar.snapshot import DeviceSnapshot, DeviceState, EvictionReason, TaskSnapshot
 
 log = logging.getLogger(__name__)
 
-_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_KILLED = 137
 
 
 @dataclass(frozen=True)
 class SideSettings:
+    """What the options say of every side task."""
+
     memory_bytes: int | None = None
     thread_percent: int = 100
     suspend_mode: SuspendMode = SuspendMode.POD
     checkpoint_dir: Path | None = None
+    grace_seconds: float = 20
+    interval_seconds: float | None = None
+
+
+def side_name(index: int) -> str:
+    return f"side-{index}"
 
 
 @dataclass
 class Side:
+    """One `--side` command, over all of its attempts."""
+
     name: str
     command: str
     outcome: str = "NotStarted"  # or Running, Succeeded, Failed, Evicted
@@ -37,6 +48,7 @@ class Side:
     device: str | None = None
     attempts: list[TaskSnapshot] = field(default_factory=list)
     running: tuple[str, Child] | None = None
+    kept: str = ""  # what is left of its unfinished work, in words
 
     @property
     def waiting(self) -> bool:
@@ -47,34 +59,33 @@ class Side:
 
 
 class Launcher:
+    """Does on one machine what the operator does on a cluster."""
+
     def __init__(self, node: Node, commands: Sequence[str], settings: SideSettings) -> None:
-        self.sides = [Side(f"side-{index}", command) for index, command in enumerate(commands)]
+        self.sides = [Side(side_name(index), command) for index, command in enumerate(commands)]
         self.devices: dict[str, DeviceSnapshot] = {}  # as each last was while it trained
         self._node, self._settings = node, settings
+        self._leaving: dict[str, tuple[float, float]] = {}  # by owner: when first and last seen at it
 
-    def run(self, command: str) -> int:
-        """Returns the trainer's status. Whatever goes wrong on our side, training goes on."""
-        trainer = self._node.start_trainer(shell(command))
-        previous = [signal.signal(n, lambda n, _: trainer.send(signal.Signals(n))) for n in _FORWARDED]
+    def run(self, trainer_ended: threading.Event) -> None:
         try:
-            while trainer.status is None:
-                trainer.group.pids()  # keeps track of workers that may outlive it
+            while not trainer_ended.wait(0.2):
                 self._tend()
-                time.sleep(0.2)
             self._observe()
-            self._collect([side for side in self.sides if side.running])
+            self._collect([side for side in self.sides if side.running], last_ones=True)
         except Exception:
             log.exception("harvesting has stopped; training goes on")
-        trainer.process.wait()
-        for number, handler in zip(_FORWARDED, previous, strict=True):
-            signal.signal(number, handler)
-        return trainer.status or 0
+        trainer_ended.wait()
 
     def _observe(self) -> Sequence[DeviceSnapshot]:
         devices = self._node.sidecar.snapshot()
         for device in devices:
             if device.state is not DeviceState.NO_SIGNALS:
                 self.devices[device.id] = device
+            for task in device.tasks:
+                if task.eviction is not None and not task.ended:
+                    now = time.monotonic()
+                    self._leaving[task.owner] = self._leaving.get(task.owner, (now, now))[0], now
         return devices
 
     def _tend(self) -> None:
@@ -107,19 +118,21 @@ class Launcher:
         environment |= machine.quota_environment(quota_bytes, settings.thread_percent)
         if settings.checkpoint_dir is not None:
             environment[checkpoints.DIRECTORY_VARIABLE] = str(settings.checkpoint_dir.absolute() / side.name)
-        side.running = self._node.prepare(held(shell(side.command)), environment)
-        side.outcome, side.message, side.device = "Running", "", device
-        self._node.admit(
-            Task(side.running[0], side.name, device, quota_bytes, suspend_mode=settings.suspend_mode)
-        )
+        if settings.interval_seconds is not None:
+            environment[checkpoints.INTERVAL_VARIABLE] = str(settings.interval_seconds)
+        side.running = self._node.prepare(held(command_line(side.command)), environment)
+        side.outcome, side.message, side.device, side.kept = "Running", "", device, ""
+        task = Task(side.running[0], side.name, device, quota_bytes, suspend_mode=settings.suspend_mode)
+        self._node.admit(replace(task, checkpoint_window_ns=int(settings.grace_seconds * 1e9)))
         log.info("%s starts on %s, with a quota of %s", side.name, device, format_bytes(quota_bytes))
 
-    def _collect(self, sides: Sequence[Side]) -> None:
+    def _collect(self, sides: Sequence[Side], last_ones: bool = False) -> None:
+        """Says at once what became of them, unless the summary is about to."""
         running = [side.running for side in sides if side.running]
         if not running:
             return
-        last = self._node.dismiss([owner for owner, _ in running])
-        for side, (_, child), snapshot in zip(sides, running, last, strict=True):
+        last = self._node.dismiss([owner for owner, _ in running], self._observe)
+        for side, (owner, child), snapshot in zip(sides, running, last, strict=True):
             side.attempts.append(snapshot)
             side.running, side.exit_status = None, child.status
             if snapshot.eviction is None:
@@ -129,3 +142,18 @@ class Launcher:
                 dismissed = snapshot.eviction.reason is EvictionReason.DELETED
                 side.outcome = "Evicted"
                 side.message = "the trainer ended first" if dismissed else snapshot.eviction.message
+            if side.outcome != "Succeeded":
+                side.kept = self._what_is_kept(owner, snapshot, child.status)
+            if not last_ones:
+                log.info("%s: %s", side.name, ". ".join(filter(None, [_outcome(side), side.kept])))
+
+    def _what_is_kept(self, owner: str, task: TaskSnapshot, status: int | None) -> str:
+        first_seen, last_seen = self._leaving.pop(owner, (0, 0))
+        grace = self._settings.grace_seconds
+        # We look a few times a second, so we miss a little at each end.
+        out_of_time = status == _KILLED and last_seen - first_seen >= max(grace - 1, grace / 2)
+        return kept.describe(task, self._settings.checkpoint_dir, grace if out_of_time else None)
+
+
+def _outcome(side: Side) -> str:
+    return f"{side.outcome}: {side.message}" if side.message else side.outcome

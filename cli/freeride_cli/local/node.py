@@ -3,11 +3,12 @@
 import contextlib
 import itertools
 import logging
+import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import IO, Self
 
@@ -28,8 +29,18 @@ _GRACE_SECONDS = 20
 
 
 class Node:
-    def __init__(self, machine: Machine, harvest: Harvest, tuning: Tuning | None = None) -> None:
+    """One machine's sidecar, and the processes that it knows."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        harvest: Harvest,
+        tuning: Tuning | None = None,
+        trainer_parent: int | None = None,
+    ) -> None:
+        """What descends from `trainer_parent` is a trainer that we harvest, and neither start nor end."""
         self.machine = machine
+        self._trainer_parent = trainer_parent
         self._harvest = harvest
         self._socket = machine.directory / "freeride.sock"
         self._state = machine.directory / "state"
@@ -69,18 +80,24 @@ class Node:
         self.sidecar.start()
         self._assign()
 
+    def trainer_environment(self) -> dict[str, str]:
+        ours = {wire.SOCKET_VARIABLE: str(self._socket)}
+        ours[names.AUTO_ATTACH_ENV] = os.environ.get(names.AUTO_ATTACH_ENV) or "1"
+        if not self.machine.has_gpus:
+            ours["CUDA_VISIBLE_DEVICES"] = ""
+        elif self._harvest.sharing is Sharing.SHARED and self.machine.mps_pipe_dir is not None:
+            ours |= {mps.PIPE_VARIABLE: str(self.machine.mps_pipe_dir), "CUDA_MPS_CLIENT_PRIORITY": "0"}
+        return ours
+
     def start_trainer(
         self,
         command: Sequence[str],
         environment: Mapping[str, str] | None = None,
         output: IO[bytes] | None = None,
     ) -> Child:
-        ours = {wire.SOCKET_VARIABLE: str(self._socket), names.AUTO_ATTACH_ENV: "1"}
-        if not self.machine.has_gpus:
-            ours["CUDA_VISIBLE_DEVICES"] = ""
-        elif self._harvest.sharing is Sharing.SHARED and self.machine.mps_pipe_dir is not None:
-            ours |= {mps.PIPE_VARIABLE: str(self.machine.mps_pipe_dir), "CUDA_MPS_CLIENT_PRIORITY": "0"}
-        self._children[_TRAINER] = Child(command, {**ours, **(environment or {})}, output=output)
+        """Start a trainer of our own, which ends with the node."""
+        variables = {**self.trainer_environment(), names.AUTO_ATTACH_ENV: "1", **(environment or {})}
+        self._children[_TRAINER] = Child(command, variables, output=output)
         return self._children[_TRAINER]
 
     def prepare(
@@ -108,13 +125,17 @@ class Node:
             task for device in self.sidecar.snapshot() for task in device.tasks if task.owner == owner
         )
 
-    def dismiss(self, owners: Sequence[str]) -> list[TaskSnapshot]:
+    def dismiss(
+        self, owners: Sequence[str], meanwhile: Callable[[], object] = lambda: None
+    ) -> list[TaskSnapshot]:
         """Evict those of these side tasks that still run, and forget them. Returns their last snapshots."""
         for owner in owners:
             self._tasks[owner] = replace(self._tasks[owner], leaving=True)
         self._assign()
-        give_up_at = time.monotonic() + _GRACE_SECONDS + 10
+        window_ns = max((self._tasks[owner].checkpoint_window_ns for owner in owners), default=0)
+        give_up_at = time.monotonic() + window_ns / 1e9 + 10
         while not all(self.task(owner).ended for owner in owners) and time.monotonic() < give_up_at:
+            meanwhile()
             time.sleep(0.05)
         last = [self.task(owner) for owner in owners]
         for owner in owners:
@@ -149,9 +170,11 @@ class Node:
         return Sidecar(self.machine.backend, self._socket, self._identify, self._state, tuning)
 
     def _identify(self, pid: int) -> str | None:
-        return next(
-            (owner for owner, child in list(self._children.items()) if pid in child.group.pids()), None
-        )
+        for owner, child in list(self._children.items()):
+            if pid in child.group.pids():
+                return owner
+        ancestors = set(processes.ancestors(pid))
+        return _TRAINER if self._trainer_parent in ancestors and os.getpid() not in ancestors else None
 
     def _assign(self) -> None:
         devices = tuple(device.id for device in self.machine.backend.devices())
@@ -160,6 +183,7 @@ class Node:
 
 
 def interrupt_on_sigterm() -> None:
-    """So that `kill` and a closed terminal clean up as Ctrl-C does."""
+    """So that `kill` and a closed terminal clean up as Ctrl-C does, unless under nohup."""
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)

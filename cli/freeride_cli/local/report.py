@@ -50,7 +50,7 @@ def build(
             {
                 **{
                     k: getattr(side, k)
-                    for k in ("name", "command", "outcome", "message", "exit_status", "device")
+                    for k in ("name", "command", "outcome", "message", "exit_status", "device", "kept")
                 },
                 "attempts": [asdict(attempt) for attempt in side.attempts],
             }
@@ -93,3 +93,5 @@ def show(console: Console, report: dict[str, Any]) -> None:
         seconds = sum(attempt["harvested_seconds"] for attempt in side["attempts"])
         reason = f": {side['message']}" if side["message"] else ""
         console.print(Text(f"{side['name']}: {side['outcome']} after {seconds:.1f} s of bubbles{reason}"))
+        if side["kept"]:
+            console.print(Text(f"  {side['kept']}"))

@@ -1,0 +1,92 @@
+"""All that `freeride run` does beside the trainer: the sidecar, the side tasks and the report."""
+
+import contextlib
+import json
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from freeride_api.quantity import format_bytes
+from freeride_api.savings import Prices
+from freeride_cli.local import report as reports
+from freeride_cli.local.background import Foreground
+from freeride_cli.local.launcher import Launcher, SideSettings
+from freeride_cli.local.machine import Machine, open_machine
+from freeride_cli.local.node import Node
+from freeride_cli.local.relay import relayed_output
+from freeride_cli.timeline import page, trace
+from freeride_cli.timeline.model import Timeline
+from freeride_cli.timeline.recorder import Recorder
+from freeride_sidecar.assignment import Harvest
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The files that a run is to leave, and the prices for its report."""
+
+    report: Path | None
+    timeline: Path | None
+    trace: Path | None
+    prices: Prices
+
+    def write(self, result: dict[str, Any], timeline: Timeline) -> None:
+        _write("--report", self.report, lambda: json.dumps(result, indent=2) + "\n")
+        _write("--timeline", self.timeline, lambda: page.render(timeline))
+        _write("--trace", self.trace, lambda: trace.render(timeline))
+
+
+@dataclass(frozen=True)
+class Harvesting:
+    """One run's harvest, as its options describe it."""
+
+    backend: str
+    harvest: Harvest
+    headroom_bytes: int | None  # None for the machine's default
+    commands: Sequence[str]
+    settings: SideSettings
+    outputs: Outputs
+
+    def run(self, foreground: Foreground) -> None:
+        outputs = self.outputs
+        with relayed_output():
+            with (
+                open_machine(self.backend) as machine,
+                Node(machine, self._harvest_on(machine), trainer_parent=foreground.pid) as node,
+            ):
+                launcher = Launcher(node, self.commands, self.settings)
+                recorder = Recorder(node.sidecar.spans)
+                with recorder if outputs.timeline or outputs.trace else contextlib.nullcontext():
+                    foreground.start_trainer(node.trainer_environment())
+                    launcher.run(foreground.trainer_ended)
+            devices = sorted(launcher.devices.values(), key=lambda device: device.index)
+            status = foreground.trainer_status
+            result = reports.build(machine.backend.name, status, devices, launcher.sides, outputs.prices)
+            outputs.write(result, recorder.timeline("Local run", devices))
+        with contextlib.suppress(OSError):
+            reports.show(Console(stderr=True, highlight=False), result)
+
+    def _harvest_on(self, machine: Machine) -> Harvest:
+        headroom_bytes = machine.headroom_bytes if self.headroom_bytes is None else self.headroom_bytes
+        kept_bytes = self.harvest.trainer_memory_bytes + headroom_bytes
+        most_bytes = max((device.total_bytes for device in machine.backend.devices()), default=0)
+        if self.commands and kept_bytes >= most_bytes:
+            log.warning(
+                "--trainer-memory and --memory-headroom keep %s of a device's %s, so no side task will start",
+                format_bytes(kept_bytes),
+                format_bytes(most_bytes),
+            )
+        return replace(self.harvest, headroom_bytes=headroom_bytes)
+
+
+def _write(flag: str, path: Path | None, render: Callable[[], str]) -> None:
+    if path is not None:
+        try:
+            path.write_text(render(), encoding="utf-8")
+        except OSError as error:
+            log.error("%s: cannot write %s: %s", flag, path, error.strerror)

@@ -1,0 +1,31 @@
+"""Says what is left of the work of a side task that did not finish."""
+
+from pathlib import Path
+
+from freeride_sidecar.snapshot import Interface, TaskSnapshot
+
+
+def describe(task: TaskSnapshot, folder: Path | None, spent_grace_seconds: float | None) -> str:
+    """`spent_grace_seconds` is given if it was killed because its time to save had run out."""
+    late = ""
+    if spent_grace_seconds is not None:
+        late = f"it was killed after its {spent_grace_seconds:g} s to save; raise --checkpoint-grace"
+    if task.interface is not Interface.ITERATIVE:
+        cause = late or "it does not checkpoint through freeride.steps or freeride.run"
+        return f"Only what it had saved by itself is kept: {cause}."
+    steps, saved = task.steps, task.checkpointed_steps
+    if saved and saved >= steps and folder is not None:
+        return f"All {saved} steps are kept, in {folder / task.name}."
+    if folder is None:
+        cause = "there is no --checkpoint-dir"
+    elif task.eviction is None:
+        cause = "it failed before its next checkpoint"
+    elif late:
+        cause = late
+    elif not steps:
+        cause = "it had not finished a step"
+    else:
+        cause = task.message or "its save failed or had no time, or it gives freeride.steps no save and load"
+    if saved and folder is not None:
+        return f"{steps - saved} steps are lost, and {saved} are kept in {folder / task.name}: {cause}."
+    return f"All {steps} steps are lost: {cause}." if steps else f"Nothing is kept: {cause}."

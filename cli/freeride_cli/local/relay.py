@@ -1,0 +1,119 @@
+"""Keeps side tasks' output, and ours, from filling the pipe or terminal that the trainer writes to."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import select
+import stat
+import termios
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+_MOST_HELD_BYTES = 64 << 20
+# A terminal does not tell how much of its output is unread.
+_TERMINAL_BYTES_A_SECOND = 2048
+
+
+class _Relay:
+    """Stands in for descriptors that lead to one reader, and passes on a little whenever that has caught up.
+
+    The rest is held in memory. When that is full, the writers wait.
+    """
+
+    def __init__(self, descriptors: Sequence[int]) -> None:
+        self._descriptors = descriptors
+        self._target = os.dup(descriptors[0])
+        self._source, sink = os.pipe()
+        os.set_blocking(self._source, False)
+        for descriptor in descriptors:
+            os.dup2(sink, descriptor, os.get_inheritable(descriptor))
+        os.close(sink)
+        self._held = bytearray()
+        self._closing = False
+        self._is_terminal = os.isatty(self._target)
+        self._is_pipe = stat.S_ISFIFO(os.fstat(self._target).st_mode)
+        self._next_at = 0.0
+        self._thread = threading.Thread(target=self._run, name="relay", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Pass on all that is left, however long the reader takes."""
+        self._closing = True
+        self._thread.join()
+        for descriptor in self._descriptors:
+            os.dup2(self._target, descriptor, os.get_inheritable(descriptor))
+        self._take()
+        while self._held:
+            self._give()
+
+    def _run(self) -> None:
+        pause = 0.1
+        while not self._closing:
+            room = len(self._held) < _MOST_HELD_BYTES
+            if select.select([self._source] if room else [], [], [], pause if self._held else 0.1)[0]:
+                self._take()
+            if self._held and self._has_caught_up():
+                self._give()
+                pause = 0.0002
+            else:
+                pause = min(pause * 2, 0.1)
+
+    def _take(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._held += os.read(self._source, 1 << 20)
+
+    def _has_caught_up(self) -> bool:
+        if self._is_terminal:
+            return time.monotonic() >= self._next_at and bool(select.select([], [self._target], [], 0)[1])
+        request = termios.FIONREAD if self._is_pipe else termios.TIOCOUTQ
+        try:
+            return not any(fcntl.ioctl(self._target, request, bytes(4))) or self._is_broken()
+        except OSError:  # a kind of socket that does not tell
+            return True
+
+    def _is_broken(self) -> bool:
+        poll = select.poll()
+        poll.register(self._target, 0)
+        return bool(poll.poll(0))
+
+    def _give(self) -> None:
+        # Whole lines in one atomic write, so that none of the trainer's is cut in two.
+        piece = self._held[: _TERMINAL_BYTES_A_SECOND // 2 if self._is_terminal else select.PIPE_BUF]
+        try:
+            written = os.write(self._target, piece[: piece.rfind(b"\n") + 1] or piece)
+        except BlockingIOError:
+            select.select([], [self._target], [], 0.1)
+        except OSError:  # the reader has gone
+            self._held.clear()
+        else:
+            del self._held[:written]
+            self._next_at = time.monotonic() + written / _TERMINAL_BYTES_A_SECOND
+
+
+@contextlib.contextmanager
+def relayed_output() -> Iterator[None]:
+    """Applies to this process's log and its standard output and error, and so to those of its children."""
+    readers: dict[tuple[int, int], list[int]] = {}
+    for descriptor in (1, 2):
+        found = os.fstat(descriptor)
+        if stat.S_ISFIFO(found.st_mode) or stat.S_ISSOCK(found.st_mode) or os.isatty(descriptor):
+            readers.setdefault((found.st_dev, found.st_ino), []).append(descriptor)
+    if os.isatty(1):  # Python would hold its lines back from a pipe
+        os.environ.setdefault("PYTHONUNBUFFERED", "1")
+    # Our own messages have a queue to themselves, or a talkative task would hold them back.
+    ours = os.dup(2)
+    queues = [*readers.values(), *([ours] for descriptors in readers.values() if 2 in descriptors)]
+    relays = [_Relay(descriptors) for descriptors in queues]
+    stream = open(ours, "w", errors="backslashreplace")  # noqa: SIM115 (it lasts as long as the process)
+    logging.basicConfig(level=logging.INFO, format="freeride: %(message)s", stream=stream)
+    try:
+        yield
+    finally:
+        # Side by side, because one reader may be waiting for the other's output.
+        closers = [threading.Thread(target=relay.close) for relay in relays]
+        for closer in closers:
+            closer.start()
+        for closer in closers:
+            closer.join()

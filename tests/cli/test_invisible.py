@@ -1,0 +1,371 @@
+"""The same command with and without `freeride run`: the trainer, and whoever started it, see the same."""
+
+import contextlib
+import fcntl
+import json
+import os
+import select
+import shlex
+import signal
+import struct
+import subprocess
+import sys
+import termios
+import time
+from pathlib import Path
+
+import pytest
+
+from freeride_sidecar import processes
+from tests.waiting import until
+
+RUN = [sys.executable, "-m", "freeride_cli", "run", "--backend", "cpu", "--train"]
+SUBJECT = [sys.executable, "-S", str(Path(__file__).with_name("subject.py"))]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--no-python"]
+
+
+class Job:
+    def __init__(self, folder, wrapped):
+        self.folder, self.wrapped = folder, wrapped
+        folder.mkdir()
+
+    def subject(self, manner="saves"):
+        return [*SUBJECT, str(self.folder), manner]
+
+    def command(self, words):
+        """Words, or a line for a shell."""
+        if isinstance(words, str):
+            return [*RUN, words] if self.wrapped else ["/bin/sh", "-c", words]
+        return [*RUN, shlex.join(words)] if self.wrapped else words
+
+    def start(self, words, **settings):
+        self.process = subprocess.Popen(self.command(words), cwd=self.folder, process_group=0, **settings)
+        return self.await_trainer()
+
+    def await_trainer(self):
+        until((self.folder / "pid").exists, "the trainer", seconds=200)
+        self.pid = int((self.folder / "pid").read_text())
+        return self
+
+    def events(self):
+        path = self.folder / "events"
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+    def causing_an_event(self, action, *arguments):
+        seen = len(self.events())
+        action(*arguments)
+        until(lambda: len(self.events()) > seen, f"the trainer to notice {arguments}")
+
+    def send(self, number, kill=os.kill):
+        self.causing_an_event(kill, self.process.pid, number)
+        self.await_delivery(self.process.pid)
+
+    def await_delivery(self, pid):
+        """Signals are passed on in order, so a second copy of an earlier one would come before this one."""
+        self.causing_an_event(os.kill, pid, signal.SIGRTMIN)
+
+    def heard(self):
+        return [" ".join(map(str, event)) for event in self.events() if event != ["SIGRTMIN"]]
+
+    def finish(self):
+        (self.folder / "saved").touch()
+        return self.process.wait(60)
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    made = Job(tmp_path / "bare", wrapped=False), Job(tmp_path / "wrapped", wrapped=True)
+    yield made
+    for job in made:
+        (job.folder / "saved").touch()
+        if hasattr(job, "process"):
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(job.process.pid, signal.SIGKILL)
+            job.process.wait()
+
+
+@pytest.fixture
+def both(jobs):
+    def compare(scenario):
+        bare, wrapped = map(scenario, jobs)
+        assert wrapped == bare
+        return bare
+
+    return compare
+
+
+def descendants(pid):
+    return [each for child in processes.children(pid) for each in (child.pid, *descendants(child.pid))]
+
+
+def to_every_process(pid, number):
+    """As Slurm and systemd do."""
+    processes.send([pid, *descendants(pid), *background_of(pid)], number)
+
+
+def background_of(pid):
+    def command(each):
+        with contextlib.suppress(OSError):
+            return Path(f"/proc/{each}/cmdline").read_bytes()
+
+    everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return [each for each in everyone if each != pid and command(each) == command(pid)]
+
+
+def test_each_signal_arrives_once_however_it_is_sent_and_the_status_is_the_trainers(both):
+    names = ["SIGUSR1", "SIGUSR2", "SIGALRM", "SIGHUP", "SIGQUIT", "SIGINT", "SIGTERM"]
+
+    def scenario(job):
+        job.start(job.subject())
+        for name in names:
+            job.send(getattr(signal, name))
+            job.send(getattr(signal, name), os.killpg)
+        job.send(signal.SIGTERM, to_every_process)
+        return job.finish(), job.heard()
+
+    assert both(scenario) == (7, [*(name for name in names for _ in range(2)), "SIGTERM", "saved"])
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL, signal.SIGSEGV])
+def test_death_by_a_signal_is_death_by_that_signal(both, number):
+    def scenario(job):
+        job.start(job.subject("plain"))
+        os.kill(job.process.pid if number == signal.SIGTERM else job.pid, number)
+        return job.process.wait(60)
+
+    assert both(scenario) == -number
+
+
+@pytest.mark.parametrize(("line", "status"), [("no-such-program", 127), ("true && exit 3", 3), ("./x 4", 4)])
+def test_a_shells_own_statuses_come_through(both, line, status):
+    def scenario(job):
+        (job.folder / "x").write_text("exit $1")  # with no #! line
+        (job.folder / "x").chmod(0o755)
+        return subprocess.run(job.command(line), cwd=job.folder).returncode
+
+    assert both(scenario) == status
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+@pytest.mark.parametrize("line", ["cd . && {}; touch next", "bash script.sh"])
+def test_a_shell_that_dies_first_is_not_taken_for_the_trainer(jobs, line, kill):
+    job = jobs[1]
+    subject = shlex.join(job.subject())
+    (job.folder / "script.sh").write_text(f"trap 'echo bye' EXIT\n{subject}\ntouch next\n")
+    job.start(line.format(subject))
+    job.send(signal.SIGUSR1)
+    job.send(signal.SIGTERM, kill)
+    assert job.process.poll() is None
+    assert (job.finish(), job.heard()) == (7, ["SIGUSR1", "SIGTERM", "saved"])
+    assert not (job.folder / "next").exists()
+
+
+def test_a_trainer_saves_with_its_tee_alive_and_a_stray_helper_is_not_waited_for(jobs):
+    job = jobs[1]
+    helper = "(sh -c 'until [ -e over ]; do sleep 0.1; done' &)"
+    job.start(f"{helper}; {shlex.join(job.subject())} | tee log")
+    job.send(signal.SIGTERM)
+    try:
+        assert job.finish() == 7
+    finally:
+        (job.folder / "over").touch()
+    until(lambda: (job.folder / "log").read_text() == "the last line\n")
+
+
+def test_a_wrapper_that_passes_signals_on_is_left_to_do_so(both):
+    def scenario(job):
+        traps = "trap 'kill -TERM $p' TERM; trap 'kill -RTMIN $p' RTMIN"
+        waits = "while wait $p; s=$?; [ $s -gt 128 ]; do :; done; exit $((s + 1))"
+        job.start(["bash", "-c", f"{traps}; {shlex.join(job.subject())} & p=$!; {waits}"])
+        job.send(signal.SIGTERM)
+        return job.finish(), job.heard()
+
+    assert both(scenario) == (8, ["SIGTERM", "saved"])
+
+
+@pytest.mark.slow
+def test_torchrun_gets_one_signal_and_its_worker_saves(both):
+    def scenario(job):
+        job.start([*TORCHRUN, *job.subject()], stderr=subprocess.DEVNULL)
+        job.causing_an_event(os.kill, job.process.pid, signal.SIGTERM)
+        return job.finish(), job.heard()
+
+    assert both(scenario) == (1, ["SIGTERM", "saved"])
+
+
+@pytest.mark.slow
+def test_a_save_may_take_longer_than_a_side_tasks_grace(jobs):
+    job = jobs[1]
+    job.start(f"cd . && {shlex.join(job.subject())}").send(signal.SIGTERM)
+    time.sleep(25)
+    assert (job.finish(), job.heard()) == (7, ["SIGTERM", "saved"])
+
+
+def test_what_the_trainer_leaves_running_survives_and_nothing_of_ours_does(both):
+    def scenario(job):
+        line = f"{shlex.join(job.subject())} & until [ -e pid ]; do sleep 0.05; done"
+        assert job.start(line, env={**os.environ, "MARK": str(job.folder)}).process.wait(60) == 0
+
+        def survivors():
+            everyone = [processes.describe(int(name)) for name in os.listdir("/proc") if name.isdigit()]
+            return [
+                each.pid
+                for each in filter(None, everyone)
+                if each.group == job.process.pid
+                or f"MARK={job.folder}".encode() in processes.environment(each.pid)
+            ]
+
+        until(lambda: survivors() == [job.pid], "only the trainer's child to be left")
+        return job.heard()
+
+    assert both(scenario) == []
+
+
+def test_the_trainer_inherits_what_it_would_have(both):
+    def prepare():
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGCHLD):  # nohup, and & in a script
+            signal.signal(number, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR2})
+        os.dup2(1, 9)
+        os.close(0)
+
+    def scenario(job):
+        environment = {
+            "PATH": "/usr/bin:/bin",
+            "BASH_FUNC_module%%": "() { :; }",
+            "FREERIDE_AUTO_ATTACH": "0",
+        }
+        settings = {"env": environment, "preexec_fn": prepare, "close_fds": False, "umask": 0o27}
+        subprocess.run(job.command(job.subject("inherits")), check=True, **settings)
+        # Python ignores SIGPIPE, so only another program can show that we have not.
+        masks = subprocess.check_output(job.command(["grep", "^SigIgn", "/proc/self/status"]), **settings)
+        ((*rest, variables),) = job.events()
+        if job.wrapped:
+            assert variables.pop("FREERIDE_SOCKET")
+            assert variables.pop("CUDA_VISIBLE_DEVICES") == ""
+            variables["PATH"] = variables["PATH"].removesuffix(f":{Path(sys.executable).parent}")
+        return masks, rest, variables
+
+    _, (_, descriptors, _), _ = both(scenario)
+    assert (0 in descriptors, 9 in descriptors) == (False, True)
+
+
+def test_under_nohup_a_hangup_changes_nothing(both):
+    def scenario(job):
+        job.start(job.subject(), preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+        os.kill(job.process.pid, signal.SIGHUP)
+        os.killpg(job.process.pid, signal.SIGHUP)
+        job.await_delivery(job.process.pid)
+        return job.finish(), job.heard()
+
+    assert both(scenario) == (7, ["saved"])
+
+
+def test_a_stop_sent_to_the_command_alone_stops_the_trainer(both):
+    def scenario(job):
+        job.start(job.subject())
+        os.kill(job.process.pid, signal.SIGTSTP)
+        until(lambda: processes.describe(job.process.pid).stopped and processes.describe(job.pid).stopped)
+        os.kill(job.process.pid, signal.SIGCONT)
+        return job.finish()
+
+    assert both(scenario) == 7
+
+
+def test_a_trainer_that_handles_ctrl_z_goes_on_and_so_does_the_command(both):
+    def scenario(job):
+        job.start(job.subject("stubborn")).send(signal.SIGTSTP, os.killpg)
+        return job.finish(), job.heard()
+
+    assert both(scenario) == (7, ["SIGTSTP", "saved"])
+
+
+def test_training_outlives_the_death_of_harvesting_and_keeps_its_status(jobs):
+    job = jobs[1]
+    job.start(job.subject(), stderr=subprocess.PIPE, text=True, env={**os.environ, "TMPDIR": str(job.folder)})
+    (background,) = background_of(job.process.pid)
+    helpers = descendants(background)
+    processes.send([background, *helpers], signal.SIGKILL)
+    with job.process.stderr as said:
+        assert "harvesting has stopped" in said.readline()
+    job.send(signal.SIGTERM)
+    assert (job.finish(), job.heard()) == (7, ["SIGTERM", "saved"])
+
+
+class Terminal:
+    """A real pseudo-terminal, with a command as its session's leader."""
+
+    def __init__(self, job, command):
+        self.master, slave = os.openpty()
+        self._shown = b""
+        job.process = subprocess.Popen(
+            command,
+            cwd=job.folder,
+            env={**os.environ, "TERM": "dumb", "HISTFILE": ""},
+            preexec_fn=lambda: os.login_tty(slave),
+        )
+        os.close(slave)
+
+    def type(self, text):
+        os.write(self.master, text.encode())
+
+    def resize(self, columns, rows):
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+
+    def expect(self, text):
+        def shown():
+            while select.select([self.master], [], [], 0)[0]:
+                self._shown += os.read(self.master, 4096)
+            return text.encode() in self._shown
+
+        until(shown, text)
+        self._shown = self._shown.partition(text.encode())[2]
+
+
+def test_a_terminal_works_as_it_does_for_any_job(both):
+    def scenario(job):
+        terminal = Terminal(job, ["bash", "--norc", "--noprofile", "--noediting", "-i"])
+        terminal.type(shlex.join(job.command(job.subject("terminal"))) + "\n")
+        until(job.events, "the trainer")
+        terminal.type("to the terminal\nto the input\n")
+        job.await_trainer()
+        leader = processes.describe(job.pid).group
+        for action, *arguments in [
+            (terminal.type, "\x03"),
+            (terminal.type, "\x1c"),
+            (terminal.resize, 99, 33),
+        ]:
+            job.causing_an_event(action, *arguments)
+            job.await_delivery(leader)
+        for _ in range(2):
+            terminal.type("\x1a")
+            terminal.expect("Stopped")
+            assert processes.describe(job.pid).stopped
+            terminal.type("fg\n")
+            until(lambda: not processes.describe(job.pid).stopped)
+            job.await_delivery(leader)
+        (job.folder / "saved").touch()
+        terminal.type("echo status $?.\n")
+        terminal.expect("status 7.")
+        os.close(terminal.master)
+        return job.heard()
+
+    assert both(scenario) == [
+        "terminal [True, True, True] True",
+        "typed to the terminal\n to the input\n",
+        "SIGINT",
+        "SIGQUIT",
+        "SIGWINCH 99 33",
+        "saved",
+    ]
+
+
+def test_a_hangup_of_its_own_terminal_reaches_the_trainer_once(both):
+    def scenario(job):
+        terminal = Terminal(job, job.command(job.subject()))
+        job.await_trainer().causing_an_event(os.close, terminal.master)
+        job.await_delivery(job.process.pid)
+        (job.folder / "saved").touch()
+        return job.process.wait(60), job.heard()
+
+    assert both(scenario)[1] == ["SIGHUP", "saved"]
