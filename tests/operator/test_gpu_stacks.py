@@ -4,7 +4,7 @@ import pytest
 
 from freeride_api import names
 from freeride_api.names import Reason
-from freeride_api.node import DeviceReport, NodeStatus
+from freeride_api.node import DeviceReport, MpsReport, NodeStatus
 from freeride_operator.mps_pods import Step, steps
 from freeride_operator.nodes import Node
 from freeride_operator.placement.survey import survey
@@ -12,7 +12,7 @@ from freeride_operator.pods import Pod, Trouble
 from freeride_operator.settings import Settings
 from freeride_operator.templates import TemplateError
 from tests.operator import test_job_planner
-from tests.operator.builders import START, job, pod, template
+from tests.operator.builders import START, exited, job, pod, template
 from tests.operator.test_manifests import SHM, environment, side, trainer
 from tests.operator.test_task_planner import Run
 
@@ -186,3 +186,43 @@ CRASHING = Trouble(Reason.CONTAINER_CANNOT_START, "cannot start mps: back-off")
 )
 def test_an_outdated_mps_pod_is_replaced_only_when_no_client_would_end(mps, others, expected):
     assert list(steps([mps], "new", [mps, *others])) == ([(mps, expected)] if expected else [])
+
+
+FAULTS = [
+    ({"mps": MpsReport(healthy=False, message="no way")}, {}),
+    ({"problems": ("no way",)}, {}),
+    ({}, {"problem": "no way"}),
+    ({}, {"state": "Faulted", "message": "no way"}),
+]
+
+
+def ended_on_a_gpu_node(code):
+    run = Run(gpuMemory="1Gi", backoffLimit=0)
+    run.node = {"mps": MpsReport(healthy=True)}
+    run.change(report={"ended": True}, **exited(code))
+    return run
+
+
+@pytest.mark.parametrize(("node", "device"), FAULTS)
+def test_a_pod_that_fails_while_its_node_has_a_fault_spends_no_retry_though_the_report_trails(node, device):
+    run = ended_on_a_gpu_node(1)
+    run.node, run.device = run.node | node, device
+    run.settle(3)
+    assert (run.counts(), run.status.retries[0].reason) == ((0, 0, 1), "NodeFault")
+    assert "no way" in run.status.retries[0].message
+    assert [each.node for each in run.status.avoided_nodes] == ["node"]
+
+
+def test_a_pod_that_fails_on_a_sound_gpu_spends_a_retry_whatever_ails_another():
+    run = ended_on_a_gpu_node(1)
+    run.device = {"id": "GPU-7", "state": "Faulted"}
+    run.settle(5)
+    assert run.counts() == (0, 1, 0)
+
+
+@pytest.mark.parametrize(("node", "device"), FAULTS)
+def test_a_success_stands_whatever_the_node_reports(node, device):
+    run = Run(gpuMemory="1Gi")
+    run.node, run.device = node, device
+    run.change(report={"ended": True}, **exited(0))
+    assert run.counts() == (1, 0, 0)

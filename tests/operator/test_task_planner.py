@@ -29,6 +29,7 @@ class Run:
         self.pods, self.created, self.reports, self.events = {}, set(), {}, []
         self.seconds, self.reported_at = 0, START
         self.absences = {}
+        self.node, self.device = {}, {}  # what else the sidecar reports
         self.settle()
 
     @property
@@ -47,7 +48,7 @@ class Run:
             )
             node = node.with_resident(each.device, resident)
         device = DeviceReport(index=0, id="GPU-0", state="Ready", tasks=tuple(self.reports.values()))
-        report = NodeStatus(devices=(device,), updated_at=self.reported_at)
+        report = NodeStatus(devices=(device.but(**self.device),), updated_at=self.reported_at, **self.node)
         return TaskView(
             dict(self.pods),
             self.created,

@@ -6,7 +6,7 @@ from enum import Enum, StrEnum, auto
 
 from freeride_api import names
 from freeride_api.names import Reason
-from freeride_api.node import Eviction
+from freeride_api.node import Eviction, NodeStatus
 from freeride_api.quantity import format_bytes
 from freeride_api.task import Placement, SideTask, TaskStatus
 from freeride_operator.plan import Draft
@@ -16,6 +16,8 @@ from freeride_operator.tasks.view import TaskView
 
 # A sidecar that reports this long after an exit, and does not mention the pod, never evicted it.
 _REPORT_LAG = timedelta(seconds=15)
+# A fault of MPS ends its clients at once, and the sidecar takes this long to find and report it.
+_FAULT_LAG = timedelta(seconds=5)
 _VERDICT_PATIENCE = timedelta(seconds=120)
 # Longer than the warden's. This ends what it missed: it may be away too, and knows no pod that started since.
 _ABSENCE_PATIENCE = timedelta(seconds=45)
@@ -97,6 +99,8 @@ def eviction_of(
         return _because(
             Cause.REJECTED if pod.rejection else Cause.INTERRUPTED, pod.rejection or pod.disruption
         )
+    if pod and pod.failed and (fault := _fault_in(view.node_status(placement.node), placement.device)):
+        return _because(Cause.NODE_FAULT, f"its node has a fault ({fault}), and {pod.failure}")
     if pod and (pod.finished or pod.exit):
         return _unexplained_exit(draft, placement, pod, view)
     unwanted = _unwanted(draft, task, placement, view, settings)
@@ -129,6 +133,8 @@ def ending_of(
         return None
     if not pod.failed:
         return Ending(Outcome.SUCCEEDED)
+    if pod.exit and view.node_status(placement.node).mps and not draft.reached(pod.exit.at + _FAULT_LAG):
+        return None
     unasked = pod.exit is not None and pod.exit.code == names.EVICTED_EXIT_CODE
     remark = "; that code says that it was evicted, and it was not" if unasked else ""
     return Ending(Outcome.FAILED, Reason.POD_FAILED, pod.failure + remark)
@@ -145,6 +151,18 @@ def _breach(task: SideTask, placement: Placement, view: TaskView) -> str:
     if eviction and eviction.reason == Cause.QUOTA_EXCEEDED:
         return f"pod {pod.name} failed: {eviction.reason}: {eviction.message}; raise spec.gpuMemory"
     return ""
+
+
+def _fault_in(node: NodeStatus, device_id: str) -> str:
+    """What the sidecar reports that would make any side pod on this device fail."""
+    if node.problems:
+        return node.problems[0]
+    if node.mps and not node.mps.healthy:
+        return f"MPS does not work: {node.mps.message}"
+    device = next((each for each in node.devices if each.id == device_id), None)
+    if device and device.state == "Faulted":
+        return device.problem or device.message or f"{device.id} is faulted"
+    return device.problem if device else ""
 
 
 def _failure_to_start(draft: Draft[TaskStatus], pod: Pod) -> Eviction | None:
