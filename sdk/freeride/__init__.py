@@ -5,6 +5,9 @@ It depends on the standard library alone, and does nothing where no sidecar is c
 
 from freeride.checkpoints import Checkpoints
 from freeride.exclusion import exclusive
+from freeride.huggingface import train
+from freeride.lightning import fit
+from freeride.outputs import output
 from freeride.pages import State
 from freeride.side_task import SideTask, run, steps
 from freeride.signals import bubble, end_iteration
@@ -19,6 +22,9 @@ __all__ = [
     "detach",
     "end_iteration",
     "exclusive",
+    "fit",
+    "output",
     "run",
     "steps",
+    "train",
 ]

@@ -1,27 +1,38 @@
-"""Atomic checkpoints of a side task.
+"""A side task's checkpoints: when to take one, and which one in a folder it may resume from."""
 
-Each is a folder `checkpoint-<serial>` that holds `state`, the file or folder that the task wrote, and
-`meta.json`. It gets that name only once all of it is on disk, so one that was cut short is never read.
-"""
-
-import json
+import logging
 import os
-import re
-import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-FORMAT = 1
-DIRECTORY_VARIABLE = "FREERIDE_CHECKPOINT_DIR"
+from freeride import checkpoint_folders, ownership
+from freeride.checkpoint_folders import Saved
+from freeride.ownership import Owner
+
+log = logging.getLogger("freeride")
+
+DIRECTORY_VARIABLE = ownership.DIRECTORY_VARIABLE
 INTERVAL_VARIABLE = "FREERIDE_CHECKPOINT_INTERVAL"
+HOW_TO_RESUME_CHANGED = (
+    f"set spec.checkpoint.resumeChanged, --resume-changed or {ownership.RESUME_CHANGED_VARIABLE}=1"
+)
 
 
 class Checkpoints:
+    """The checkpoints of one piece of work.
+
+    In the task's own folder, `FREERIDE_CHECKPOINT_DIR`, they are kept apart from those of other work.
+    Any other folder is the program's to manage: there, `load` gives the latest, whoever wrote it.
+    """
+
     def __init__(self, directory: str | os.PathLike[str], interval_seconds: float = 300) -> None:
         self.directory = Path(directory)
+        tasks_own = os.environ.get(DIRECTORY_VARIABLE)
+        self.owner = Owner.of_process() if tasks_own and Path(tasks_own) == self.directory else None
         self._interval_seconds = interval_seconds
         self._tried_at = time.monotonic()
+        self._latest: Saved | None = None
 
     @classmethod
     def from_environment(cls) -> "Checkpoints | None":
@@ -40,53 +51,93 @@ class Checkpoints:
 
     def save(self, write: Callable[[Path], object], steps: int) -> None:
         """Have `write` create the path that it is given. If it fails, the previous checkpoint stands."""
-        self.directory.mkdir(parents=True, exist_ok=True)
-        for abandoned in self.directory.glob(".partial-*"):
-            shutil.rmtree(abandoned, ignore_errors=True)
-        older = self._serials()
-        partial = self.directory / f".partial-{os.urandom(4).hex()}"
         try:
-            partial.mkdir()
-            write(partial / "state")
-            (partial / "meta.json").write_text(json.dumps({"format": FORMAT, "steps": steps}))
-            for path in [*partial.rglob("*"), partial]:
-                _flush(path)
-            partial.rename(self._path(max(older, default=0) + 1))
-            _flush(self.directory)
+            saved = checkpoint_folders.write(
+                self.directory, self.owner, steps, lambda at: write(at / "state")
+            )
         finally:
-            shutil.rmtree(partial, ignore_errors=True)
             self._tried_at = time.monotonic()
-        for serial in older:
-            shutil.rmtree(self._path(serial), ignore_errors=True)
+        if self.owner and self._latest and self._latest.owner != self.owner:
+            checkpoint_folders.remove(self._latest.path)
+        self._latest = saved
 
     def load(self, read: Callable[[Path], object]) -> int:
-        """Give `read` the latest checkpoint, and return its steps. Without one, return 0."""
-        serials = self._serials()
-        if not serials:
-            return 0
-        latest = self._path(max(serials))
+        """Give `read` this work's latest checkpoint, and return its steps. Without one, return 0."""
+        saved = self.find()
+        return 0 if saved is None else self.resume(saved, read)
+
+    def finish(self) -> None:
+        """Say that the results are written, so that a later run of the same command starts afresh."""
         try:
-            meta = json.loads((latest / "meta.json").read_text())
-            version, steps = int(meta["format"]), int(meta["steps"])
-        except (OSError, ValueError, KeyError, TypeError, OverflowError) as error:
-            raise ValueError(f"{latest} is damaged ({error!r}); remove it to start afresh") from error
-        if version > FORMAT:
-            raise ValueError(f"{latest} has format {version}; upgrade the FreeRide SDK to read it")
-        read(latest / "state")
-        return steps
+            if self._latest is not None:
+                self._latest.mark_finished(_uid() or "run")
+        except OSError as error:
+            log.warning("FreeRide: cannot mark the work in %s as finished (%s)", self.directory, error)
 
-    def _serials(self) -> list[int]:
-        matches = (re.fullmatch(r"checkpoint-(\d{8,})", path.name) for path in self.directory.glob("*"))
-        return [int(match[1]) for match in matches if match]
+    def find(self) -> Saved | None:
+        """The checkpoint to resume from. If there are only others, say why they will not do."""
+        everyones = checkpoint_folders.read_all(self.directory, self.owner.key if self.owner else "")
+        if self.owner is None:
+            return everyones[-1] if everyones else None
+        own = [saved for saved in everyones if saved.owner == self.owner]
+        if not own:
+            return _inherited(self.owner, everyones)
+        if not own[-1].is_finished() or _is_part_of_unfinished_task(own[-1], everyones):
+            return own[-1]
+        log.warning("FreeRide: starting afresh, since %s is of a run that finished", own[-1].path)
+        for saved in everyones:
+            beside = saved.owner is not None and self.owner.is_beside(saved.owner)
+            if saved in own or (beside and saved.is_finished() and not saved.is_finished(_uid())):
+                checkpoint_folders.remove(saved.path)
+        return None
 
-    def _path(self, serial: int) -> Path:
-        return self.directory / f"checkpoint-{serial:08d}"
+    def resume(self, saved: Saved, read: Callable[[Path], object]) -> int:
+        """Load what `find` gave."""
+        remark = ""
+        if self.owner and saved.owner is None:
+            remark = ", which does not say whose it is; remove it if it is another task's"
+        elif self.owner and saved.owner and saved.owner != self.owner:
+            remark = f", as asked, despite a change of {', '.join(self.owner.differences(saved.owner))}"
+        log.warning("FreeRide: resuming after step %d from %s%s", saved.steps, saved.path, remark)
+        with checkpoint_folders.in_use(saved.path):
+            read(saved.path / "state")
+        self._latest = saved
+        return saved.steps
 
 
-def _flush(path: Path) -> None:
-    if not path.is_symlink():
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _uid() -> str:
+    uid = os.environ.get(ownership.UID_VARIABLE)
+    return ownership.digest(uid) if uid else ""
+
+
+def _is_part_of_unfinished_task(finished: Saved, everyones: Sequence[Saved]) -> bool:
+    """A restarted shell runs its finished commands again, and they need not repeat their steps."""
+    return finished.is_finished(_uid()) or any(
+        finished.owner and saved.owner and finished.owner.is_beside(saved.owner) and not saved.is_finished()
+        for saved in everyones
+    )
+
+
+def _inherited(owner: Owner, everyones: Sequence[Saved]) -> Saved | None:
+    """For work that has no checkpoint of its own: one without an owner, or that of an earlier version."""
+    if ownerless := [saved for saved in everyones if saved.owner is None and not saved.is_finished()]:
+        return ownerless[-1]
+    earlier = {
+        saved.owner.key: (saved, saved.owner)
+        for saved in everyones
+        if saved.owner is not None
+        and saved.owner.parts.get("loop") == owner.parts.get("loop")
+        and (owner.is_started_like(saved.owner) or not owner.is_beside(saved.owner))
+    }
+    if ownership.resumes_changed():
+        alike = [saved for saved, other in earlier.values() if owner.is_started_like(other)]
+        if alike or len(earlier) == 1:
+            return alike[-1] if alike else next(iter(earlier.values()))[0]
+        remedy = "remove those that are not this task's, to resume from the one that is"
+    else:
+        remedy = f"to resume from it all the same, {HOW_TO_RESUME_CHANGED}"
+    if unfinished := [(saved, other) for saved, other in earlier.values() if not saved.is_finished()]:
+        saved, other = unfinished[-1]
+        changes = ", ".join(owner.differences(other))
+        log.warning("FreeRide: starting afresh, since %s differs in its %s; %s", saved.path, changes, remedy)
+    return None

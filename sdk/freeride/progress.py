@@ -1,0 +1,229 @@
+"""One loop of a side task: it waits for each step's turn, counts steps, and checkpoints between them."""
+
+import ast
+import logging
+import multiprocessing.util
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, NoReturn
+
+from freeride import ownership, random_state, wire
+from freeride.checkpoints import Checkpoints
+from freeride.items import END, Items, Place
+from freeride.outputs import Outputs
+from freeride.ownership import Owner
+from freeride.pages import ReportWord, State
+from freeride.random_state import Generators, States
+from freeride.step_gate import StepGate
+from freeride.stop_requests import EVICTED_STATUS, StopRequests
+
+log = logging.getLogger("freeride")
+
+Transfer = Callable[[Path], object]
+
+_POSITION_FILE = "position"
+
+
+def is_side_task() -> bool:
+    return bool(os.environ.get(wire.SOCKET_VARIABLE) or os.environ.get(ownership.DIRECTORY_VARIABLE))
+
+
+class _Loops:
+    """What the loops of one process share."""
+
+    def __init__(self) -> None:
+        self.stop_requests = StopRequests()
+        self.checkpointing_pid: int | None = None
+        self.begun: Counter[tuple[Path, str]] = Counter()
+        self.evicted: dict[Path, object] = {}
+
+    def name_next(self, directory: Path, owner: Owner) -> object:
+        """What tells a loop from the others of its program. An evicted one is taken up by the next."""
+        if directory in self.evicted:
+            return self.evicted.pop(directory)
+        place = ownership.place_in_program()
+        self.begun[key := (directory, owner.with_part("loop", place).key)] += 1
+        return place, self.begun[key]
+
+    def finish_at_exit(self, checkpoints: Checkpoints) -> None:
+        """The work is finished only once the program has written its results, and ended by itself."""
+
+        def finish() -> None:
+            if not self.stop_requests.seen and not hasattr(sys, "last_value"):
+                checkpoints.finish()
+
+        # Unlike atexit, this also runs in a child of multiprocessing, and never in a copy made by a fork.
+        multiprocessing.util.Finalize(None, finish, exitpriority=0)
+
+
+_loops = _Loops()
+
+
+class Progress:
+    """Use it as a context: `resume` once, then `begin_step` and `end_step` around each step.
+
+    With `linger`, SIGTERM after the loop leaves the program time to write its results.
+    """
+
+    def __init__(self, save: Transfer | None, *, linger: bool) -> None:
+        self.steps = self._failures = 0
+        self._save, self._linger = save, linger
+        self.checkpoints = Checkpoints.from_environment() if save else None
+        if self.checkpoints and _loops.checkpointing_pid == os.getpid():
+            log.warning(
+                "FreeRide: another loop is running, so this one takes no checkpoints and will start from its "
+                "first item; use one loop, with epochs="
+            )
+            self.checkpoints = None
+        self._saved_steps: int | None = 0
+        self._items: Items | None = None
+        self._generators = Generators()
+        self._outputs: Outputs | None = None
+        self._before_fetch: tuple[Place, States] | None = None
+        self._name: object = None
+        self._evicted = False
+
+    def __enter__(self) -> "Progress":
+        self._gate = StepGate()
+        _loops.stop_requests.listen(self._request_stop)
+        if self.checkpoints:
+            _loops.checkpointing_pid = os.getpid()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
+        if os.getpid() != self._gate.pid:  # a forked child is exiting, and the loop is still its parent's
+            return
+        # A `break` and an error in the loop's body both arrive as GeneratorExit.
+        ended = kind in (None, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
+        _loops.stop_requests.seen |= self._gate.evicting
+        if self.checkpoints:
+            _loops.checkpointing_pid = None
+            if self._evicted:
+                _loops.evicted[self.checkpoints.directory] = self._name
+            elif ended:
+                _loops.finish_at_exit(self.checkpoints)
+        for part in (self._outputs, self._items):
+            if part is not None:
+                part.close()
+        _loops.stop_requests.leave(self._request_stop, linger=self._linger and ended)
+        self._gate.close()
+
+    @property
+    def evicting(self) -> bool:
+        return self._gate.evicting
+
+    def starting(self) -> AbstractContextManager[None]:
+        """For start-up on the device."""
+        self._gate.report(ReportWord.STATE, State.CREATED)
+        return self._gate.untimed()
+
+    def resume(self, load: Transfer, items: Items | None = None, *, stateless: bool = False) -> None:
+        """Load this loop's checkpoint, if it has one, and put back its items, files and generators."""
+        if self.checkpoints and self.checkpoints.owner:
+            owner = self.checkpoints.owner.with_part("items", items.identity() if items else None)
+            self._name = _loops.name_next(self.checkpoints.directory, owner)
+            self.checkpoints.owner = owner.with_part("loop", self._name)
+            self._items, self._generators = items, items.generators if items else self._generators
+            self._outputs = Outputs(watch_others=stateless)
+            self._resume(self.checkpoints, self._outputs, load)
+        self._gate.report(ReportWord.STEPS, self.steps)
+        self._gate.report(ReportWord.CHECKPOINTED_STEPS, self.steps)
+        self._gate.report(ReportWord.STATE, State.PAUSED)
+
+    def fetch(self, items: Items) -> Any:
+        """The next item, or END. A checkpoint taken before that item's step does not count it."""
+        self._before_fetch = items.place(), self._generators.capture()
+        try:
+            item = items.fetch(self._before_fetch[1])
+        except Exception:
+            if self.evicting:  # the signal may have ended the loader's workers
+                self.leave()
+            raise
+        if item is END:
+            self.checkpoint()
+            # Results that are begun now may be cut short, or published twice.
+            if self.evicting and self._saved_steps == self.steps:
+                self.leave()
+        return item
+
+    def begin_step(self) -> None:
+        if not self._gate.await_step():
+            self.leave()
+
+    def end_step(self, *, may_checkpoint: bool = True) -> None:
+        self._gate.end_step()
+        self.steps += 1
+        self._before_fetch = None
+        self._gate.report(ReportWord.STEPS, self.steps)
+        if may_checkpoint:
+            self.checkpoint_if_due()
+
+    def checkpoint_if_due(self) -> None:
+        if self.checkpoints and self.checkpoints.due():
+            self.checkpoint()
+
+    def leave(self, *, between_steps: bool = True) -> NoReturn:
+        if between_steps:
+            self.checkpoint()
+        self._evicted = True
+        raise SystemExit(EVICTED_STATUS)
+
+    def checkpoint(self) -> None:
+        if self.checkpoints is None or self.steps == self._saved_steps:
+            return
+        states = self._generators.capture()
+        try:
+            with self._gate.untimed():
+                self.checkpoints.save(self._write, self.steps)
+        except Exception:
+            # A full disk must not also cost the work that is still in memory.
+            log.exception("FreeRide: cannot checkpoint in %s", self.checkpoints.directory)
+            self._failures += 1
+        else:
+            self._saved_steps, self._failures = self.steps, 0
+            self._gate.report(ReportWord.CHECKPOINTED_STEPS, self.steps)
+        self._generators.restore(states)  # or a `save` that draws would make the result depend on timing
+        self._gate.report(ReportWord.FAILED_CHECKPOINTS, self._failures)
+
+    def _request_stop(self) -> None:
+        self._gate.stop_requested = True
+
+    def _write(self, path: Path) -> None:
+        place = self._items.place() if self._items else {}
+        place, states = self._before_fetch or (place, self._generators.capture())
+        position = {"items": place, "random": states, "gpus": random_state.capture_gpus()}
+        if self._save:
+            self._save(path)
+        outputs = self._outputs.record() if self._outputs else {}
+        path.with_name(_POSITION_FILE).write_text(ascii(position | {"outputs": outputs}))
+
+    def _resume(self, checkpoints: Checkpoints, outputs: Outputs, load: Transfer) -> None:
+        saved = checkpoints.find()
+        position = _read_position(saved.path / _POSITION_FILE) if saved else {}
+        if saved and (loss := outputs.loss(position.get("outputs", {}))):
+            log.warning("FreeRide: starting afresh, since %s", loss)
+            saved = None
+        outputs.position(position.get("outputs", {}) if saved else None)
+        if saved is None:
+            return
+        with self._gate.untimed():
+            self.steps = checkpoints.resume(saved, load)
+            if self._items:
+                self._items.seek(self.steps, position.get("items"))
+        self._generators.restore(position.get("random", {}))
+        random_state.restore_gpus(position.get("gpus", []))
+        # One that was inherited is saved again, to make it this loop's own.
+        self._saved_steps = self.steps if saved.owner == checkpoints.owner else None
+
+
+def _read_position(path: Path) -> dict[str, Any]:
+    try:
+        return dict(ast.literal_eval(path.read_text()))
+    except FileNotFoundError:  # an earlier SDK wrote none
+        return {}
+    except (OSError, ValueError, SyntaxError, TypeError) as error:
+        raise ValueError(f"{path.parent} is damaged ({error!r}); remove it to start afresh") from error
