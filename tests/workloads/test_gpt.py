@@ -1,4 +1,8 @@
+import bz2
+import gzip
 import json
+import lzma
+import shutil
 import signal
 import subprocess
 import sys
@@ -90,6 +94,21 @@ def test_what_cannot_train_is_refused_with_the_cause(monkeypatch, refusal, argum
     monkeypatch.setenv("RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert cause in refusal(gpt, *arguments)
+
+
+@pytest.mark.parametrize("packer", [gzip, bz2, lzma])
+def test_compressed_text_is_learned_as_text(tmp_path, packer):
+    (tmp_path / "book").write_bytes(packer.compress(b"Once upon a time"))
+    assert bytes(gpt._read_text(tmp_path / "book", 4)) == b"Once upon a time"
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_an_archive_is_not_learned(tmp_path, monkeypatch, refusal, kind):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    (tmp_path / "book").write_text("Once upon a time" * 100)
+    archive = shutil.make_archive(tmp_path / "books", kind, tmp_path, "book")
+    assert "is an archive" in refusal(gpt, "--data", archive)
 
 
 def test_without_torchrun_it_says_how_to_start(monkeypatch, refusal):

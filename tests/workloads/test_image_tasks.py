@@ -1,10 +1,13 @@
+import errno
+import os
+
 import numpy
 import pytest
 import torch
 import torchvision
 from PIL import ExifTags, Image
 
-from freeride_workloads import images, networks, resnet18, resnet50, vgg19, watermark
+from freeride_workloads import class_folders, images, networks, resnet18, resnet50, vgg19, watermark
 from freeride_workloads.errors import InputError
 
 GREY = numpy.arange(6 * 8, dtype=numpy.uint8).reshape(6, 8) * 5
@@ -31,6 +34,64 @@ def test_an_image_reads_the_same_however_it_was_saved(tmp_path, form):
     else:
         Image.fromarray(GREY).convert(form).save(path)
     assert numpy.array_equal(images.open_rgb(path), numpy.stack([GREY] * 3, axis=2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "white"),
+    [
+        ("float32", 1),
+        ("float32", 255),
+        ("float32", 65535),
+        ("int32", 255),
+        ("int32", 65535),
+        ("int32", 2**31 - 1),
+    ],
+)
+def test_a_32_bit_tiff_reads_like_an_8_bit_one(tmp_path, kind, white):
+    Image.fromarray((GREY * float(white) / 255).astype(kind)).save(tmp_path / "image.tif")
+    assert numpy.array_equal(images.open_rgb(tmp_path / "image.tif"), numpy.stack([GREY] * 3, axis=2))
+
+
+@pytest.mark.parametrize("values", [(-400, 900), (0, 300), (0, 3), (0, numpy.nan)])
+def test_a_32_bit_tiff_on_an_unknown_scale_is_refused(tmp_path, values):
+    Image.fromarray(numpy.array([values], dtype="float32")).save(tmp_path / "image.tif")
+    with pytest.raises(InputError, match="which is white is unclear"):
+        images.open_rgb(tmp_path / "image.tif")
+
+
+def folders(root, names):
+    for name in names.split():
+        (root / name).mkdir(parents=True)
+        (root / name / "0.png").touch()
+    return root
+
+
+@pytest.mark.parametrize(
+    ("layout", "classes", "notice"),
+    [
+        ("train/cat train/dog val/cat val/dog", "train/cat train/dog", "splits"),
+        ("Training/cat Training/dog test samples", "Training/cat Training/dog", "splits"),
+        ("seg_train/cat seg_train/dog seg_test/cat", "seg_train/cat seg_train/dog", "splits"),
+        ("train/cat train/dog", "train/cat train/dog", "splits"),
+        ("car train", "car train", ""),
+        ("invalid valid", "invalid valid", ""),
+        ("a/cat a/dog b/cat b/dog", "a b", "if those are cat and dog"),
+    ],
+)
+def test_splits_are_not_taken_for_classes(tmp_path, layout, classes, notice):
+    said = []
+    names, samples = class_folders.find_samples(folders(tmp_path, layout), said.append)
+    expected = [tmp_path / name for name in classes.split()]
+    assert names == [path.name for path in expected]
+    assert all(path.is_relative_to(expected[label]) for path, label in samples)
+    assert notice in "".join(said) and bool(said) == bool(notice)
+
+
+@pytest.mark.parametrize(
+    ("layout", "cause"), [("train test", "two or more classes"), ("val/cat test/cat", "holds the splits")]
+)
+def test_splits_that_give_no_classes_are_refused(tmp_path, refusal, layout, cause):
+    assert cause in refusal(resnet18, "--data", folders(tmp_path, layout))
 
 
 def test_what_is_transparent_reads_as_white(tmp_path):
@@ -110,6 +171,29 @@ def test_the_watermark_keeps_names_and_formats_and_never_enlarges(tmp_path, pict
     assert images.find_images(tmp_path / "marked", print) == images.find_images(pictures, print)
     with Image.open(tmp_path / "marked" / "tiny.jpeg") as tiny:
         assert (tiny.format, tiny.size) == ("JPEG", (1, 3))
+
+
+def test_a_name_may_be_as_long_as_names_can_be(tmp_path, pictures, refusal):
+    (pictures / "above" / "0.png").rename(pictures / ("a" * 251 + ".png"))
+    mark(pictures, tmp_path / "marked")
+    assert images.find_images(tmp_path / "marked", print) == images.find_images(pictures, print)
+    assert "too long" in refusal(resnet18, "--output", tmp_path / ("a" * 256))
+
+
+def test_the_watermark_names_an_image_that_it_cannot_write_and_does_the_rest(tmp_path, pictures, refusal):
+    (tmp_path / "marked" / "above" / "0.png").mkdir(parents=True)
+    assert "0.png: cannot write" in refusal(watermark, "--data", pictures, "--output", tmp_path / "marked")
+    assert sum(path.is_file() for path in (tmp_path / "marked").rglob("*")) == 11
+
+
+def test_results_are_written_where_nothing_can_be_renamed(tmp_path, pictures, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(os, "replace", unsupported)
+    mark(pictures, tmp_path / "marked")
+    assert sorted(os.listdir(tmp_path / "marked" / "left")) == sorted(os.listdir(pictures / "left"))
+    assert images.open_rgb(tmp_path / "marked" / "left" / "0.png").size == (48, 40)
 
 
 def test_the_watermark_names_a_broken_image_and_does_the_rest(tmp_path, pictures, refusal):

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 
-from freeride_workloads import files, images, options
+from freeride_workloads import class_folders, files, images, options
 from freeride_workloads.errors import InputError
 from freeride_workloads.runner import Workload
 
@@ -88,18 +88,8 @@ class Classifier(Workload):
             self.say("no --data: training on generated input")
             self._classes = [f"generated-{label}" for label in range(_GENERATED_CLASSES)]
             return
-        found = images.find_images(folder, self.say)
-        filed = [path for path in found if len(path.parts) > 1]
-        self._classes = sorted({path.parts[0] for path in filed})
-        if len(self._classes) < 2:
-            raise InputError(
-                f"{folder}: needs two or more classes, each a folder of images, as in {folder}/cat/1.jpg"
-            )
-        if len(filed) < len(found):
-            self.say(f"skipping {len(found) - len(filed)} image(s) that are in no class's folder")
-        labels = {name: label for label, name in enumerate(self._classes)}
-        self._samples = [(folder / path, labels[path.parts[0]]) for path in filed]
-        self.say(f"{len(filed)} images in {len(labels)} classes")
+        self._classes, self._samples = class_folders.find_samples(folder, self.say)
+        self.say(f"{len(self._samples)} images in {len(self._classes)} classes")
 
     def place(self) -> None:
         self._side = 224 if self.full_size else 32

@@ -17,7 +17,7 @@ from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGP
 from torch.nn import functional
 
 import freeride
-from freeride_workloads import options
+from freeride_workloads import lines, options
 from freeride_workloads.errors import InputError, reported
 from freeride_workloads.trace import Clock, HostClock, TraceFile, clock_for
 from freeride_workloads.transformer import stage_module
@@ -100,10 +100,10 @@ def _read_text(path: Path | None, context: int) -> Tensor:
 
         text = "\n".join(topics[name] for name in sorted(topics)).encode()
     else:
-        try:
-            text = path.read_bytes()
-        except OSError as error:
-            raise InputError(f"{path}: cannot read the text: {error.strerror}") from error
+        with lines.unpacked(path) as stream:
+            text = stream.read()
+        if b"\0" in text:
+            print(f"gpt: {path} is not UTF-8 text; learning its bytes as they are", file=sys.stderr)
     if len(text) <= context:
         raise InputError(
             f"{path or 'the built-in text'}: {len(text)} bytes do not fill a context of {context}; "

@@ -78,7 +78,11 @@ class GraphSgd(runner.Workload):
             self._mean, self._spread = 0.0, 1.0
             return
         self._ratings = ratings = graphs.read_ratings(
-            settings.ratings, self.say, header=settings.header, text_ids=settings.text_ids
+            settings.ratings,
+            self.say,
+            header=settings.header,
+            text_ids=settings.text_ids,
+            columns=settings.columns,
         )
         self._digest = graphs.digest(ratings.users, ratings.items, ratings.values)
         # Standardised, ratings on any scale suit one learning rate.

@@ -14,8 +14,11 @@ from numpy.typing import NDArray
 
 from freeride_workloads.tables import Column, Table
 
-_SOURCE = Column("source", frozenset({"source", "src", "from", "start", "node1", "id1"}))
-_TARGET = Column("target", frozenset({"target", "dst", "dest", "destination", "to", "end", "node2", "id2"}))
+_SOURCES = {"source", "src", "from", "start", "node1", "id1", "follower", "sender", "citing", "origin"}
+_TARGETS = {"target", "dst", "dest", "destination", "to", "end", "node2", "id2"}
+_TARGETS |= {"followee", "followed", "following", "recipient", "receiver", "cited"}
+_SOURCE = Column("source", frozenset(_SOURCES))
+_TARGET = Column("target", frozenset(_TARGETS))
 _USER = Column("user", frozenset({"user", "uid", "customer", "reviewer"}))
 _ITEM = Column("item", frozenset({"item", "iid", "movie", "product", "book", "isbn", "asin"}))
 _RATING = Column("rating", frozenset({"rating", "score", "stars", "value", "overall"}))
@@ -75,15 +78,27 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="whether the first row names the columns; default: tell from the file",
     )
     parser.add_argument(
+        "--columns",
+        type=lambda text: [name.strip() for name in text.split(",")],
+        default=(),
+        metavar="A,B",
+        help="the columns to read, by heading or by number from 1; default: tell from the file",
+    )
+    parser.add_argument(
         "--text-ids", action="store_true", help="take ids as written, even if most are numbers"
     )
 
 
 def read_edges(
-    path: Path, say: Callable[[str], None], *, header: bool | None = None, text_ids: bool = False
+    path: Path,
+    say: Callable[[str], None],
+    *,
+    header: bool | None = None,
+    text_ids: bool = False,
+    columns: Sequence[str] = (),
 ) -> Edges:
     """A directed graph. An edge that is repeated counts once."""
-    table = Table(path, (_SOURCE, _TARGET), header, say)
+    table = Table(path, (_SOURCE, _TARGET), header, say, chosen=columns, text_ids=text_ids)
     nodes = _Numbering(table, [*table.sample[0], *table.sample[1]], text_ids)
     pairs = array("q")
     for line, (source, target) in table:
@@ -94,9 +109,14 @@ def read_edges(
 
 
 def read_ratings(
-    path: Path, say: Callable[[str], None], *, header: bool | None = None, text_ids: bool = False
+    path: Path,
+    say: Callable[[str], None],
+    *,
+    header: bool | None = None,
+    text_ids: bool = False,
+    columns: Sequence[str] = (),
 ) -> Ratings:
-    table = Table(path, (_USER, _ITEM, _RATING), header, say)
+    table = Table(path, (_USER, _ITEM, _RATING), header, say, chosen=columns, text_ids=text_ids)
     user_ids, item_ids = (_Numbering(table, sample, text_ids) for sample in table.sample[:2])
     users, items, values = array("i"), array("i"), array("f")
     for line, (user, item, rating) in table:

@@ -48,7 +48,11 @@ class PageRank(runner.Workload):
             self.say("no --graph: ranking generated input")
             return
         self._edges = graphs.read_edges(
-            settings.graph, self.say, header=settings.header, text_ids=settings.text_ids
+            settings.graph,
+            self.say,
+            header=settings.header,
+            text_ids=settings.text_ids,
+            columns=settings.columns,
         )
         self._digest = graphs.digest(self._edges.sources, self._edges.targets)
         self.say(f"{len(self._edges.nodes)} nodes, {len(self._edges.sources)} edges")

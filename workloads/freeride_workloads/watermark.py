@@ -126,13 +126,13 @@ class Watermark(runner.Workload):
         name = self._waiting.popleft()
         try:
             picture = images.pixels_of(images.open_rgb(self.settings.data / name))
+            marked = self._process(picture[None].to(self.device).contiguous(), self.settings.longest_side)
+            self._write(marked[0], name)
         except InputError as error:
-            # One broken file should not keep the rest from being done.
+            # One file should not keep the rest from being done.
             self._faults[name] = str(error)
-            return
-        marked = self._process(picture[None].to(self.device).contiguous(), self.settings.longest_side)
-        self._write(marked[0], name)
-        self._written.add(name)
+        else:
+            self._written.add(name)
 
     def _write(self, picture: Tensor, name: str) -> None:
         path = self.settings.output / name
@@ -151,7 +151,7 @@ class Watermark(runner.Workload):
                 self._write(picture, f"generated-{index}.png")
         if self._faults:
             listed = "\n".join(list(self._faults.values())[:_FAULTS_LISTED])
-            raise InputError(f"{len(self._faults)} image(s) could not be read:\n{listed}")
+            raise InputError(f"{len(self._faults)} image(s) could not be marked:\n{listed}")
 
     def identity(self) -> dict[str, object]:
         return {
