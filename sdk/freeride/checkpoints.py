@@ -9,6 +9,7 @@ from pathlib import Path
 from freeride import checkpoint_folders, ownership
 from freeride.checkpoint_folders import Saved
 from freeride.ownership import Owner
+from freeride.pages import Start
 
 log = logging.getLogger("freeride")
 
@@ -30,6 +31,7 @@ class Checkpoints:
         self.directory = Path(directory)
         tasks_own = os.environ.get(DIRECTORY_VARIABLE)
         self.owner = Owner.of_process() if tasks_own and Path(tasks_own) == self.directory else None
+        self.start = Start.NEW
         self._interval_seconds = interval_seconds
         self._tried_at = time.monotonic()
         self._latest: Saved | None = None
@@ -81,10 +83,12 @@ class Checkpoints:
             return everyones[-1] if everyones else None
         own = [saved for saved in everyones if saved.owner == self.owner]
         if not own:
-            return _inherited(self.owner, everyones)
+            self.start, inherited = _inherited(self.owner, everyones)
+            return inherited
         if not own[-1].is_finished() or _is_part_of_unfinished_task(own[-1], everyones):
             return own[-1]
         log.warning("FreeRide: starting afresh, since %s is of a run that finished", own[-1].path)
+        self.start = Start.FINISHED
         for saved in everyones:
             beside = saved.owner is not None and self.owner.is_beside(saved.owner)
             if saved in own or (beside and saved.is_finished() and not saved.is_finished(_uid())):
@@ -93,10 +97,12 @@ class Checkpoints:
 
     def resume(self, saved: Saved, read: Callable[[Path], object]) -> int:
         """Load what `find` gave."""
-        remark = ""
+        self.start, remark = Start.RESUMED, ""
         if self.owner and saved.owner is None:
+            self.start = Start.RESUMED_UNOWNED
             remark = ", which does not say whose it is; remove it if it is another task's"
         elif self.owner and saved.owner and saved.owner != self.owner:
+            self.start = Start.RESUMED_CHANGED
             remark = f", as asked, despite a change of {', '.join(self.owner.differences(saved.owner))}"
         log.warning("FreeRide: resuming after step %d from %s%s", saved.steps, saved.path, remark)
         with checkpoint_folders.in_use(saved.path):
@@ -118,10 +124,10 @@ def _is_part_of_unfinished_task(finished: Saved, everyones: Sequence[Saved]) -> 
     )
 
 
-def _inherited(owner: Owner, everyones: Sequence[Saved]) -> Saved | None:
+def _inherited(owner: Owner, everyones: Sequence[Saved]) -> tuple[Start, Saved | None]:
     """For work that has no checkpoint of its own: one without an owner, or that of an earlier version."""
     if ownerless := [saved for saved in everyones if saved.owner is None and not saved.is_finished()]:
-        return ownerless[-1]
+        return Start.RESUMED_UNOWNED, ownerless[-1]
     earlier = {
         saved.owner.key: (saved, saved.owner)
         for saved in everyones
@@ -132,7 +138,7 @@ def _inherited(owner: Owner, everyones: Sequence[Saved]) -> Saved | None:
     if ownership.resumes_changed():
         alike = [saved for saved, other in earlier.values() if owner.is_started_like(other)]
         if alike or len(earlier) == 1:
-            return alike[-1] if alike else next(iter(earlier.values()))[0]
+            return Start.RESUMED_CHANGED, alike[-1] if alike else next(iter(earlier.values()))[0]
         remedy = "remove those that are not this task's, to resume from the one that is"
     else:
         remedy = f"to resume from it all the same, {HOW_TO_RESUME_CHANGED}"
@@ -140,4 +146,5 @@ def _inherited(owner: Owner, everyones: Sequence[Saved]) -> Saved | None:
         saved, other = unfinished[-1]
         changes = ", ".join(owner.differences(other))
         log.warning("FreeRide: starting afresh, since %s differs in its %s; %s", saved.path, changes, remedy)
-    return None
+        return Start.OTHER_WORK, None
+    return Start.NEW, None

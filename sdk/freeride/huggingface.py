@@ -21,7 +21,7 @@ def train(trainer: Any, **options: Any) -> Any:
 
     def save(path: Path) -> None:
         # It must be whole, and neither be pushed to the Hub nor count among the trainer's own checkpoints.
-        private = {"push_to_hub": False, "save_strategy": "no", "save_total_limit": None}
+        private: dict[str, Any] = {"push_to_hub": False, "save_strategy": "no", "save_total_limit": None}
         with (
             patch.multiple(trainer.args, save_only_model=False, **private),
             patch.multiple(trainer, _get_output_dir=lambda trial: str(path), _save_rng_state=lambda _: None),
@@ -50,6 +50,9 @@ def train(trainer: Any, **options: Any) -> Any:
         )
         if epochs.checkpoint is not None:
             options["resume_from_checkpoint"] = str(next(epochs.checkpoint.glob("checkpoint-*")))
-            exact = {"restore_callback_states_from_checkpoint": True, "ignore_data_skip": False}
+            exact: dict[str, Any] = {
+                "restore_callback_states_from_checkpoint": True,
+                "ignore_data_skip": False,
+            }
             patches.enter_context(patch.multiple(trainer.args, eval_on_start=False, **exact))
         return trainer.train(**options)

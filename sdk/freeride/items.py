@@ -17,7 +17,8 @@ log = logging.getLogger("freeride")
 Place = dict[str, Any]
 END: Any = object()
 
-_COLLECTIONS = (list, tuple, range, str, dict, set, frozenset, type({}.items()), type({}.keys()))
+_COLLECTIONS: tuple[type, ...] = (list, tuple, range, str, dict, set, frozenset)
+_COLLECTIONS += (type({}.items()), type({}.keys()), type({}.values()))
 _SLOW_REPLAY_SECONDS = 1
 
 

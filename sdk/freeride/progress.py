@@ -2,7 +2,6 @@
 
 import ast
 import logging
-import multiprocessing.util
 import os
 import sys
 from collections import Counter
@@ -16,7 +15,7 @@ from freeride.checkpoints import Checkpoints
 from freeride.items import END, Items, Place
 from freeride.outputs import Outputs
 from freeride.ownership import Owner
-from freeride.pages import ReportWord, State
+from freeride.pages import ReportWord, Start, State
 from freeride.random_state import Generators, States
 from freeride.step_gate import StepGate
 from freeride.stop_requests import EVICTED_STATUS, StopRequests
@@ -51,6 +50,7 @@ class _Loops:
 
     def finish_at_exit(self, checkpoints: Checkpoints) -> None:
         """The work is finished only once the program has written its results, and ended by itself."""
+        import multiprocessing.util  # not at the top: a trainer imports this module too
 
         def finish() -> None:
             if not self.stop_requests.seen and not hasattr(sys, "last_value"):
@@ -130,6 +130,9 @@ class Progress:
             self._items, self._generators = items, items.generators if items else self._generators
             self._outputs = Outputs(watch_others=stateless)
             self._resume(self.checkpoints, self._outputs, load)
+            # In this order, since the sidecar reads the steps once it sees the start.
+            self._gate.report(ReportWord.LOADED_STEPS, self.steps)
+            self._gate.report(ReportWord.START, self.checkpoints.start)
         self._gate.report(ReportWord.STEPS, self.steps)
         self._gate.report(ReportWord.CHECKPOINTED_STEPS, self.steps)
         self._gate.report(ReportWord.STATE, State.PAUSED)
@@ -206,7 +209,7 @@ class Progress:
         position = _read_position(saved.path / _POSITION_FILE) if saved else {}
         if saved and (loss := outputs.loss(position.get("outputs", {}))):
             log.warning("FreeRide: starting afresh, since %s", loss)
-            saved = None
+            saved, checkpoints.start = None, Start.OUTPUT_LOST
         outputs.position(position.get("outputs", {}) if saved else None)
         if saved is None:
             return

@@ -43,8 +43,9 @@ class StopRequests:
             self._listeners.remove(listener)
         if not self._listeners and not linger:
             self._pending = False
+            previous = self._previous
             if _on_main_thread() and signal.getsignal(signal.SIGTERM) is self:
-                signal.signal(signal.SIGTERM, self._previous)
+                signal.signal(signal.SIGTERM, previous)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         self.seen = True

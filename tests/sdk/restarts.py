@@ -9,14 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # Programs import this last. It counts their calls and returns, and signals the whole task at the given one.
+# Those of builtins are left out, or a start's search through all objects would take up most moments.
 DISTURBANCE = """
 import atexit, os, pathlib, signal, sys
 file = pathlib.Path(__file__).with_name("disturbance.txt")
 number, left = map(int, file.read_text().split())
 pid = os.getpid()
 
-def count(*_):
+def count(frame, event, function):
     global left
+    if event.startswith("c_") and getattr(function, "__module__", "") == "builtins":
+        return
     left -= 1
     if left == 0:
         os.killpg(0, number)

@@ -92,15 +92,20 @@ def test_a_plain_task_runs_without_waiting_for_a_sidecar(tmp_path, monkeypatch, 
     assert [json.loads(line)["step"] for line in capfd.readouterr().out.splitlines()] == list(range(20))
 
 
-def test_the_checkpoint_of_another_input_is_refused_and_kept(tmp_path, monkeypatch, refusal, capsys):
-    monkeypatch.setenv("FREERIDE_CHECKPOINT_DIR", str(tmp_path / "checkpoints"))
-    monkeypatch.setenv("FREERIDE_CHECKPOINT_INTERVAL", "0")
+@pytest.mark.parametrize("interface", INTERFACES)
+def test_the_checkpoint_of_another_input_is_refused_and_kept(
+    interface, tmp_path, refusal, sigterm_in_third_step
+):
     graph = tmp_path / "graph.txt"
     graph.write_text("1 2\n2 3\n")
-    pagerank.main(["--plain", "--steps", "2"])
-    assert "made with another graph" in refusal(pagerank, "--graph", graph)
-    pagerank.main(["--steps", "2"])
-    assert "resuming after step 1" in capsys.readouterr().err
+    arguments = [*INTERFACES[interface][0], "--graph", str(graph), "--trace", str(tmp_path / "trace")]
+    sigterm_in_third_step()
+    with pytest.raises(SystemExit):
+        pagerank.main(arguments)
+    saved = contents(tmp_path / "checkpoints")
+    graph.write_text("1 2\n2 1\n")
+    assert "made with another graph" in refusal(pagerank, *arguments)
+    assert contents(tmp_path / "checkpoints") == saved
 
 
 def test_a_missing_gpu_is_reported(refusal):

@@ -141,7 +141,6 @@ class Workload(freeride.SideTask, ABC):
                 )
         self.done = saved["done"]
         self.restore(saved["state"])
-        self.say(f"resuming after step {self.done}")
 
     def stop(self) -> None:
         if self._trace:
@@ -173,6 +172,8 @@ def _run_plain(task: Workload) -> None:
                 checkpoints.save(task.save, task.done)
         if unfinished and checkpoints:
             checkpoints.save(task.save, task.done)
+        elif checkpoints:
+            checkpoints.finish()
         if task.device.type == "cuda":
             # An MPS client that exits with kernels in flight can hang the others.
             torch.cuda.synchronize()

@@ -36,6 +36,7 @@ class Table:
             raise InputError(f"{path}: looks like {name}, which is not read; save rows of {self._wanted()}")
         self._rest = iter(self._records)
         self._told: set[bool] = set()
+        self._heading: list[str] = []
         data = self._read_head(header, chosen, text_ids)
         rows = [record.fields for record in data]
         self._width = max(_usual_width(data), len(self._heading), len(columns))
