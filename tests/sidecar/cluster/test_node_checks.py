@@ -1,6 +1,6 @@
 """What a node says that it cannot do, before any pod is placed."""
 
-import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -18,12 +18,15 @@ def described(gate_dir):
     return GpuNode(Settings("node1", Backend.NVIDIA, gate_dir=gate_dir), None).describe(NodeStatus())
 
 
-def test_a_gate_folder_that_cannot_hold_programs_is_a_limit_with_its_remedy():
-    if not os.statvfs("/proc").f_flag & os.ST_NOEXEC:
-        pytest.skip("no noexec mount is at hand")
-    status = described(Path("/proc"))
+def test_a_gate_folder_that_cannot_hold_programs_is_a_limit_with_its_remedy(tmp_path):
+    script = 'mount -t tmpfs -o noexec none "$0" && echo mounted && cat'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as mounter:
+        if not mounter.stdout.readline():
+            pytest.skip("cannot mount")
+        status = described(Path(f"/proc/{mounter.pid}/root{tmp_path}"))
     assert (status.launch_gate, status.problems) == (False, ())
-    assert "/proc is mounted noexec; set the chart's nvidia.gateDir" in status.limits[0]
+    assert "is mounted noexec; set the chart's nvidia.gateDir" in status.limits[0]
 
 
 def test_so_is_one_that_cannot_be_written(tmp_path):
