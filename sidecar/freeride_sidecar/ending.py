@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Container
 
+from freeride_sidecar.grace import hold_parents
 from freeride_sidecar.groups import ProcessGroup
 from freeride_sidecar.ledger import Entry, Ledger
 
@@ -23,6 +24,7 @@ def end(
     safe = False
     while pids := group.pids():
         if not safe:
+            hold_parents(group)
             with contextlib.suppress(OSError):
                 group.thaw()
             safe = release(pids) or drained()

@@ -52,10 +52,24 @@ def is_shell(pid: int) -> bool:
     return os.path.basename(_read(pid, "cmdline").partition(b"\0")[0]) in _SHELLS
 
 
-def standard_input(pid: int) -> str:
+def reads_a_pipeline(pid: int, parent: int) -> bool:
+    """As `tee` does in `train | tee log`."""
+    source = _open_file(pid, "0")
+    return source.startswith("pipe:") and source != _open_file(parent, "0")
+
+
+def has_gpu_open(pid: int) -> bool:
+    try:
+        descriptors = os.listdir(f"/proc/{pid}/fd")
+    except OSError:
+        return False
+    return any(_open_file(pid, each).startswith("/dev/nvidia") for each in descriptors)
+
+
+def _open_file(pid: int, descriptor: str) -> str:
     """A path, or a name like `pipe:[123]`. Empty if that cannot be read."""
     try:
-        return os.readlink(f"/proc/{pid}/fd/0")
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
     except OSError:
         return ""
 

@@ -6,11 +6,12 @@ from collections import deque
 from dataclasses import replace
 
 from freeride.pages import ReportWord, State
-from freeride_sidecar import ending, processes
+from freeride_sidecar import ending
 from freeride_sidecar.accounts import Accounts
 from freeride_sidecar.arbiter import Arbiter, Claim
 from freeride_sidecar.assignment import Task
 from freeride_sidecar.devices import Backend
+from freeride_sidecar.grace import Grace
 from freeride_sidecar.ledger import ENDED_UNSEEN, Entry, Ledger
 from freeride_sidecar.memory import Holding
 from freeride_sidecar.snapshot import Eviction, EvictionReason, Gate, Interface, TaskSnapshot
@@ -25,6 +26,11 @@ _STARVED_ITERATIONS = 12
 _UNGATED = "the launch gate did not load, so it runs under the freezer and stops early in each bubble"
 
 
+def out_of_time(window_ns: int) -> str:
+    """The message of a task that was still saving when its window closed."""
+    return f"it was killed after its {round(window_ns / 1e9, 1):g} s to save"
+
+
 class Rider:
     def __init__(self, task: Task, backend: Backend, ledger: Ledger) -> None:
         self.suspension = Suspension(task, backend.queues_work)
@@ -34,6 +40,9 @@ class Rider:
         self._backend = backend
         self._ledger = ledger
         self._kill_at_ns: int | None = None
+        self._grace: Grace | None = None
+        self._asked_at_ns = 0
+        self._cut_short = ""  # how its save was
         self._killer: threading.Thread | None = None
         self._unattached_since_ns: int | None = None
         self._worked_in_iteration = 0
@@ -92,10 +101,14 @@ class Rider:
             return
         window_ns = min(self.task.checkpoint_window_ns, 1 << 62 if window_ns is None else window_ns)
         if window_ns and not self.suspension.leaving:
+            self._asked_at_ns = now_ns
+            self._grace = Grace.begin(
+                group, self.suspension.gates.pids(Gate.STEP), self.suspension.stepped_pids
+            )
             self.suspension.leaving = True
             self.suspension.classify()
             self.suspension.gates.wake()
-            if not self.suspension.gates.pids(Gate.STEP) and not processes.ask_to_end(group.pids()):
+            if not self._grace.savers:
                 window_ns = 0
         kill_at_ns = now_ns + window_ns if window_ns else 0
         self._kill_at_ns = kill_at_ns if self._kill_at_ns is None else min(self._kill_at_ns, kill_at_ns)
@@ -106,6 +119,8 @@ class Rider:
         if self._kill_at_ns is None or now_ns < self._kill_at_ns or self.ended or group is None:
             return
         if self._killer is None:
+            if self._grace and not self.suspension.released and self._grace.savers & group.pids():
+                self._cut_short = out_of_time((self._kill_at_ns or now_ns) - self._asked_at_ns)
             self.suspension.released = True
             arguments = (group, self._backend.release, lambda: self.suspension.drained)
             self._killer = threading.Thread(target=ending.end, args=arguments, name="ending", daemon=True)
@@ -126,6 +141,9 @@ class Rider:
                 # The warden may have evicted it, while we were stopped.
                 self.eviction = self.eviction or (self._ledger.read(self.task.owner) or self._entry).eviction
             return
+        self.suspension.stepped_pids &= seen.pids
+        if self._grace and self._grace.held and not self.suspension.released:
+            self._follow(self._grace)
         if self._killer is not None and not self._killer.is_alive():
             self._killer = None
         if reading.live_trainer_pids:
@@ -147,6 +165,14 @@ class Rider:
             self.evict(self.eviction, now_ns)
         if offence := self._offence(arbiter, now_ns):
             self.evict(offence, now_ns, window_ns=0)
+
+    def _follow(self, grace: Grace) -> None:
+        """Processes that are held never end by themselves."""
+        pids = self.task.group.pids() if self.task.group else frozenset()
+        if grace.is_over(pids):
+            self._kill_at_ns = 0
+        else:
+            grace.unwind(pids)
 
     def _offence(self, arbiter: Arbiter, now_ns: int) -> Eviction | None:
         if problem := self.suspension.problem or self._unrecorded:
@@ -199,7 +225,9 @@ class Rider:
 
     def _message(self, gate: Gate) -> str:
         suspension = self.suspension
-        if suspension.gates.most(Gate.STEP, ReportWord.FAILED_CHECKPOINTS):
+        if self._cut_short:
+            return self._cut_short
+        if suspension.gates.progress(ReportWord.FAILED_CHECKPOINTS):
             return "its latest checkpoint failed, so its work since the one before is at risk; see its log"
         return _UNGATED if gate is Gate.FREEZER and suspension.stops_late and suspension.started else ""
 
@@ -233,4 +261,6 @@ class Rider:
             peak_memory_bytes=self._peak_memory_bytes,
             eviction=self.eviction,
             ended=self.ended,
+            start=gates.start,
+            loaded_steps=gates.progress(ReportWord.LOADED_STEPS),
         )

@@ -19,6 +19,9 @@ class Suspension:
         self.gates = Gates()
         self.gate = Gate.FREEZER
         self.parted_gate: Gate | None = None  # what paused it until its program began to exit
+        self.stepped_pids: frozenset[int] = (
+            frozenset()
+        )  # those that have been in a loop, and may have left it
         self.grant: Grant | None = None
         self.leaving = False
         self.released = False  # being killed, so never to be frozen again
@@ -98,6 +101,7 @@ class Suspension:
         self.gates.write(GrantWord.FLAGS, flags)
 
     def disconnect(self, link: Hashable) -> None:
+        self.stepped_pids |= self.gates.pids(Gate.STEP)
         self.gates.disconnect(link, self.gate)
         self.parted_gate = self.parted_gate if self.gate is Gate.FREEZER else self.gate
         self.classify()

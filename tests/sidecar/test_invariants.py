@@ -45,6 +45,9 @@ class Group:
     def thaw(self):
         self.frozen = False
 
+    def hold(self, pids):
+        assert not pids, "it is a single process"
+
     def kill(self):
         self.members = frozenset()
 

@@ -30,7 +30,7 @@ def route(tops: Iterable[int], number: int) -> Route:
         if processes.is_shell(pid) and (number == signal.SIGINT or not processes.traps(pid, number)):
             found.shells.append(pid)
             children = [child.pid for child in processes.children(pid)]
-            readers.update(child for child in children if _reads_a_pipeline(child, pid))
+            readers.update(child for child in children if processes.reads_a_pipeline(child, pid))
             waiting += children
         else:
             found.programs.append(pid)
@@ -42,8 +42,3 @@ def route(tops: Iterable[int], number: int) -> Route:
     # In `train | tee log`, tee ends by itself, and until then the trainer may have more to say.
     spared = [pid for pid in found.programs if pid in readers and pid not in listeners]
     return Route(found.shells, [pid for pid in found.programs if pid not in spared], spared)
-
-
-def _reads_a_pipeline(pid: int, shell: int) -> bool:
-    source = processes.standard_input(pid)
-    return source.startswith("pipe:") and source != processes.standard_input(shell)

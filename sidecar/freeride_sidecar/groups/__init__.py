@@ -18,5 +18,8 @@ class ProcessGroup(Protocol):
 
     def is_frozen(self) -> bool: ...
 
+    def hold(self, pids: frozenset[int]) -> None:
+        """Stop these for good: no thaw lets them go on."""
+
     def kill(self) -> None:
         """SIGKILL every process, frozen or not."""

@@ -66,6 +66,9 @@ class Cgroup:
         except OSError:
             return False
 
+    def hold(self, pids: frozenset[int]) -> None:
+        processes.send(pids, signal.SIGSTOP)
+
     def kill(self) -> None:
         with contextlib.suppress(OSError):
             self.freeze()  # or a program that keeps forking could stay ahead of the list

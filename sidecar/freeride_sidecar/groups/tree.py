@@ -25,6 +25,7 @@ class ProcessTree:
         self._members = frozenset([pid] if root and not self._reused else [])
         self._mark = f"{ROOT_VARIABLE}={pid}".encode()
         self._strangers: set[int] = set()
+        self._held: frozenset[int] = frozenset()
         self._lock = threading.Lock()
 
     @property
@@ -45,7 +46,14 @@ class ProcessTree:
         self._send(signal.SIGSTOP)
 
     def thaw(self) -> None:
-        self._send(signal.SIGCONT)
+        if self._held:
+            processes.send(self.pids() - self._held, signal.SIGCONT)
+        else:
+            self._send(signal.SIGCONT)
+
+    def hold(self, pids: frozenset[int]) -> None:
+        self._held |= pids
+        processes.send(pids, signal.SIGSTOP)
 
     def is_frozen(self) -> bool:
         return all(process.stopped for process in map(processes.describe, self._members) if process)
