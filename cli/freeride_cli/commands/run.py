@@ -34,6 +34,9 @@ def run(
     checkpoint_dir: Annotated[Path | None, typer.Option(help="Side tasks checkpoint under it.")] = None,
     checkpoint_grace: Annotated[str, typer.Option(help="An evicted side task's time to save.")] = "20s",
     checkpoint_interval: Annotated[str | None, typer.Option(help="Between checkpoints. Default: 5m.")] = None,
+    resume_changed: Annotated[
+        bool, typer.Option("--resume-changed", help="Resume side tasks even if they have changed.")
+    ] = False,
     training_price: options.TrainingPrice = Prices.training_per_hour,
     side_price: options.SidePrice = Prices.side_per_hour,
 ) -> None:
@@ -52,6 +55,8 @@ def run(
         interval_seconds = options.seconds("--checkpoint-interval", checkpoint_interval, least=0.001)
         if checkpoint_dir is None:
             raise UserError("--checkpoint-interval needs --checkpoint-dir, or nothing would be saved")
+    if resume_changed and checkpoint_dir is None:
+        raise UserError("--resume-changed needs --checkpoint-dir, or there is nothing to resume from")
     if checkpoint_dir is not None:
         for index in range(len(side or [])):
             options.make_writable_folder("--checkpoint-dir", checkpoint_dir / side_name(index))
@@ -62,7 +67,13 @@ def run(
         headroom_bytes,
         side or [],
         SideSettings(
-            quota_bytes, gpu_thread_percent, suspend_mode, checkpoint_dir, grace_seconds, interval_seconds
+            quota_bytes,
+            gpu_thread_percent,
+            suspend_mode,
+            checkpoint_dir,
+            grace_seconds,
+            interval_seconds,
+            resume_changed,
         ),
         Outputs(report, timeline, trace, prices),
     )

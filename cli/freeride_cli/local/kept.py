@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
+from freeride_sidecar.rider import out_of_time
 from freeride_sidecar.snapshot import Interface, TaskSnapshot
 
 
-def describe(task: TaskSnapshot, folder: Path | None, spent_grace_seconds: float | None) -> str:
-    """`spent_grace_seconds` is given if it was killed because its time to save had run out."""
-    late = ""
-    if spent_grace_seconds is not None:
-        late = f"it was killed after its {spent_grace_seconds:g} s to save; raise --checkpoint-grace"
+def describe(task: TaskSnapshot, folder: Path | None, grace_ns: int) -> str:
+    late = f"{task.message}; raise --checkpoint-grace" if task.message == out_of_time(grace_ns) else ""
     if task.interface is not Interface.ITERATIVE:
         cause = late or "it does not checkpoint through freeride.steps or freeride.run"
         return f"Only what it had saved by itself is kept: {cause}."
@@ -25,7 +23,7 @@ def describe(task: TaskSnapshot, folder: Path | None, spent_grace_seconds: float
     elif not steps:
         cause = "it had not finished a step"
     else:
-        cause = task.message or "its save failed or had no time, or it gives freeride.steps no save and load"
+        cause = task.message or "it had no time to save, or it gives freeride.steps no save and load"
     if saved and folder is not None:
         return f"{steps - saved} steps are lost, and {saved} are kept in {folder / task.name}: {cause}."
     return f"All {steps} steps are lost: {cause}." if steps else f"Nothing is kept: {cause}."

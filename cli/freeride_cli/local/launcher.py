@@ -2,12 +2,12 @@
 
 import logging
 import threading
-import time
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from freeride import checkpoints
+from freeride import checkpoints, ownership
 from freeride_api.quantity import format_bytes
 from freeride_cli.local import kept
 from freeride_cli.local.child import Child, command_line, held
@@ -16,8 +16,6 @@ from freeride_sidecar.assignment import SuspendMode, Task
 from freeride_sidecar.snapshot import DeviceSnapshot, DeviceState, EvictionReason, TaskSnapshot
 
 log = logging.getLogger(__name__)
-
-_KILLED = 137
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,11 @@ class SideSettings:
     checkpoint_dir: Path | None = None
     grace_seconds: float = 20
     interval_seconds: float | None = None
+    resume_changed: bool = False
+
+    @property
+    def grace_ns(self) -> int:
+        return int(self.grace_seconds * 1e9)
 
 
 def side_name(index: int) -> str:
@@ -49,6 +52,7 @@ class Side:
     attempts: list[TaskSnapshot] = field(default_factory=list)
     running: tuple[str, Child] | None = None
     kept: str = ""  # what is left of its unfinished work, in words
+    uid: str = field(default_factory=lambda: str(uuid.uuid4()))
 
     @property
     def waiting(self) -> bool:
@@ -65,7 +69,6 @@ class Launcher:
         self.sides = [Side(side_name(index), command) for index, command in enumerate(commands)]
         self.devices: dict[str, DeviceSnapshot] = {}  # as each last was while it trained
         self._node, self._settings = node, settings
-        self._leaving: dict[str, tuple[float, float]] = {}  # by owner: when first and last seen at it
 
     def run(self, trainer_ended: threading.Event) -> None:
         try:
@@ -82,10 +85,6 @@ class Launcher:
         for device in devices:
             if device.state is not DeviceState.NO_SIGNALS:
                 self.devices[device.id] = device
-            for task in device.tasks:
-                if task.eviction is not None and not task.ended:
-                    now = time.monotonic()
-                    self._leaving[task.owner] = self._leaving.get(task.owner, (now, now))[0], now
         return devices
 
     def _tend(self) -> None:
@@ -118,12 +117,15 @@ class Launcher:
         environment |= machine.quota_environment(quota_bytes, settings.thread_percent)
         if settings.checkpoint_dir is not None:
             environment[checkpoints.DIRECTORY_VARIABLE] = str(settings.checkpoint_dir.absolute() / side.name)
+            environment[ownership.UID_VARIABLE] = side.uid
+        if settings.resume_changed:
+            environment[ownership.RESUME_CHANGED_VARIABLE] = "1"
         if settings.interval_seconds is not None:
             environment[checkpoints.INTERVAL_VARIABLE] = str(settings.interval_seconds)
         side.running = self._node.prepare(held(command_line(side.command)), environment)
         side.outcome, side.message, side.device, side.kept = "Running", "", device, ""
         task = Task(side.running[0], side.name, device, quota_bytes, suspend_mode=settings.suspend_mode)
-        self._node.admit(replace(task, checkpoint_window_ns=int(settings.grace_seconds * 1e9)))
+        self._node.admit(replace(task, checkpoint_window_ns=settings.grace_ns))
         log.info("%s starts on %s, with a quota of %s", side.name, device, format_bytes(quota_bytes))
 
     def _collect(self, sides: Sequence[Side], last_ones: bool = False) -> None:
@@ -131,8 +133,8 @@ class Launcher:
         running = [side.running for side in sides if side.running]
         if not running:
             return
-        last = self._node.dismiss([owner for owner, _ in running], self._observe)
-        for side, (owner, child), snapshot in zip(sides, running, last, strict=True):
+        last = self._node.dismiss([owner for owner, _ in running])
+        for side, (_, child), snapshot in zip(sides, running, last, strict=True):
             side.attempts.append(snapshot)
             side.running, side.exit_status = None, child.status
             if snapshot.eviction is None:
@@ -143,16 +145,9 @@ class Launcher:
                 side.outcome = "Evicted"
                 side.message = "the trainer ended first" if dismissed else snapshot.eviction.message
             if side.outcome != "Succeeded":
-                side.kept = self._what_is_kept(owner, snapshot, child.status)
+                side.kept = kept.describe(snapshot, self._settings.checkpoint_dir, self._settings.grace_ns)
             if not last_ones:
                 log.info("%s: %s", side.name, ". ".join(filter(None, [_outcome(side), side.kept])))
-
-    def _what_is_kept(self, owner: str, task: TaskSnapshot, status: int | None) -> str:
-        first_seen, last_seen = self._leaving.pop(owner, (0, 0))
-        grace = self._settings.grace_seconds
-        # We look a few times a second, so we miss a little at each end.
-        out_of_time = status == _KILLED and last_seen - first_seen >= max(grace - 1, grace / 2)
-        return kept.describe(task, self._settings.checkpoint_dir, grace if out_of_time else None)
 
 
 def _outcome(side: Side) -> str:

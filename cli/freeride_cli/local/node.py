@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import IO, Self
 
@@ -125,9 +125,7 @@ class Node:
             task for device in self.sidecar.snapshot() for task in device.tasks if task.owner == owner
         )
 
-    def dismiss(
-        self, owners: Sequence[str], meanwhile: Callable[[], object] = lambda: None
-    ) -> list[TaskSnapshot]:
+    def dismiss(self, owners: Sequence[str]) -> list[TaskSnapshot]:
         """Evict those of these side tasks that still run, and forget them. Returns their last snapshots."""
         for owner in owners:
             self._tasks[owner] = replace(self._tasks[owner], leaving=True)
@@ -135,7 +133,6 @@ class Node:
         window_ns = max((self._tasks[owner].checkpoint_window_ns for owner in owners), default=0)
         give_up_at = time.monotonic() + window_ns / 1e9 + 10
         while not all(self.task(owner).ended for owner in owners) and time.monotonic() < give_up_at:
-            meanwhile()
             time.sleep(0.05)
         last = [self.task(owner) for owner in owners]
         for owner in owners:
