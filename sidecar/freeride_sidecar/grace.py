@@ -5,7 +5,7 @@ That one is stopped and not killed, since a container's first process takes all 
 """
 
 import signal
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from freeride_sidecar import processes
@@ -18,7 +18,9 @@ class _Family:
     """Who started whom, among a group's living processes."""
 
     def __init__(self, pids: Pids) -> None:
-        self.parents: Mapping[int, int] = {p.pid: p.parent for p in map(processes.describe, pids) if p}
+        living = [process for process in map(processes.describe, pids) if process]
+        self.parents = {process.pid: process.parent for process in living}
+        self.copies = frozenset(process.pid for process in living if process.is_copy)
         self.pids = frozenset(self.parents)
 
     def above(self, pids: Iterable[int]) -> Pids:
@@ -50,6 +52,9 @@ class Grace:
         loops = stepping | (stepped & family.pids)
         listeners = frozenset(pid for pid in family.pids if processes.handles(pid, signal.SIGTERM))
         listeners -= stepping | family.above(stepping) | family.below(stepping)
+        # Until it has become its command, a shell's child has the shell's handler.
+        forks = filter(processes.is_shell, family.copies)
+        listeners -= {pid for pid in forks if family.parents[pid] in listeners}
         # A shell goes on after its trap, and runs that only once its command has ended.
         listeners -= set(filter(processes.is_shell, family.above(listeners | loops)))
         savers = listeners | loops

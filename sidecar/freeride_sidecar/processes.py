@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+_PF_FORKNOEXEC = 0x40
 _SHELLS = {b"sh", b"ash", b"bash", b"dash", b"ksh", b"mksh", b"zsh"}
 
 
@@ -17,6 +18,7 @@ class Process:
     stopped: bool
     started_ticks: int
     group: int
+    is_copy: bool  # forked, and still running its parent's program
 
 
 def _read(pid: int, name: str) -> bytes:
@@ -33,7 +35,9 @@ def describe(pid: int) -> Process | None:
     # A leader shows as a zombie while its other threads are still giving back the device's memory.
     if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
         return None
-    return Process(pid, int(fields[1]), int(fields[3]), fields[0] in b"Tt", int(fields[19]), int(fields[2]))
+    parent, group, session = map(int, fields[1:4])
+    is_copy = bool(int(fields[6]) & _PF_FORKNOEXEC)
+    return Process(pid, parent, session, fields[0] in b"Tt", int(fields[19]), group, is_copy)
 
 
 def children(pid: int) -> list[Process]:

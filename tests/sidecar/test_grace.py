@@ -91,8 +91,9 @@ def test_a_program_that_has_left_its_loop_gets_time_to_write_its_results(rig, tm
     assert (tmp_path / "saved").exists()
 
 
-def test_a_shell_that_does_the_work_itself_saves_in_its_trap(rig, tmp_path):
-    script = "trap ': >saved; exit 0' TERM; : >ready; while :; do sleep 0.05; done"
+@pytest.mark.parametrize("attempt", range(8))  # some catch it in the middle of starting a command
+def test_a_shell_that_does_the_work_itself_saves_in_its_trap(rig, tmp_path, attempt):
+    script = "trap ': >saved; exit 0' TERM; : >ready; while :; do sleep 0; done"
     evict(rig, tmp_path, "sh fit.py && : >published", script)
     assert (tmp_path / "saved").exists()
 
