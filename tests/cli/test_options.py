@@ -70,6 +70,7 @@ def test_memory_needs_a_size_that_a_device_could_have(refusal, flag):
         ("run --checkpoint-grace 999h", "--checkpoint-grace"),
         ("run --checkpoint-dir ck --checkpoint-interval 0s", "--checkpoint-interval"),
         ("run --checkpoint-interval 1m", "needs --checkpoint-dir"),
+        ("run --resume-changed", "needs --checkpoint-dir"),
         ("run --checkpoint-dir /proc/self", "--checkpoint-dir: cannot write in"),
         ("run --checkpoint-dir /dev/null", "--checkpoint-dir: cannot write in"),
         ("run --report /dev/null/report.json", "--report: cannot write"),

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from freeride.pages import Start
 from freeride_api.quantity import format_bytes
 from freeride_api.savings import HOURS_A_MONTH, Prices, cost_saving
 from freeride_cli.formats import percent
@@ -93,5 +94,20 @@ def show(console: Console, report: dict[str, Any]) -> None:
         seconds = sum(attempt["harvested_seconds"] for attempt in side["attempts"])
         reason = f": {side['message']}" if side["message"] else ""
         console.print(Text(f"{side['name']}: {side['outcome']} after {seconds:.1f} s of bubbles{reason}"))
+        if side["attempts"] and (beginning := _beginning(side["attempts"][0])):
+            console.print(Text(f"  {beginning}"))
         if side["kept"]:
             console.print(Text(f"  {side['kept']}"))
+
+
+def _beginning(attempt: dict[str, Any]) -> str:
+    """What a task's first attempt made of the checkpoints that earlier runs had left."""
+    resumed = f"It resumed after step {attempt['loaded_steps']}, from"
+    return {
+        Start.RESUMED.name: f"{resumed} an earlier run's checkpoint.",
+        Start.RESUMED_CHANGED.name: f"{resumed} the checkpoint of a task that differs, as asked.",
+        Start.RESUMED_UNOWNED.name: f"{resumed} a checkpoint that does not say whose it is.",
+        Start.OTHER_WORK.name: "It started afresh: the checkpoint is other work's; see --resume-changed.",
+        Start.FINISHED.name: "It started afresh: its checkpoint is of a run that finished.",
+        Start.OUTPUT_LOST.name: "It started afresh: a result file has lost what its checkpoint counts.",
+    }.get(attempt["start"], "")
