@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from freeride_cli.bench.traces import Trace
-from freeride_sidecar import processes
+from freeride_sidecar.host import processes
 
 WAIT_NS = 80_000_000
 SECONDS_AFTER = 7  # the warden evicts the side task after five

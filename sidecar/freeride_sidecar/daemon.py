@@ -15,16 +15,16 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from freeride.pages import REACHED
-from freeride_sidecar import ending
-from freeride_sidecar.arbiter import Tuning
-from freeride_sidecar.assignment import Assignment
-from freeride_sidecar.devices import Backend
-from freeride_sidecar.harvester import Harvester
-from freeride_sidecar.ledger import Ledger
-from freeride_sidecar.reception import Reception
-from freeride_sidecar.server import Server
-from freeride_sidecar.snapshot import DeviceSnapshot, Span
-from freeride_sidecar.watchdog import Reading, Subject, Watchdog
+from freeride_sidecar.harvest.clients import Clients
+from freeride_sidecar.harvest.device import Harvester
+from freeride_sidecar.host.backend import Backend
+from freeride_sidecar.host.sampler import Sampler
+from freeride_sidecar.ipc.server import Server
+from freeride_sidecar.model import Assignment, DeviceSnapshot, Reading, Span, Subject
+from freeride_sidecar.recovery import warden
+from freeride_sidecar.recovery.heartbeat import Heartbeat
+from freeride_sidecar.recovery.ledger import Ledger
+from freeride_sidecar.scheduling.arbiter import Tuning
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ _CALL_TIMEOUT_SECONDS = 10
 
 
 class Sidecar:
+    """Harvests a machine's devices. Any thread may call `assign`, `snapshot` and `spans`."""
+
     def __init__(
         self,
         backend: Backend,
@@ -50,33 +52,33 @@ class Sidecar:
     ) -> None:
         """`identify` gives the owner of a caller's pid. It runs on the fast loop."""
         self._backend, self._socket_path, self._identify = backend, socket_path, identify
-        self._ledger = Ledger(state_dir)
+        self._ledger, self._heartbeat = Ledger(state_dir), Heartbeat(state_dir)
         self._harvesters = [
             Harvester(d, backend, self._ledger, tuning or Tuning()) for d in backend.devices()
         ]
-        self._reception = Reception(self._harvesters, backend.queues_work)
+        self._clients = Clients(self._harvesters, backend.queues_work)
         self._calls: queue.SimpleQueue[tuple[Callable[[int], Any], Future[Any]]] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="sidecar", daemon=True)
-        self._watchdog = Watchdog(backend, self._exchange)
+        self._sampler = Sampler(backend, self._exchange)
         self._assignment: Assignment | None = None
         self._running = False
 
     def start(self) -> None:
         # By default a busy thread keeps the interpreter for 5 ms, which is several bubbles' margin.
         sys.setswitchinterval(0.0001)
-        reception = self._reception
+        clients = self._clients
         self._server = Server(
-            self._socket_path, self._identify_assigned, reception.greet, reception.trains, reception.end_flood
+            self._socket_path, self._identify_assigned, clients.greet, clients.trains, clients.end_flood
         )
         self._doorbell = ctypes.CDLL(None).eventfd(0, os.O_NONBLOCK | os.O_CLOEXEC)  # not every Python has it
         self._running = True
-        self._ledger.beat()
+        self._heartbeat.beat()
         self._thread.start()
-        self._watchdog.start()
+        self._sampler.start()
 
     def stop(self) -> None:
         """Side tasks stay suspended, for the next sidecar to adopt or the warden to evict."""
-        self._watchdog.stop()
+        self._sampler.stop()
         self._running = False
         os.write(self._doorbell, _RING)
         self._thread.join(_CALL_TIMEOUT_SECONDS)
@@ -91,7 +93,7 @@ class Sidecar:
     def assign(self, assignment: Assignment) -> None:
         """Give the whole truth each time. A side task that is left out is killed."""
         self._call(lambda now_ns: self._assign(assignment, now_ns))
-        self._watchdog.hurry()
+        self._sampler.hurry()
 
     def snapshot(self) -> tuple[DeviceSnapshot, ...]:
         """Raises TimeoutError if the loop is stuck or dead."""
@@ -121,35 +123,35 @@ class Sidecar:
 
     def _owners(self) -> set[str]:
         trainers = {each.trainer.owner for each in self._harvesters if each.trainer}
-        return trainers.union(*(each.riders for each in self._harvesters))
+        return trainers.union(*(each.tasks for each in self._harvesters))
 
     def _assign(self, assignment: Assignment, now_ns: int) -> None:
         if self._assignment is None:
             devices = {harvester.device.id for harvester in self._harvesters}
             wanted = {task.owner for task in assignment.tasks if task.device in devices}
-            ending.end_orphans(self._ledger, wanted, self._backend.release)
+            warden.end_orphans(self._ledger, wanted, self._backend.release)
         self._assignment = assignment
         for harvester in self._harvesters:
             device = harvester.device.id
             trainer = next((each for each in assignment.trainers if device in each.devices), None)
             if harvester.trainer and (trainer is None or trainer.owner != harvester.trainer.owner):
-                links = harvester.tenancy.links
-                for link in [each for each in self._server.links.values() if each in links]:
-                    self._server.drop(link, now_ns)
+                connections = harvester.training.connections
+                for connection in [each for each in self._server.connections.values() if each in connections]:
+                    self._server.drop(connection, now_ns)
             harvester.assign(trainer, [task for task in assignment.tasks if task.device == device], now_ns)
 
     def _exchange(self, readings: Sequence[Reading]) -> Sequence[Subject]:
         def review(now_ns: int) -> list[Subject]:
             for harvester, reading in zip(self._harvesters, readings, strict=False):
                 harvester.review(reading, now_ns)
-            self._reception.answer_exclusions()
+            self._clients.answer_exclusions()
             self._server.drop_silent(now_ns)
             return [] if readings else [harvester.subject() for harvester in self._harvesters]
 
         subjects = self._call(review)
         # Until it knows its side tasks, a sidecar is no reason for the warden to hold back.
         if readings and self._assignment is not None:
-            self._ledger.beat()
+            self._heartbeat.beat()
         return subjects
 
     def _run(self) -> None:
@@ -182,7 +184,7 @@ class Sidecar:
     def _idle(self, sources: list[int]) -> list[int]:
         """Until a marker, a deadline, or one of the sources, which it returns. Most CPU time goes here."""
         period_ns, wake_at_ns = self._period_ns(), min(each.wake_at_ns for each in self._harvesters)
-        watched = [rank.page.watch() for each in self._harvesters for rank in each.ranks.values()]
+        watched = [rank.page.watch() for each in self._harvesters for rank in each.training.ranks.values()]
         while True:
             left_ns = wake_at_ns - time.monotonic_ns()
             # select, because epoll rounds its timeout up to a millisecond.
@@ -203,7 +205,9 @@ class Sidecar:
                 future.set_exception(error)
 
     def _period_ns(self) -> int:
-        polled = [each for each in self._harvesters if any(rank.polled for rank in each.ranks.values())]
+        polled = [
+            each for each in self._harvesters if any(rank.polled for rank in each.training.ranks.values())
+        ]
         if not polled:
             return _IDLE_NS
         return _CLOSE_POLL_NS if any(each.awaits_bubble for each in polled) else _POLL_NS

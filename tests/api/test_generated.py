@@ -5,7 +5,7 @@ import pytest
 from freeride_api.generate import generated_files
 from freeride_api.names import Reason
 from freeride_operator.tasks.endings import Cause
-from freeride_sidecar.snapshot import EvictionReason
+from freeride_sidecar.model import EvictionReason
 
 ROOT = Path(__file__).parents[2]
 FILES = generated_files()

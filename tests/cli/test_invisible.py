@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from freeride_sidecar import processes
+from freeride_sidecar.host import processes
 from tests.waiting import until
 
 RUN = [sys.executable, "-m", "freeride_cli", "run", "--backend", "cpu", "--train"]

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from freeride_sidecar import processes
+from freeride_sidecar.host import processes
 from tests.sidecar import programs
 from tests.sidecar.rig import numbers, share_in_bubbles
 from tests.waiting import until

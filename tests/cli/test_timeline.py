@@ -13,7 +13,7 @@ import pytest
 from freeride_cli.timeline import page, trace
 from freeride_cli.timeline.model import Lane, Timeline
 from freeride_cli.timeline.recorder import Recorder
-from freeride_sidecar.snapshot import Span
+from freeride_sidecar.model import Span
 
 MS = 1_000_000
 MARKUP = '</script><!--<b id="injected">{data} & é'

@@ -14,9 +14,9 @@ from types import SimpleNamespace
 import pytest
 
 from freeride_cli.local.child import Child, held
-from freeride_sidecar import ending, mps, processes
-from freeride_sidecar.groups.cgroup import Cgroup
-from freeride_sidecar.groups.tree import ProcessTree
+from freeride_sidecar.host import ending, mps, processes
+from freeride_sidecar.host.cgroup import Cgroup
+from freeride_sidecar.host.process_tree import ProcessTree
 from tests.faults import programs
 from tests.waiting import until
 
@@ -308,7 +308,7 @@ class Node:
             process.kill()
             process.wait()
         for each in [*self.sides, *self.trainers]:
-            ending.end(each.group, lambda _: True)
+            ending.end(each.group, lambda _: True, ending.Facts())
         for side in self.sides:
             side.child.clean_up()
 

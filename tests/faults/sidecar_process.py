@@ -16,11 +16,11 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-from freeride_sidecar.assignment import Assignment, Harvest, SuspendMode, Task, Trainer
 from freeride_sidecar.daemon import Sidecar
-from freeride_sidecar.devices.cpu import CpuBackend
-from freeride_sidecar.ledger import Entry
-from freeride_sidecar.mps import MpsControl
+from freeride_sidecar.host.cpu import CpuBackend
+from freeride_sidecar.host.mps import MpsControl
+from freeride_sidecar.model import Assignment, Harvest, SuspendMode, Task, Trainer
+from freeride_sidecar.recovery.ledger import Entry
 
 folder, backend_name, port = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 groups = {}
@@ -28,7 +28,7 @@ groups = {}
 
 def open_backend():
     if backend_name == "nvidia":
-        from freeride_sidecar.devices.nvidia import NvidiaBackend
+        from freeride_sidecar.host.nvidia import NvidiaBackend
 
         return NvidiaBackend(MpsControl(folder / "mps"))
     backend = CpuBackend([min(os.sched_getaffinity(0))], 4 << 30)

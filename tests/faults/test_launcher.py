@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from freeride_sidecar import processes
+from freeride_sidecar.host import processes
 from tests.faults.node import HERE, lines_of
 from tests.sidecar import programs
 from tests.waiting import until

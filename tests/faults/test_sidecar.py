@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from freeride_sidecar.ledger import Ledger
+from freeride_sidecar.recovery.ledger import Ledger
 from tests.faults import programs
 from tests.faults.node import HERE, MIB
 from tests.waiting import until

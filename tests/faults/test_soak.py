@@ -10,7 +10,7 @@ import urllib.request
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from freeride_sidecar import processes
+from freeride_sidecar.host import processes
 from tests.faults import programs
 from tests.faults.node import MIB
 

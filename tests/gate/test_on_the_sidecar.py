@@ -4,9 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from freeride_sidecar.assignment import SuspendMode
-from freeride_sidecar.devices import Device, DeviceError, Usage
-from freeride_sidecar.snapshot import DeviceState, EvictionReason, Gate
+from freeride_sidecar.model import Device, DeviceError, DeviceState, EvictionReason, Gate, SuspendMode, Usage
 from tests.gate import gpu
 from tests.sidecar.rig import MIB, open_rig, share_in_bubbles
 from tests.waiting import until

@@ -9,8 +9,7 @@ import pytest
 from freeride_cli.local.child import held
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import Node
-from freeride_sidecar.assignment import Harvest, Task
-from freeride_sidecar.snapshot import DeviceState
+from freeride_sidecar.model import DeviceState, Harvest, Task
 from tests.waiting import until
 
 PROGRAMS = Path(__file__).with_name("programs")

@@ -3,8 +3,7 @@ import time
 
 import pytest
 
-from freeride_sidecar.assignment import Harvest
-from freeride_sidecar.snapshot import EvictionReason
+from freeride_sidecar.model import EvictionReason, Harvest
 from tests.waiting import until
 
 GIB = 1 << 30

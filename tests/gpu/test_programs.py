@@ -2,8 +2,7 @@ import contextlib
 import subprocess
 import sys
 
-from freeride_sidecar.assignment import SuspendMode
-from freeride_sidecar.snapshot import Gate
+from freeride_sidecar.model import Gate, SuspendMode
 from tests.gpu.conftest import PROGRAMS
 from tests.waiting import until
 
@@ -47,7 +46,7 @@ def test_under_nccl_the_waits_are_the_gpus_not_the_hosts(rig):
     until(lambda: rig.snapshot().iterations >= 12, "the pipeline")
     stages = rig.snapshot().stages
     harvester = rig.node.sidecar._harvesters[0]
-    link = next(link for link, rank in harvester.ranks.items() if rank.stages == (0,))
+    link = next(link for link, rank in harvester.training.ranks.items() if rank.stages == (0,))
     waited = sum(harvester.arbiter.stages[link].predictor.expectations().values()) / 1e9
     assert trainer.process.wait() == 0
     on_host, on_gpu = map(float, times.read_text().split())

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from freeride import cuda, pages, signals
-from freeride_sidecar.signal_page import SignalPage
+from freeride_sidecar.ipc.signal_page import SignalPage
 
 
 @pytest.fixture

@@ -9,9 +9,8 @@ from dataclasses import replace
 from freeride_cli.local.child import held
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import Node
-from freeride_sidecar.assignment import Harvest, Task
-from freeride_sidecar.devices.cpu import CpuBackend
-from freeride_sidecar.snapshot import DeviceState
+from freeride_sidecar.host.cpu import CpuBackend
+from freeride_sidecar.model import DeviceState, Harvest, Task
 from tests.sidecar import programs
 from tests.waiting import until
 

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freeride.pages import Event
-from freeride_sidecar.arbiter import Arbiter, Claim, Tuning
-from freeride_sidecar.guard import REST_LENGTH, REST_PERIOD
-from freeride_sidecar.stage import Marker
+from freeride_sidecar.scheduling.arbiter import Arbiter, Claim, Tuning
+from freeride_sidecar.scheduling.guard import REST_LENGTH, REST_PERIOD
+from freeride_sidecar.scheduling.stage import Marker
 
 MS = 1_000_000
 ONE = [Claim("a")]

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from freeride_sidecar.devices import driver
+from freeride_sidecar.host import driver
 
 CONTROL = "nvidia-cuda-mps-control"
 

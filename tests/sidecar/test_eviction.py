@@ -4,11 +4,10 @@ import threading
 from dataclasses import replace
 
 from freeride.side_task import EVICTED_STATUS
-from freeride_sidecar import warden
-from freeride_sidecar.arbiter import Tuning
-from freeride_sidecar.assignment import SuspendMode
-from freeride_sidecar.ledger import Ledger
-from freeride_sidecar.snapshot import DeviceState, EvictionReason
+from freeride_sidecar.model import DeviceState, EvictionReason, SuspendMode
+from freeride_sidecar.recovery import warden
+from freeride_sidecar.recovery.heartbeat import Heartbeat
+from freeride_sidecar.scheduling.arbiter import Tuning
 from tests.sidecar import programs
 from tests.sidecar.rig import HARVEST, MIB
 from tests.waiting import until
@@ -116,10 +115,10 @@ def test_a_warden_that_has_a_successor_leaves_without_evicting(rig):
     side = rig.side(programs.PLAIN)
     state, stopping = rig.node.machine.directory / "state", threading.Event()
     until((state / "wardens").exists)
-    successor = Ledger(state)
-    successor.enlist_warden()
+    successor = Heartbeat(state)
+    successor.listen()
     rig.node.sidecar.stop()
     stopping.set()
-    assert not warden.watch(Ledger(state), lambda pids: True, 60, stopping)
+    assert not warden.watch(state, lambda pids: True, 60, stopping)
     assert side.child.status is None
     rig.node.retune(HARVEST, Tuning())

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from freeride_cli.local.child import Child, shell
-from freeride_sidecar import ending, processes
-from freeride_sidecar.groups.tree import ProcessTree
-from freeride_sidecar.rider import out_of_time
+from freeride_sidecar.harvest.report import out_of_time
+from freeride_sidecar.host import ending, processes
+from freeride_sidecar.host.process_tree import ProcessTree
 from tests.sidecar import programs
 from tests.sidecar.rig import open_rig
 from tests.waiting import until
@@ -120,7 +120,7 @@ def test_a_program_that_dies_as_mps_lets_go_is_not_followed_by_the_next(tmp_path
         until(lambda: (top := processes.describe(child.process.pid)) is None or top.stopped)
         return True
 
-    assert ending.end(child.group, release)
+    assert ending.end(child.group, release, ending.Facts())
     child.process.wait()
     child.clean_up()
     assert not (tmp_path / "published").exists()

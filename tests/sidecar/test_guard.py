@@ -3,8 +3,8 @@ import statistics
 
 import pytest
 
-from freeride_sidecar.guard import MIN_RATION, REST_LENGTH, REST_PERIOD, Guard, rests
-from freeride_sidecar.stage import Iteration
+from freeride_sidecar.scheduling.guard import MIN_RATION, REST_LENGTH, REST_PERIOD, Guard, rests
+from freeride_sidecar.scheduling.stage import Iteration
 
 SEEDS = range(20)
 

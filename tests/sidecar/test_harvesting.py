@@ -3,11 +3,10 @@ import os
 
 import pytest
 
-from freeride_sidecar.assignment import SuspendMode
-from freeride_sidecar.devices.cpu import CpuBackend
-from freeride_sidecar.groups.cgroup import Cgroup
-from freeride_sidecar.groups.tree import ProcessTree
-from freeride_sidecar.snapshot import Gate, Interface
+from freeride_sidecar.host.cgroup import Cgroup
+from freeride_sidecar.host.cpu import CpuBackend
+from freeride_sidecar.host.process_tree import ProcessTree
+from freeride_sidecar.model import Gate, Interface, SuspendMode
 from tests.sidecar import programs
 from tests.sidecar.rig import open_rig, share_in_bubbles
 from tests.waiting import until

@@ -12,17 +12,25 @@ from hypothesis import strategies as st
 
 from freeride import pages
 from freeride.pages import Event, GrantWord, ReportWord
-from freeride_sidecar.arbiter import Tuning
-from freeride_sidecar.assignment import Harvest, Task, Trainer
-from freeride_sidecar.devices import Device, Usage
-from freeride_sidecar.harvester import Harvester
-from freeride_sidecar.ledger import Ledger
-from freeride_sidecar.memory import Holding, Memory, evictions
-from freeride_sidecar.predictor import MAX_WAITS, MIN_SAMPLES, Predictor
-from freeride_sidecar.signal_page import SignalPage
-from freeride_sidecar.snapshot import EvictionReason, Gate
-from freeride_sidecar.tenancy import Rank
-from freeride_sidecar.watchdog import GroupReading, Reading
+from freeride_sidecar.harvest.device import Harvester
+from freeride_sidecar.harvest.training import Rank
+from freeride_sidecar.ipc.signal_page import SignalPage
+from freeride_sidecar.model import (
+    Device,
+    EvictionReason,
+    Gate,
+    GroupReading,
+    Harvest,
+    Reading,
+    Task,
+    Trainer,
+    Usage,
+)
+from freeride_sidecar.recovery.ledger import Ledger
+from freeride_sidecar.scheduling.arbiter import Tuning
+from freeride_sidecar.scheduling.evictions import Holding, for_memory
+from freeride_sidecar.scheduling.memory import Memory
+from freeride_sidecar.scheduling.predictor import MAX_WAITS, MIN_SAMPLES, Predictor
 from tests.sidecar.strategies import WORDS
 
 MS, GIB = 1_000_000, 1 << 30
@@ -73,7 +81,7 @@ class Gpu:
             self.harvester.join(rank, Rank(NO_PID - 1, (rank,), SignalPage(descriptor), False), START_NS)
             os.close(descriptor)
         for gate in GATES[1:]:
-            gates = self.harvester.riders[gate].suspension.gates
+            gates = self.harvester.tasks[gate].suspension.gates
             grant, report = gates.connect(gate, gate, min(self.groups[gate].members))
             self.grants[gate], self.reports[gate] = pages.Page(grant, writable=False), pages.Page(report)
             self.reports[gate].words[ReportWord.NEED_NS] = MS
@@ -84,8 +92,8 @@ class Gpu:
         return True
 
     def close(self):
-        for rider in self.harvester.riders.values():
-            rider.suspension.gates.close()
+        for task in self.harvester.tasks.values():
+            task.suspension.gates.close()
 
     def iterate(self, wait_ms):
         for event, milliseconds in ((Event.OPEN, 10), (Event.CLOSE, wait_ms), (Event.END_ITERATION, 0)):
@@ -226,7 +234,7 @@ def test_memory_is_never_oversold_and_what_is_taken_at_once_restores_the_headroo
     kept = max(reserved, in_use + above) + other
     assert memory.offer_bytes(harvest) <= max(80 * GIB - kept - headroom, 0)
 
-    found, least_free = evictions(memory, harvest, holdings), headroom - headroom // 4
+    found, least_free = for_memory(memory, harvest, holdings), headroom - headroom // 4
     staying = [each for each in holdings if each.owner not in found and not each.leaving]
     assert sum(each.quota_bytes for each in staying) <= max(80 * GIB - kept - least_free, 0)
     assert all(each.used_bytes <= each.quota_bytes for each in holdings if each.owner not in found)

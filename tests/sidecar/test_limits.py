@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from freeride import wire
-from freeride_sidecar import server as limits
-from freeride_sidecar.server import Server
+from freeride_sidecar.ipc import server as limits
+from freeride_sidecar.ipc.server import Server
 from tests.waiting import until
 
 SECOND_NS = 1_000_000_000
@@ -57,7 +57,7 @@ def refusal(link):
 
 
 def test_a_pods_connections_past_the_limit_are_refused_at_once_with_the_reason(door):
-    for _ in range(limits.MAX_LINKS_PER_OWNER):
+    for _ in range(limits.MAX_CONNECTIONS_PER_OWNER):
         door.connect("side")
     assert "128 a pod" in refusal(door.connect("side"))
     with pytest.raises(wire.WireError, match="128 a pod"):
@@ -67,7 +67,7 @@ def test_a_pods_connections_past_the_limit_are_refused_at_once_with_the_reason(d
 
 def test_side_tasks_and_strangers_cannot_take_the_connections_that_are_kept_for_trainers(door, monkeypatch):
     monkeypatch.setattr(
-        limits, "MAX_LINKS", limits.LINKS_KEPT_FOR_TRAINERS + 20
+        limits, "MAX_CONNECTIONS", limits.CONNECTIONS_KEPT_FOR_TRAINERS + 20
     )  # this process has both ends
     for number in range(20):
         door.connect(f"side-{number}" if number % 2 else None)
@@ -78,7 +78,7 @@ def test_side_tasks_and_strangers_cannot_take_the_connections_that_are_kept_for_
 def test_a_connection_that_says_nothing_is_dropped(door):
     silent, _ = door.connect("side"), door.greet("side")
     door.server.drop_silent(door.now_ns + 6 * SECOND_NS)
-    assert (silent.recv(1), len(door.server.links)) == (b"", 1)
+    assert (silent.recv(1), len(door.server.connections)) == (b"", 1)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_one_turn_takes_a_few_messages_however_many_wait_and_everybody_gets_one(
     for link in links:
         link.send(b"{}")
     door.serve()
-    assert len(door.server.links) >= 90
+    assert len(door.server.connections) >= 90
     for _ in range(12):
         door.serve()
     assert all("no trainer or side task" in refusal(link) for link in links)

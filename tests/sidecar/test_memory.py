@@ -1,15 +1,15 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from freeride_sidecar.assignment import Harvest
-from freeride_sidecar.memory import Gauge, Holding, Memory, evictions
-from freeride_sidecar.snapshot import EvictionReason
+from freeride_sidecar.model import EvictionReason, Harvest
+from freeride_sidecar.scheduling.evictions import Holding, for_memory
+from freeride_sidecar.scheduling.memory import Memory, MemoryTracker
 
 GIB = 1 << 30
 
 
 def reasons(memory, holdings):
-    return {owner: eviction.reason for owner, eviction in evictions(memory, Harvest(), holdings).items()}
+    return {owner: eviction.reason for owner, eviction in for_memory(memory, Harvest(), holdings).items()}
 
 
 def test_a_device_offers_its_total_less_the_larger_claim_of_the_trainer_less_the_headroom():
@@ -20,13 +20,13 @@ def test_a_device_offers_its_total_less_the_larger_claim_of_the_trainer_less_the
 
 
 def test_memory_that_the_driver_has_yet_to_take_back_is_neither_free_nor_the_trainers():
-    gauge = Gauge(80 * GIB)
-    gauge.read(11 * GIB, 10 * GIB, 0, clear=True, exclusive=False)
+    tracker = MemoryTracker(80 * GIB)
+    tracker.read(11 * GIB, 10 * GIB, 0, clear=True, exclusive=False)
     for now_ns, clear in ((1, False), (2, True)):
-        gauge.read(71 * GIB, 10 * GIB, now_ns, clear=clear, exclusive=True)
-        assert (gauge.given_back, gauge.memory.offer_bytes(Harvest())) == (False, 67 * GIB)
-    gauge.read(51 * GIB, 50 * GIB, 3, clear=True, exclusive=True)
-    assert (gauge.given_back, gauge.memory.trainer_peak_bytes) == (True, 10 * GIB)
+        tracker.read(71 * GIB, 10 * GIB, now_ns, clear=clear, exclusive=True)
+        assert (tracker.given_back, tracker.memory.offer_bytes(Harvest())) == (False, 67 * GIB)
+    tracker.read(51 * GIB, 50 * GIB, 3, clear=True, exclusive=True)
+    assert (tracker.given_back, tracker.memory.trainer_peak_bytes) == (True, 10 * GIB)
 
 
 def test_pressure_takes_the_newest_of_the_lowest_priority_and_no_more_than_it_must():

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from freeride_sidecar.devices import nvidia
+from freeride_sidecar.host import nvidia
 
 
 @pytest.fixture

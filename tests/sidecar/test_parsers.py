@@ -11,11 +11,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from freeride import pages, wire
-from freeride_sidecar import mps, processes
-from freeride_sidecar.arbiter import Arbiter, Claim, Tuning
-from freeride_sidecar.ledger import Entry, Kept, Ledger
-from freeride_sidecar.signal_page import SignalPage
-from freeride_sidecar.snapshot import Eviction, EvictionReason
+from freeride_sidecar.host import mps, processes
+from freeride_sidecar.ipc.signal_page import SignalPage
+from freeride_sidecar.model import Eviction, EvictionReason
+from freeride_sidecar.recovery.ledger import Entry, Ledger, TrainerMemory
+from freeride_sidecar.scheduling.arbiter import Arbiter, Claim, Tuning
 from tests.sidecar.strategies import JSON, WORDS
 
 seeded = settings(derandomize=True, deadline=None)
@@ -93,9 +93,9 @@ KEPT = st.fixed_dictionaries({"trainer_peak_bytes": JSON, "other_bytes": JSON, "
 @given(st.binary() | (KEPT | JSON).map(lambda value: json.dumps(value).encode()))
 def test_a_damaged_record_of_a_devices_memory_never_adds_to_the_offer(state, content):
     ledger, path = state
-    ledger.write_kept("gpu", Kept())
+    ledger.write_memory("gpu", TrainerMemory())
     next(path.parents[1].glob("device-*")).write_bytes(content)
-    kept = ledger.read_kept("gpu")
+    kept = ledger.read_memory("gpu")
     assert kept.trainer_peak_bytes >= 0 and kept.other_bytes >= 0
 
 

@@ -1,4 +1,4 @@
-from freeride_sidecar.predictor import Predictor
+from freeride_sidecar.scheduling.predictor import Predictor
 
 MS = 1_000_000
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from torch import distributed
 
-from freeride_sidecar.assignment import Assignment, Harvest, Task, Trainer
 from freeride_sidecar.daemon import Sidecar
-from freeride_sidecar.groups.tree import ProcessTree
+from freeride_sidecar.host.process_tree import ProcessTree
+from freeride_sidecar.model import Assignment, Harvest, Task, Trainer
 from tests.sidecar.rig import UnpinnedCpu
 from tests.waiting import until
 

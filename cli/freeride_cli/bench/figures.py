@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from freeride_cli.bench.traces import TrainedIteration
-from freeride_sidecar.snapshot import Span
+from freeride_sidecar.model import Span
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,8 @@ from freeride_cli.errors import UserError
 from freeride_cli.local.child import Child
 from freeride_cli.local.machine import Machine
 from freeride_cli.local.node import Node
-from freeride_sidecar.arbiter import Tuning
-from freeride_sidecar.assignment import Harvest, SuspendMode, Task
-from freeride_sidecar.snapshot import DeviceSnapshot, DeviceState, Span
+from freeride_sidecar.model import DeviceSnapshot, DeviceState, Harvest, Span, SuspendMode, Task
+from freeride_sidecar.scheduling.arbiter import Tuning
 
 SETTLE_ITERATIONS = 26  # outlasts the guard's first, frequent rests
 _PATIENCE_SECONDS = 300

@@ -12,8 +12,8 @@ from freeride_cli.bench import figures
 from freeride_cli.bench.modes import Mode
 from freeride_cli.bench.session import Plan, Session, Trial, open_session
 from freeride_cli.local.machine import Machine
-from freeride_sidecar import mps
-from freeride_sidecar.assignment import Harvest, Sharing
+from freeride_sidecar.host import mps
+from freeride_sidecar.model import Harvest, Sharing
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from freeride_cli.commands import options
 from freeride_cli.errors import UserError, require
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import interrupt_on_sigterm
-from freeride_sidecar.assignment import Harvest, Sharing, SuspendMode
+from freeride_sidecar.model import Harvest, Sharing, SuspendMode
 
 _FORMAT = 1
 _MOST_ITERATIONS = 1_000_000

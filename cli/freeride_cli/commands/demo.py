@@ -15,7 +15,7 @@ from freeride_cli.commands import options
 from freeride_cli.errors import require
 from freeride_cli.local.machine import Machine, open_machine
 from freeride_cli.local.node import interrupt_on_sigterm
-from freeride_sidecar.assignment import Harvest
+from freeride_sidecar.model import Harvest
 
 _SHOWN_ITERATIONS = 3
 

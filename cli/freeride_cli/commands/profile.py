@@ -10,7 +10,7 @@ from freeride_cli.local import profiler
 from freeride_cli.local.child import command_line
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import interrupt_on_sigterm
-from freeride_sidecar.snapshot import EvictionReason
+from freeride_sidecar.model import EvictionReason
 
 _MARGIN = 1.2
 _STEP_MIB = 256

@@ -10,7 +10,7 @@ from freeride_cli.local import trainer
 from freeride_cli.local.background import Background
 from freeride_cli.local.harvesting import Harvesting, Outputs
 from freeride_cli.local.launcher import SideSettings, side_name
-from freeride_sidecar.assignment import Harvest, Sharing, SuspendMode
+from freeride_sidecar.model import Harvest, Sharing, SuspendMode
 
 
 def run(

@@ -13,9 +13,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from freeride_sidecar.groups import ProcessGroup
-from freeride_sidecar.groups.cgroup import Cgroup
-from freeride_sidecar.groups.tree import ROOT_VARIABLE, ProcessTree
+from freeride_sidecar.host.cgroup import Cgroup
+from freeride_sidecar.host.process_tree import ROOT_VARIABLE, ProcessTree
+from freeride_sidecar.model import ProcessGroup
 
 # Words and quotes, with nothing to expand, redirect or run next.
 _PLAIN_WORDS = re.compile(r"""(?:[\w \t@%+=:,./-]|'[^']*'|"[^"$`\\]*")*""")

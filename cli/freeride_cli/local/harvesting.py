@@ -21,7 +21,7 @@ from freeride_cli.local.relay import relayed_output
 from freeride_cli.timeline import page, trace
 from freeride_cli.timeline.model import Timeline
 from freeride_cli.timeline.recorder import Recorder
-from freeride_sidecar.assignment import Harvest
+from freeride_sidecar.model import Harvest
 
 log = logging.getLogger(__name__)
 

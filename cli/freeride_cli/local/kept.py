@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from freeride_sidecar.rider import out_of_time
-from freeride_sidecar.snapshot import Interface, TaskSnapshot
+from freeride_sidecar.harvest.report import out_of_time
+from freeride_sidecar.model import Interface, TaskSnapshot
 
 
 def describe(task: TaskSnapshot, folder: Path | None, grace_ns: int) -> str:

@@ -12,8 +12,14 @@ from freeride_api.quantity import format_bytes
 from freeride_cli.local import kept
 from freeride_cli.local.child import Child, command_line, held
 from freeride_cli.local.node import Node
-from freeride_sidecar.assignment import SuspendMode, Task
-from freeride_sidecar.snapshot import DeviceSnapshot, DeviceState, EvictionReason, TaskSnapshot
+from freeride_sidecar.model import (
+    DeviceSnapshot,
+    DeviceState,
+    EvictionReason,
+    SuspendMode,
+    Task,
+    TaskSnapshot,
+)
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from freeride import gate
 from freeride_cli.errors import UserError
-from freeride_sidecar import mps
-from freeride_sidecar.devices import Backend, DeviceError
-from freeride_sidecar.devices.cpu import CpuBackend, host_memory_bytes
-from freeride_sidecar.devices.nvidia import NvidiaBackend
+from freeride_sidecar.host import mps
+from freeride_sidecar.host.backend import Backend
+from freeride_sidecar.host.cpu import CpuBackend, host_memory_bytes
+from freeride_sidecar.host.nvidia import NvidiaBackend
+from freeride_sidecar.model import DeviceError
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ def open_machine(backend: str = "auto", cores: Sequence[int] | None = None) -> I
                 daemon = stack.enter_context(mps.MpsDaemon(directory / "mps", directory / "mps-log"))
                 machine = Machine(NvidiaBackend(daemon.control), directory, daemon.control.pipe_dir, daemon)
             else:
-                log.warning("%s is not installed, so only the watchdog enforces quotas", mps.PROGRAM)
+                log.warning("%s is not installed, so only the sidecar enforces quotas", mps.PROGRAM)
                 machine = Machine(NvidiaBackend(None), directory)
         except DeviceError as error:
             raise UserError(f"{error}; --backend cpu needs no GPU") from error

@@ -16,11 +16,10 @@ from freeride import wire
 from freeride_api import names
 from freeride_cli.local.child import Child
 from freeride_cli.local.machine import Machine
-from freeride_sidecar import ending, mps, processes
-from freeride_sidecar.arbiter import Tuning
-from freeride_sidecar.assignment import Assignment, Harvest, Sharing, Task, Trainer
 from freeride_sidecar.daemon import Sidecar
-from freeride_sidecar.snapshot import TaskSnapshot
+from freeride_sidecar.host import ending, mps, processes
+from freeride_sidecar.model import Assignment, Harvest, Sharing, Task, TaskSnapshot, Trainer
+from freeride_sidecar.scheduling.arbiter import Tuning
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +149,8 @@ class Node:
             give_up_at = time.monotonic() + _GRACE_SECONDS
             while child.group.pids() and time.monotonic() < give_up_at:
                 time.sleep(0.05)
-        if ending.end(child.group, self.machine.backend.release):
+        facts = ending.Facts(shared=self._harvest.sharing is Sharing.SHARED)
+        if ending.end(child.group, self.machine.backend.release, facts):
             child.process.wait()
         else:
             log.error("MPS will not let go of %s, so it is left frozen", child.group.address)

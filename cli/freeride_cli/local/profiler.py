@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from freeride_cli.local.child import held
 from freeride_cli.local.machine import Machine
 from freeride_cli.local.node import Node
-from freeride_sidecar.arbiter import Tuning
-from freeride_sidecar.assignment import Harvest, Task
-from freeride_sidecar.snapshot import TaskSnapshot
+from freeride_sidecar.model import Harvest, Task, TaskSnapshot
+from freeride_sidecar.scheduling.arbiter import Tuning
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from freeride_api.quantity import format_bytes
 from freeride_api.savings import HOURS_A_MONTH, Prices, cost_saving
 from freeride_cli.formats import percent
 from freeride_cli.local.launcher import Side
-from freeride_sidecar.snapshot import DeviceSnapshot, Unharvested
+from freeride_sidecar.model import DeviceSnapshot, Unharvested
 
 FORMAT = 1
 

@@ -17,7 +17,7 @@ from typing import NoReturn
 from freeride_cli.local import forwarding
 from freeride_cli.local.child import command_line, search_path, shell
 from freeride_cli.local.witness import Witness
-from freeride_sidecar import processes
+from freeride_sidecar.host import processes
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}

@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 
-from freeride_sidecar import processes
+from freeride_sidecar.host import processes
 
 
 class Witness:

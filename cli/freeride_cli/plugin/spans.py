@@ -7,7 +7,7 @@ from freeride_api.job import PipelineTrainingJob
 from freeride_cli.errors import UserError
 from freeride_cli.plugin.kubectl import ForbiddenError, Kubectl, NotFoundError, RefusedError
 from freeride_cli.timeline.model import Lane, Timeline, stage_title
-from freeride_sidecar.snapshot import Span
+from freeride_sidecar.model import Span
 
 _SIDECARS = (
     "/api/v1/pods?labelSelector=app.kubernetes.io/name%3Dfreeride,app.kubernetes.io/component%3Dsidecar"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from freeride_sidecar.snapshot import Span
+from freeride_sidecar.model import Span
 
 
 @dataclass(frozen=True)

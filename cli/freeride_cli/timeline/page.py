@@ -4,7 +4,7 @@ import json
 from importlib.resources import files
 
 from freeride_cli.timeline.model import Timeline
-from freeride_sidecar.snapshot import Span
+from freeride_sidecar.model import Span
 
 _PAGE = """<!doctype html>
 <html lang="en">

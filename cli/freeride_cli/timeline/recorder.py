@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 from freeride_cli.timeline.model import Lane, Timeline, stage_title
-from freeride_sidecar.snapshot import DeviceSnapshot, Span
+from freeride_sidecar.model import DeviceSnapshot, Span
 
 _PERIOD_SECONDS = 1
 

@@ -1,17 +1,17 @@
 """The sidecar of one Kubernetes node."""
 
-from freeride_sidecar import shutdown
-from freeride_sidecar.cluster import dead_man, logs
+from freeride_sidecar.cluster import hang_timer, logs
 from freeride_sidecar.cluster.api_server import ApiServer
 from freeride_sidecar.cluster.service import Service
 from freeride_sidecar.cluster.settings import Settings
+from freeride_sidecar.host import shutdown
 
 
 def main() -> None:
     settings = Settings.from_arguments()
     logs.configure(settings.log_level)
     stop = shutdown.on_signal()
-    dead_man.arm()
+    hang_timer.arm()
     Service(settings, ApiServer.in_cluster(), stop).run()
 
 

@@ -4,11 +4,10 @@ from collections.abc import Collection, Iterable
 
 from freeride_api import names
 from freeride_api.task import Placement
-from freeride_sidecar.assignment import Trainer
 from freeride_sidecar.cluster.kubelet.plugin import Refusal
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding
 from freeride_sidecar.cluster.pods import Pod
-from freeride_sidecar.devices import Device
+from freeride_sidecar.model import Device, Trainer
 
 
 class NotYet(Refusal):

@@ -17,8 +17,8 @@ from freeride_sidecar.cluster.kubelet.plugin import Allocation, ask_allocation
 from freeride_sidecar.cluster.kubelet.pod_resources import list_offers
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
 from freeride_sidecar.cluster.settings import Settings
-from freeride_sidecar.devices import Device
-from freeride_sidecar.devices.driver import NODE_ROOT
+from freeride_sidecar.host.driver import NODE_ROOT
+from freeride_sidecar.model import Device
 
 _VOLUME_MOUNTS = "/var/run/nvidia-container-devices"
 _CDI_FOLDERS = ("etc/cdi", "run/cdi")

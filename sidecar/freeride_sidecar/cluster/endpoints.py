@@ -12,7 +12,7 @@ from urllib.parse import parse_qs
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from freeride_sidecar.snapshot import Span
+from freeride_sidecar.model import Span
 
 # Returns what is wrong, or nothing.
 Probe = Callable[[], str]

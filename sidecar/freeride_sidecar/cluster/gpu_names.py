@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from freeride_sidecar.cluster.api_server import ApiError, ApiServer
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding
-from freeride_sidecar.devices import Device
+from freeride_sidecar.model import Device
 
 DRA_DRIVER = "gpu.nvidia.com"
 _SLICES = "/apis/resource.k8s.io/v1/resourceslices"

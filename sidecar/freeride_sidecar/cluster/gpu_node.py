@@ -11,8 +11,6 @@ from pathlib import Path
 
 from freeride_api import names
 from freeride_api.node import DeviceReport, NodeStatus
-from freeride_sidecar import mps
-from freeride_sidecar.assignment import Assignment, Sharing, Trainer
 from freeride_sidecar.cluster import resources
 from freeride_sidecar.cluster.api_server import ApiServer
 from freeride_sidecar.cluster.delivery import Deliveries, Delivery, Way
@@ -24,9 +22,10 @@ from freeride_sidecar.cluster.node_mps import NodeMps
 from freeride_sidecar.cluster.pods import Pod
 from freeride_sidecar.cluster.settings import MPS_PIPE_DIR, Settings
 from freeride_sidecar.cluster.trainers import Hold
-from freeride_sidecar.devices import Device, DeviceError, driver
-from freeride_sidecar.devices.nvidia import NvidiaBackend
-from freeride_sidecar.mps_pipes import MpsPipes
+from freeride_sidecar.host import driver, mps
+from freeride_sidecar.host.mps_pipes import MpsPipes
+from freeride_sidecar.host.nvidia import NvidiaBackend
+from freeride_sidecar.model import Assignment, Device, DeviceError, Sharing, Trainer
 
 _MPS_POD = {"app.kubernetes.io/name": "freeride", "app.kubernetes.io/component": "mps"}
 _NO_DRIVER = (

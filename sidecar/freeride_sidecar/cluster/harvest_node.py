@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from freeride_api import names
 from freeride_api.node import DeviceReport, NodeStatus
 from freeride_sidecar.cluster.api_server import ApiError, ApiServer, path_of
-from freeride_sidecar.snapshot import DeviceSnapshot, DeviceState
+from freeride_sidecar.model import DeviceSnapshot, DeviceState
 
 _FIGURES_SECONDS = 3
 _EXISTENCE_SECONDS = 30

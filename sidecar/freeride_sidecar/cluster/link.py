@@ -8,12 +8,12 @@ import threading
 
 from prometheus_client import CollectorRegistry
 
-from freeride_sidecar import shutdown
-from freeride_sidecar.cluster import dead_man, endpoints, logs
+from freeride_sidecar.cluster import endpoints, hang_timer, logs
 from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
 from freeride_sidecar.cluster.resources import LINK
 from freeride_sidecar.cluster.settings import Settings
+from freeride_sidecar.host import shutdown
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def main() -> None:
     settings = Settings.from_arguments()
     logs.configure(settings.log_level)
     stop = shutdown.on_signal()
-    dead_man.arm()
+    hang_timer.arm()
     offer(settings, stop)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from freeride_sidecar.snapshot import DeviceSnapshot, EvictionReason, TaskSnapshot, Unharvested
+from freeride_sidecar.model import DeviceSnapshot, EvictionReason, TaskSnapshot, Unharvested
 
 _Labels = dict[str, str]
 

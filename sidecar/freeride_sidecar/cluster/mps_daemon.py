@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 
 from freeride_api import names
-from freeride_sidecar import mps, shutdown
 from freeride_sidecar.cluster import logs
-from freeride_sidecar.devices import DeviceError, driver
-from freeride_sidecar.mps_pipes import TRAINER_PREFIX, MpsPipes
+from freeride_sidecar.host import driver, mps, shutdown
+from freeride_sidecar.host.mps_pipes import TRAINER_PREFIX, MpsPipes
+from freeride_sidecar.model import DeviceError
 
 logger = logging.getLogger(__name__)
 
@@ -105,13 +105,15 @@ class Supervisor:
         while daemon.running:
             time.sleep(self._period_seconds)
             wanted = name in self._pipes.wanted()
-            misses = 0 if daemon.alive() else misses + 1
-            if not misses:
-                needless = not wanted or self._stop.is_set() or daemon.control.faulted()
+            try:
+                needless = daemon.control.faulted() or not wanted or self._stop.is_set()
                 if needless and not daemon.control.clients():
                     asked_to_quit = True
                     daemon.stop()
-            elif misses >= _MISSES and not (shared and wanted):  # a trainer may still work through its server
+                misses = 0
+            except DeviceError:
+                misses += 1
+            if misses >= _MISSES and not (shared and wanted):  # a trainer may still work through its server
                 logger.error("killing a daemon that no longer answers", extra={"daemon": name})
                 daemon.kill()
         return asked_to_quit

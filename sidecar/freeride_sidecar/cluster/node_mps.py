@@ -11,8 +11,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from freeride_api.node import MpsReport
-from freeride_sidecar.mps import MpsControl
-from freeride_sidecar.mps_pipes import TRAINER_PREFIX, MpsPipes
+from freeride_sidecar.host.mps import MpsControl
+from freeride_sidecar.host.mps_pipes import TRAINER_PREFIX, MpsPipes
 
 logger = logging.getLogger(__name__)
 

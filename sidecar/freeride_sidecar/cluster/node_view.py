@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from freeride_api import names
-from freeride_sidecar.assignment import Assignment
 from freeride_sidecar.cluster import admission
 from freeride_sidecar.cluster.api_server import ApiServer, path_of
 from freeride_sidecar.cluster.gpu_node import GpuNode
@@ -16,7 +15,7 @@ from freeride_sidecar.cluster.pods import Pod
 from freeride_sidecar.cluster.settings import Settings
 from freeride_sidecar.cluster.side_pods import SidePods, read_placement
 from freeride_sidecar.cluster.trainers import JobVersion, Trainers
-from freeride_sidecar.devices import Device
+from freeride_sidecar.model import Assignment, Device
 
 # The kubelet waits 30 s for the check.
 _PATIENCE_SECONDS = 8

@@ -9,7 +9,7 @@ from freeride.gate import LIBRARY_NAME, library_path
 from freeride_api import names
 from freeride_sidecar.cluster.kubelet.plugin import Allocation, Mount, Resource
 from freeride_sidecar.cluster.settings import MPS_SHM_DIR, SOCKET_PATH, Settings
-from freeride_sidecar.devices import Device
+from freeride_sidecar.model import Device
 
 # More than a node has pods, so that no trainer ever waits for one.
 _PLENTY = tuple(str(number) for number in range(256))

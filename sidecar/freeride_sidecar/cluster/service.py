@@ -22,9 +22,9 @@ from freeride_sidecar.cluster.metrics import Metrics
 from freeride_sidecar.cluster.node_view import NodeView
 from freeride_sidecar.cluster.settings import SOCKET_PATH, STATE_DIR, Settings
 from freeride_sidecar.daemon import Sidecar
-from freeride_sidecar.devices import Backend, Device, DeviceError
-from freeride_sidecar.devices.cpu import CpuBackend
-from freeride_sidecar.snapshot import DeviceSnapshot, DeviceState, Span
+from freeride_sidecar.host.backend import Backend
+from freeride_sidecar.host.cpu import CpuBackend
+from freeride_sidecar.model import Device, DeviceError, DeviceSnapshot, DeviceState, Span
 
 logger = logging.getLogger(__name__)
 

@@ -11,12 +11,11 @@ from pydantic import ValidationError
 
 from freeride_api import names
 from freeride_api.task import Placement, SideTask
-from freeride_sidecar.assignment import SuspendMode, Task, Trainer
 from freeride_sidecar.cluster.api_server import ApiServer, path_of
 from freeride_sidecar.cluster.cgroups import container_cgroup
 from freeride_sidecar.cluster.pods import Pod
-from freeride_sidecar.groups import ProcessGroup
-from freeride_sidecar.groups.cgroup import Cgroup
+from freeride_sidecar.host.cgroup import Cgroup
+from freeride_sidecar.model import ProcessGroup, SuspendMode, Task, Trainer
 
 logger = logging.getLogger(__name__)
 

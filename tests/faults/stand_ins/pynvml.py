@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-from freeride_sidecar import processes
+from freeride_sidecar.host import processes
 
 NVML_DEVICE_MIG_ENABLE = 1
 GPU = Path(os.environ["STAND_IN_GPU"])

@@ -13,7 +13,7 @@ from freeride_sidecar.cluster.kubelet import wire
 from freeride_sidecar.cluster.kubelet.plugin import Allocation
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding
 from freeride_sidecar.cluster.settings import Settings
-from freeride_sidecar.devices import Device
+from freeride_sidecar.model import Device
 from tests.sidecar.cluster.sockets import serving
 
 GPU = Device(0, "GPU-a", "H100", 80 << 30, minor=3)

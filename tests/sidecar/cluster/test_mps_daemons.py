@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from freeride_sidecar import mps
 from freeride_sidecar.cluster import node_mps
 from freeride_sidecar.cluster.mps_daemon import Supervisor
 from freeride_sidecar.cluster.node_mps import NodeMps
-from freeride_sidecar.devices import DeviceError
-from freeride_sidecar.devices.mps_watch import MpsWatch
-from freeride_sidecar.mps_pipes import MpsPipes
+from freeride_sidecar.host import mps
+from freeride_sidecar.host.mps_pipes import MpsPipes
+from freeride_sidecar.host.mps_watch import MpsWatch
+from freeride_sidecar.model import DeviceError
 from tests.waiting import until
 
 STAND_IN = Path(__file__).parents[2] / "faults/stand_ins" / mps.PROGRAM

@@ -5,15 +5,14 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from freeride_api.node import NodeStatus
-from freeride_sidecar.arbiter import Tuning
-from freeride_sidecar.assignment import Task, Trainer
 from freeride_sidecar.cluster.api_server import ApiError
 from freeride_sidecar.cluster.harvest_node import HarvestNodeWriter, with_devices
 from freeride_sidecar.cluster.metrics import Metrics
-from freeride_sidecar.devices.cpu import CpuBackend
-from freeride_sidecar.harvester import Harvester
-from freeride_sidecar.ledger import Ledger
-from freeride_sidecar.snapshot import Eviction, EvictionReason, Unharvested
+from freeride_sidecar.harvest.device import Harvester
+from freeride_sidecar.host.cpu import CpuBackend
+from freeride_sidecar.model import Eviction, EvictionReason, Task, Trainer, Unharvested
+from freeride_sidecar.recovery.ledger import Ledger
+from freeride_sidecar.scheduling.arbiter import Tuning
 
 EVICTION = Eviction(EvictionReason.PAUSE_TIMEOUT, "too slow")
 

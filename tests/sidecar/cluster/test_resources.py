@@ -3,7 +3,7 @@ import pytest
 from freeride_api.names import Backend
 from freeride_sidecar.cluster.resources import device_resources, trainer_resources
 from freeride_sidecar.cluster.settings import Settings
-from freeride_sidecar.devices import Device
+from freeride_sidecar.model import Device
 
 GPUS = [Device(0, "GPU-a", "H100", 1), Device(1, "GPU-b", "H100", 1, "MIG"), Device(2, "GPU-c", "H100", 1)]
 

@@ -1,11 +1,10 @@
 import pytest
 
-from freeride_sidecar.assignment import Trainer
 from freeride_sidecar.cluster.admission import authorise, claimant
 from freeride_sidecar.cluster.kubelet.plugin import Refusal
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding
 from freeride_sidecar.cluster.side_pods import SidePods, read_placement
-from freeride_sidecar.devices import Device
+from freeride_sidecar.model import Device, Trainer
 from tests.sidecar.cluster.builders import CONTAINER_ID, Stored, pod, side_task, uid
 
 TASK = side_task(placed_pod_number=5)

@@ -1,0 +1,1 @@
+"""Carries out the decisions on each device. All of this state belongs to the fast loop's thread."""

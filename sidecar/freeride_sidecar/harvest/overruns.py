@@ -1,0 +1,52 @@
+"""Times a side task's work past the end of its grants."""
+
+from collections.abc import Callable
+
+from freeride.pages import ReportWord
+from freeride_sidecar.harvest.freezer import Freezer
+
+
+class Overruns:
+    """Keeps two clocks, since the task may write anything on its report page.
+
+    One times a single step or launch that outlasts its grant. The other adds up how long a launch gate that
+    calls itself busy has kept the task thawed without a grant, and only an idle gate resets it.
+    """
+
+    def __init__(self, report: Callable[[ReportWord], int], freezer: Freezer) -> None:
+        self.count = 0  # of the grants whose work went on after their bubble too
+        self._report, self._freezer = report, freezer
+        self._late: tuple[int, tuple[int, int]] | None = None  # since when, and its progress then
+        self._counted = False
+        self._draining_ns = self._draining_since_ns = 0
+
+    def on_grant(self, now_ns: int) -> None:
+        self._counted = False
+        if self._draining_since_ns:
+            self._draining_ns += now_ns - self._draining_since_ns
+            self._draining_since_ns = 0
+
+    def on_busy_at_deadline(self, now_ns: int) -> None:
+        self._late = self._late or (self._freezer.thawed_clock_ns(now_ns), self._progress())
+
+    def between_grants(self, now_ns: int, *, disturbs: bool, draining: bool) -> None:
+        """`disturbs` says that it is busy while the trainer computes."""
+        if self._late and disturbs and not self._counted:
+            self._counted = True
+            self.count += 1
+        if draining:
+            self._draining_since_ns = self._draining_since_ns or now_ns
+        else:
+            self._draining_ns = self._draining_since_ns = 0
+
+    def longest_ns(self, now_ns: int) -> int:
+        """How long it has gone on with work that should have ended with an earlier grant."""
+        busy, since_ns = self._report(ReportWord.BUSY), self._draining_since_ns
+        draining_ns = self._draining_ns + now_ns - since_ns if busy and since_ns else 0
+        if self._late and busy and self._progress() == self._late[1]:
+            return max(self._freezer.thawed_clock_ns(now_ns) - self._late[0], draining_ns)
+        self._late = None
+        return draining_ns
+
+    def _progress(self) -> tuple[int, int]:
+        return self._report(ReportWord.WORKED_NS), self._report(ReportWord.RESUMED_NS)

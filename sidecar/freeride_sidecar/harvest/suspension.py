@@ -1,0 +1,184 @@
+"""Suspends and resumes one side task, through its gates and the freezer."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from freeride.pages import Busy, GrantFlag, GrantWord, ReportWord
+from freeride_sidecar.harvest.freezer import Freezer
+from freeride_sidecar.harvest.overruns import Overruns
+from freeride_sidecar.harvest.phase import Phase
+from freeride_sidecar.ipc.gates import Gates
+from freeride_sidecar.model import Gate, SuspendMode
+from freeride_sidecar.scheduling.accounts import Accounts
+from freeride_sidecar.scheduling.arbiter import Grant
+
+_SIGNS_OF_WORK = (ReportWord.BUSY, ReportWord.NEED_NS, ReportWord.WORKED_NS)
+
+
+@dataclass(frozen=True, slots=True)
+class _Turn:
+    """A grant in force, and how the task stood when it began."""
+
+    grant: Grant
+    began_ns: int
+    worked_ns: int
+    was_busy: bool
+
+
+class Suspension:
+    """Knows which layer pauses the task, passes grants on to it, and counts the work done in them."""
+
+    def __init__(self, name: str, queues_work: bool, inherited: bool) -> None:
+        """A task that is `inherited` from an earlier sidecar may have the device open already."""
+        self.gates = Gates()
+        self.freezer = Freezer(self.gates)
+        self.overruns = Overruns(self.report, self.freezer)
+        self.mode = SuspendMode.POD
+        self.gate = Gate.FREEZER
+        self.parted_gate: Gate | None = None  # what paused it until its program began to exit
+        self.granted_ns = self.harvested_ns = 0
+        self._name, self._queues_work = name, queues_work
+        self._on_device: frozenset[int] | None = None if inherited else frozenset()
+        self._turn: _Turn | None = None
+        self._told_to_leave = self._gate_has_worked = False
+        self._told_longest_ns = 0
+
+    @property
+    def grant(self) -> Grant | None:
+        return None if self._turn is None else self._turn.grant
+
+    @property
+    def started(self) -> bool:
+        """Whether it has got as far as wanting the device. On a GPU, what comes before runs freely."""
+        if self.freezer.group is None:
+            return False
+        if self.gate is Gate.LAUNCH:  # not while it creates its context, which other MPS clients may wait on
+            self._gate_has_worked = self._gate_has_worked or any(map(self.report, _SIGNS_OF_WORK))
+            return self._gate_has_worked
+        return not self._queues_work or bool(self._on_device)
+
+    @property
+    def draining(self) -> bool:
+        """Whether work that the launch gate let through is still on the device, after its grant."""
+        return self._turn is None and self.gate is Gate.LAUNCH and bool(self.report(ReportWord.BUSY))
+
+    @property
+    def drained(self) -> bool:
+        """Whether it is known to have no work on the device."""
+        if not self._queues_work or self._on_device == frozenset():
+            return True
+        return self._turn is None and self.gate is not Gate.FREEZER and not self.report(ReportWord.BUSY)
+
+    @property
+    def stops_late(self) -> bool:
+        """Whether its kernels run on after it is paused."""
+        return self._queues_work and self.gate is Gate.FREEZER
+
+    @property
+    def may_span(self) -> bool:
+        """Whether the freezer may stop it in mid-step, at no cost to the trainer."""
+        return not self._queues_work and self.mode is SuspendMode.POD
+
+    def need_ns(self, longest_grant_ns: int) -> int:
+        """The shortest grant that is of use to it."""
+        if self._told_to_leave and self.gate is Gate.STEP:  # it gives up the step that it waited to start
+            return 0
+        need_ns = self.report(ReportWord.NEED_NS)
+        # A gate plans by the longest grant that it was told of, and only a grant tells it of a shorter one.
+        outdated = self._told_longest_ns > longest_grant_ns and need_ns > longest_grant_ns * 0.9
+        return 0 if outdated else need_ns
+
+    def report(self, word: ReportWord) -> int:
+        """What the gate that pauses it reports."""
+        return self.gates.most(self.gate, word)
+
+    def choose_gate(self, on_device: frozenset[int] | None = None) -> None:
+        """Finds the finest gate that covers every process with the device open, and tells the task."""
+        if on_device is not None:
+            self._on_device = on_device
+        launch, step = self.gates.pids(Gate.LAUNCH), self.gates.pids(Gate.STEP)
+        users = self._on_device if self._queues_work and self._on_device else frozenset()
+        if launch and self._queues_work and users <= launch:
+            self.gate = Gate.LAUNCH
+        else:
+            self.gate = Gate.STEP if step and users <= step else Gate.FREEZER
+        flags = (
+            GrantFlag.EVICTING * self._told_to_leave
+            | GrantFlag.LAUNCH_GATED * (self.gate is Gate.LAUNCH)
+            | GrantFlag.MAY_SPAN * self.may_span
+        )
+        self.gates.write(GrantWord.FLAGS, flags)
+
+    def tell_to_leave(self) -> None:
+        self._told_to_leave = True
+        self.choose_gate()
+        self.gates.wake()
+
+    def disconnect(self, connection: Hashable) -> None:
+        self.gates.disconnect(connection, self.gate)
+        self.parted_gate = self.parted_gate if self.gate is Gate.FREEZER else self.gate
+        self.choose_gate()
+
+    def resume(self, grant: Grant, now_ns: int, longest_ns: int, in_flight_ns: int) -> None:
+        self._turn = _Turn(
+            grant, now_ns, self.report(ReportWord.WORKED_NS), bool(self.report(ReportWord.BUSY))
+        )
+        self._told_longest_ns = longest_ns
+        self.overruns.on_grant(now_ns)
+        self.gates.write(GrantWord.LONGEST_NS, longest_ns)
+        self.gates.write(GrantWord.IN_FLIGHT_NS, in_flight_ns)
+        self.gates.write(GrantWord.DEADLINE_NS, grant.deadline_ns)
+        self.gates.wake()
+        self.freezer.set(False)
+
+    def suspend(self, now_ns: int, accounts: Accounts) -> None:
+        """Ends its grant, if it has one. `settle` freezes it."""
+        turn, self._turn = self._turn, None
+        if turn is None:
+            return
+        self.gates.write(GrantWord.DEADLINE_NS, 0)
+        if now_ns < turn.grant.deadline_ns:
+            self.gates.wake()
+        if self.report(ReportWord.BUSY) == Busy.TIMED and not self.may_span:
+            self.overruns.on_busy_at_deadline(now_ns)
+        self._record(turn, now_ns, accounts)
+
+    def settle(self, phase: Phase, now_ns: int, in_bubble: bool, bubble_imminent: bool = False) -> None:
+        """Freezes or thaws a task that has no grant."""
+        if self._turn is not None:
+            return
+        busy, launch_gated = bool(self.report(ReportWord.BUSY)), self.gate is Gate.LAUNCH
+        self.overruns.between_grants(now_ns, disturbs=busy and not in_bubble, draining=busy and launch_gated)
+        if phase >= Phase.KILLING:
+            return
+        if not self.started:
+            frozen = self._on_device is None
+        elif self.gate is Gate.FREEZER:
+            frozen = True
+        elif busy:  # freezing stops a step's further launches, but would stop the launch gate from draining
+            frozen = not launch_gated
+        elif bubble_imminent and launch_gated:  # the gate holds it, and a thaw takes 0.3 ms
+            frozen = False
+        else:
+            frozen = self.mode is SuspendMode.POD and not (phase is Phase.CHECKPOINTING and self._queues_work)
+        self.freezer.set(frozen)
+
+    def count_work(self, accounts: Accounts) -> int:
+        """Credits the work reported since the last call, up to what was granted, and returns it."""
+        reported_ns, unclaimed_ns = self.gates.take_worked_ns(self.gate), self.granted_ns - self.harvested_ns
+        worked_ns = unclaimed_ns if self.gate is Gate.FREEZER else min(reported_ns, unclaimed_ns)
+        self.harvested_ns += worked_ns
+        accounts.harvested_ns += worked_ns
+        return worked_ns
+
+    def _record(self, turn: _Turn, end_ns: int, accounts: Accounts) -> None:
+        start_ns, resumed_ns = turn.began_ns, self.report(ReportWord.RESUMED_NS)
+        self.granted_ns += end_ns - start_ns
+        if self.gate is not Gate.FREEZER:
+            if start_ns <= resumed_ns <= end_ns and not turn.was_busy:
+                start_ns = resumed_ns
+                accounts.resume_latencies_ns.append(resumed_ns - turn.grant.opened_ns)
+            if not self.report(ReportWord.BUSY):
+                end_ns = min(end_ns, start_ns + self.report(ReportWord.WORKED_NS) - turn.worked_ns)
+        if end_ns > start_ns:
+            accounts.spans.append(("side", self._name, start_ns, end_ns))

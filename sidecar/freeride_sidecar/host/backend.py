@@ -1,0 +1,30 @@
+"""The interface that the `nvidia` and `cpu` back ends share."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from freeride_sidecar.model import Device, Usage
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> str:
+        """`nvidia` or `cpu`."""
+
+    @property
+    def queues_work(self) -> bool:
+        """Whether work that a process has submitted runs on after the process is frozen."""
+
+    def devices(self) -> Sequence[Device]: ...
+
+    def usage(self, device: Device, pids: frozenset[int]) -> Usage:
+        """Memory in use. `pids` are the trainer's and the side tasks' processes."""
+
+    def bind(self, device: Device, pids: frozenset[int], *, side: bool) -> None:
+        """Keep these processes on the device, where their environment does not."""
+
+    def outside_quota(self, device: Device, pids: frozenset[int]) -> frozenset[int]:
+        """Those of these processes, all with the device open, that no quota binds."""
+
+    def release(self, pids: frozenset[int]) -> bool:
+        """Makes these processes safe to kill. False if MPS refuses; raises DeviceError if it is silent."""

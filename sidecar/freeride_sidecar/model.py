@@ -1,0 +1,262 @@
+"""The frozen values that the sidecar's parts exchange: what it is told, what it reads, and what it reports.
+
+An *owner* is the name under which a process is known: a pod's UID in a cluster.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Protocol
+
+
+class DeviceError(Exception):
+    """A device cannot be read or used. The message is fit for a status."""
+
+
+@dataclass(frozen=True)
+class Device:
+    index: int
+    id: str  # a GPU's UUID, or "cpu-CORE"
+    model: str
+    total_bytes: int
+    refusal: str = ""  # why it cannot be harvested, if it cannot
+    minor: int | None = None  # the N of a GPU's /dev/nvidiaN
+
+
+@dataclass(frozen=True)
+class Usage:
+    used_bytes: int
+    bytes_by_pid: Mapping[int, int]  # the processes that have the device open
+
+
+class ProcessGroup(Protocol):
+    """Every method tolerates a group that has already gone."""
+
+    @property
+    def address(self) -> str:
+        """Enough for another process to find the group again."""
+
+    def pids(self) -> frozenset[int]: ...
+
+    def freeze(self) -> None: ...
+
+    def thaw(self) -> None: ...
+
+    def is_frozen(self) -> bool: ...
+
+    def hold(self, pids: frozenset[int]) -> None:
+        """Stop these for good: no thaw lets them go on."""
+
+    def kill(self) -> None:
+        """SIGKILL every process, frozen or not."""
+
+
+class Sharing(StrEnum):
+    ISOLATED = "Isolated"
+    SHARED = "Shared"
+
+
+class SuspendMode(StrEnum):
+    POD = "Pod"
+    GPU = "GPU"
+
+
+@dataclass(frozen=True)
+class Harvest:
+    enabled: bool = True
+    max_slowdown: float = 0.01
+    trainer_memory_bytes: int = 0
+    headroom_bytes: int = 2 << 30
+    sharing: Sharing = Sharing.ISOLATED
+
+
+@dataclass(frozen=True)
+class Trainer:
+    owner: str
+    job: str
+    devices: tuple[str, ...]
+    harvest: Harvest = field(default_factory=Harvest)
+
+
+@dataclass(frozen=True)
+class Task:
+    owner: str
+    name: str
+    device: str
+    memory_bytes: int
+    # None until the container runs: freezing the runtime's own init would wedge the pod.
+    group: ProcessGroup | None = None
+    priority: int = 0
+    pause_timeout_ns: int = 500_000_000
+    suspend_mode: SuspendMode = SuspendMode.POD
+    checkpoint_window_ns: int = 20_000_000_000
+    # Its pod is being deleted: let it checkpoint, then end it.
+    leaving: bool = False
+
+
+@dataclass(frozen=True)
+class Assignment:
+    trainers: tuple[Trainer, ...] = ()
+    tasks: tuple[Task, ...] = ()
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What to read on one device."""
+
+    device: Device
+    trainer_pids: frozenset[int]
+    groups: Mapping[str, ProcessGroup]
+
+
+@dataclass(frozen=True)
+class GroupReading:
+    pids: frozenset[int]
+    frozen: bool
+
+
+@dataclass(frozen=True)
+class Reading:
+    device: str
+    taken_ns: int
+    live_trainer_pids: frozenset[int]
+    ended_trainer_pids: frozenset[int]
+    groups: Mapping[str, GroupReading]
+    usage: Usage = field(default_factory=lambda: Usage(0, {}))
+    outside_quota: frozenset[int] = frozenset()
+    error: str = ""
+
+
+class DeviceState(StrEnum):
+    FREE = "Free"  # no trainer holds it
+    NO_SIGNALS = "NoSignals"  # a trainer holds it, but no hook has connected
+    UNSUPPORTED = "Unsupported"  # the hook cannot attach to this trainer
+    WARMING_UP = "WarmingUp"
+    MEASURING = "Measuring"  # harvesting is switched off
+    EXCLUSIVE = "Exclusive"
+    READY = "Ready"
+    FAULTED = "Faulted"
+
+
+class Unharvested(StrEnum):
+    """Why a stretch of bubble went unused."""
+
+    TOO_SHORT = "too_short"
+    NO_TASK = "no_task"
+    OVERHEAD = "overhead"
+
+
+class Interface(StrEnum):
+    IMPERATIVE = "Imperative"
+    ITERATIVE = "Iterative"
+
+
+class Gate(StrEnum):
+    """The finest layer that pauses a task."""
+
+    LAUNCH = "LaunchGate"
+    STEP = "StepGate"
+    FREEZER = "Freezer"
+
+
+class EvictionReason(StrEnum):
+    TRAINER_ENDED = "TrainerEnded"
+    MEMORY_PRESSURE = "MemoryPressure"
+    OFFER_SHRANK = "OfferShrank"
+    EXCLUSIVE = "Exclusive"
+    HARVEST_DISABLED = "HarvestDisabled"
+    DEVICE_FAULT = "DeviceFault"
+    SIDECAR_LOST = "SidecarLost"
+    DELETED = "Deleted"
+    PAUSE_TIMEOUT = "PauseTimeout"
+    QUOTA_EXCEEDED = "QuotaExceeded"
+    MPS_NOT_ATTACHED = "MpsNotAttached"
+    CANNOT_FIT = "CannotFit"
+    FLOODING = "Flooding"
+
+    @property
+    def is_tasks_own(self) -> bool:
+        """Whether the task brought it about, so that starting it again unchanged is likely to repeat it."""
+        return self in (
+            self.PAUSE_TIMEOUT,
+            self.QUOTA_EXCEEDED,
+            self.MPS_NOT_ATTACHED,
+            self.CANNOT_FIT,
+            self.FLOODING,
+        )
+
+
+@dataclass(frozen=True)
+class Eviction:
+    reason: EvictionReason
+    message: str
+
+
+@dataclass(frozen=True)
+class TaskSnapshot:
+    owner: str
+    name: str
+    state: str  # the name of a freeride.State
+    interface: Interface
+    gate: Gate
+    message: str
+    steps: int  # counted from the task's first attempt, if it resumed from a checkpoint
+    checkpointed_steps: int
+    steps_per_second: float  # by the wall clock
+    step_seconds: float | None  # one step's own time
+    harvested_seconds: float
+    overruns: int
+    quota_bytes: int
+    memory_bytes: int
+    peak_memory_bytes: int
+    eviction: Eviction | None  # set as the eviction begins, before any signal is sent
+    ended: bool  # no process is left, and `eviction` is final
+    start: str = ""  # the name of a freeride.pages.Start; empty if it found no checkpoint
+    loaded_steps: int = 0
+
+
+@dataclass(frozen=True)
+class BubbleSnapshot:
+    kind: str
+    seconds: float
+    share: float  # of an iteration
+
+
+@dataclass(frozen=True)
+class DeviceSnapshot:
+    index: int
+    id: str
+    model: str
+    state: DeviceState
+    message: str
+    total_bytes: int
+    offered_bytes: int  # to all side tasks together; 0 unless Ready or Measuring
+    trainer_peak_bytes: int
+    owner: str | None
+    job: str | None
+    stages: tuple[int, ...]
+    iterations: int
+    iteration_seconds: float | None
+    bubbles: tuple[BubbleSnapshot, ...]
+    bubble_share: float
+    max_slowdown: float
+    slowdown: float | None
+    time_increase: float | None
+    # Totals since this trainer took the device.
+    training_seconds: float
+    bubble_seconds: float
+    harvested_seconds: float
+    unharvested_seconds: Mapping[Unharvested, float]
+    resume_latencies_seconds: tuple[float, ...]  # the most recent ones
+    tasks: tuple[TaskSnapshot, ...]
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of one device's recent past, on CLOCK_MONOTONIC."""
+
+    device: str
+    kind: str  # "bubble" or "side"; the rest is training
+    name: str  # the bubble's kind, or the side task's name
+    start_ns: int
+    end_ns: int
