@@ -235,7 +235,7 @@ def test_exclusive_waits_for_a_sidecar_that_is_restarting(gpu):
     gpu.signal_sidecar(signal.SIGKILL, side, frozen=True)
     gpu.trainer.await_iterations(2)
     gpu.trainer.tell(
-        "from freeride_sidecar.processes import describe\n"
+        "from freeride_sidecar.host.processes import describe\n"
         "with freeride.exclusive(timeout=60):\n"
         f"    (folder / ('crowded' if describe({side.child.process.pid}) else 'alone')).touch()"
     )
