@@ -15,6 +15,8 @@ class DeviceError(Exception):
 
 @dataclass(frozen=True)
 class Device:
+    """A GPU, or the core that stands for one."""
+
     index: int
     id: str  # a GPU's UUID, or "cpu-CORE"
     model: str
@@ -25,12 +27,14 @@ class Device:
 
 @dataclass(frozen=True)
 class Usage:
+    """The memory in use on a device."""
+
     used_bytes: int
     bytes_by_pid: Mapping[int, int]  # the processes that have the device open
 
 
 class ProcessGroup(Protocol):
-    """Every method tolerates a group that has already gone."""
+    """The processes of a side task or trainer. Every method tolerates a group that has already gone."""
 
     @property
     def address(self) -> str:
@@ -52,17 +56,23 @@ class ProcessGroup(Protocol):
 
 
 class Sharing(StrEnum):
+    """Whether a trainer is a client of its side tasks' MPS server."""
+
     ISOLATED = "Isolated"
     SHARED = "Shared"
 
 
 class SuspendMode(StrEnum):
+    """What is paused between bubbles: all of a side task, or only its GPU work."""
+
     POD = "Pod"
     GPU = "GPU"
 
 
 @dataclass(frozen=True)
 class Harvest:
+    """A training job's settings for harvesting."""
+
     enabled: bool = True
     max_slowdown: float = 0.01
     trainer_memory_bytes: int = 0
@@ -72,6 +82,8 @@ class Harvest:
 
 @dataclass(frozen=True)
 class Trainer:
+    """A training pod or command, and the devices that it holds."""
+
     owner: str
     job: str
     devices: tuple[str, ...]
@@ -80,6 +92,8 @@ class Trainer:
 
 @dataclass(frozen=True)
 class Task:
+    """A side task that is placed on a device."""
+
     owner: str
     name: str
     device: str
@@ -96,6 +110,8 @@ class Task:
 
 @dataclass(frozen=True)
 class Assignment:
+    """Every trainer and side task of the machine."""
+
     trainers: tuple[Trainer, ...] = ()
     tasks: tuple[Task, ...] = ()
 
@@ -111,12 +127,16 @@ class Subject:
 
 @dataclass(frozen=True)
 class GroupReading:
+    """One side task's processes, at a reading."""
+
     pids: frozenset[int]
     frozen: bool
 
 
 @dataclass(frozen=True)
 class Reading:
+    """What the sampler saw of one device."""
+
     device: str
     taken_ns: int
     live_trainer_pids: frozenset[int]
@@ -128,6 +148,8 @@ class Reading:
 
 
 class DeviceState(StrEnum):
+    """Whether a device can be harvested, or why not."""
+
     FREE = "Free"  # no trainer holds it
     NO_SIGNALS = "NoSignals"  # a trainer holds it, but no hook has connected
     UNSUPPORTED = "Unsupported"  # the hook cannot attach to this trainer
@@ -147,6 +169,8 @@ class Unharvested(StrEnum):
 
 
 class Interface(StrEnum):
+    """Whether a side task is an unchanged program, or tells the SDK of its steps."""
+
     IMPERATIVE = "Imperative"
     ITERATIVE = "Iterative"
 
@@ -160,6 +184,8 @@ class Gate(StrEnum):
 
 
 class EvictionReason(StrEnum):
+    """Why a side task was evicted. These names reach status and metrics."""
+
     TRAINER_ENDED = "TrainerEnded"
     MEMORY_PRESSURE = "MemoryPressure"
     OFFER_SHRANK = "OfferShrank"
@@ -188,12 +214,16 @@ class EvictionReason(StrEnum):
 
 @dataclass(frozen=True)
 class Eviction:
+    """A reason, and a message for the task's owner."""
+
     reason: EvictionReason
     message: str
 
 
 @dataclass(frozen=True)
 class TaskSnapshot:
+    """One side task's state and totals."""
+
     owner: str
     name: str
     state: str  # the name of a freeride.State
@@ -217,6 +247,8 @@ class TaskSnapshot:
 
 @dataclass(frozen=True)
 class BubbleSnapshot:
+    """One bubble of a typical iteration."""
+
     kind: str
     seconds: float
     share: float  # of an iteration
@@ -224,6 +256,8 @@ class BubbleSnapshot:
 
 @dataclass(frozen=True)
 class DeviceSnapshot:
+    """One device's state and totals, with its side tasks'."""
+
     index: int
     id: str
     model: str

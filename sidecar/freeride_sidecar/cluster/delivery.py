@@ -25,6 +25,8 @@ _CDI_FOLDERS = ("etc/cdi", "run/cdi")
 
 
 class Way(StrEnum):
+    """What the container runtime goes by when it gives a container a GPU."""
+
     CDI = "CDI"
     VARIABLE = "Variable"
     VOLUME_MOUNTS = "VolumeMounts"
@@ -68,6 +70,8 @@ def way_of(allocation: Allocation) -> Way:
 
 
 class Deliveries:
+    """Finds each GPU's `Delivery`, from the settings, the trainer's claim or NVIDIA's device plugin."""
+
     def __init__(
         self, settings: Settings, devices: Sequence[Device], gpu_names: GpuNames, node: Path = NODE_ROOT
     ) -> None:

@@ -19,6 +19,8 @@ Probe = Callable[[], str]
 
 
 class _Server(ThreadingHTTPServer):
+    """An HTTP server on IPv4 and IPv6, where the node has both."""
+
     address_family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
 
     def server_bind(self) -> None:
@@ -42,6 +44,8 @@ def serve(
     probes = {"/healthz": health, "/readyz": readiness}
 
     class Handler(BaseHTTPRequestHandler):
+        """Answers one request."""
+
         timeout = 10
 
         def do_GET(self) -> None:

@@ -21,6 +21,8 @@ def is_share(name: str) -> bool:
 
 
 class GpuNames:
+    """The UUID of each of this node's GPUs, by every name that it goes by."""
+
     def __init__(self, api: ApiServer, node: str, devices: Sequence[Device]) -> None:
         self._api, self._node = api, node
         # GKE's plugin names a GPU after its device file.

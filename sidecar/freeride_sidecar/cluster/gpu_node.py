@@ -40,6 +40,8 @@ _ONE_USER = (
 
 
 class GpuNode:
+    """The parts of the service that only a node with GPUs has."""
+
     def __init__(self, settings: Settings, api: ApiServer) -> None:
         self._settings, self._api = settings, api
         self.mps = NodeMps(MpsPipes(MPS_PIPE_DIR))

@@ -16,6 +16,8 @@ _SIGEV_SIGNAL = 0
 
 
 class _Event(ctypes.Structure):
+    """C's `struct sigevent`."""
+
     _fields_ = (
         ("value", ctypes.c_void_p),
         ("signal", ctypes.c_int),
@@ -25,6 +27,8 @@ class _Event(ctypes.Structure):
 
 
 class HangTimer:
+    """A kernel timer that sends this process SIGKILL unless it is renewed in time."""
+
     def __init__(self, seconds: int) -> None:
         self._library = ctypes.CDLL("librt.so.1", use_errno=True)
         self._timer = ctypes.c_void_p()

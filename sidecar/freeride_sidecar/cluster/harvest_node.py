@@ -90,6 +90,8 @@ def _milestones(status: NodeStatus) -> object:
 
 
 class HarvestNodeWriter:
+    """Creates the HarvestNode, and writes its status when that is due."""
+
     def __init__(self, api: ApiServer, node: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._api, self._node, self._clock = api, node, clock
         self._path = path_of(names.NODE_PLURAL, node)

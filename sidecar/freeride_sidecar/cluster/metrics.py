@@ -38,6 +38,8 @@ _OF_TASKS: dict[str, tuple[str, Callable[[TaskSnapshot], float]]] = {
 
 
 class Metrics(Collector):
+    """A Prometheus collector over the devices' latest snapshots."""
+
     def __init__(self, version: str, backend: str) -> None:
         self._build = {"version": version, "backend": backend}
         self._latest: tuple[Sequence[DeviceSnapshot], Mapping[str, str]] = (), {}

@@ -29,6 +29,8 @@ _EVICTION_PERIODS = 5
 
 
 class Supervisor:
+    """Starts, watches and ends a control daemon for each name that the sidecar wants."""
+
     def __init__(
         self,
         pipes: MpsPipes,

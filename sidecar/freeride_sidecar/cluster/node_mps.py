@@ -24,6 +24,8 @@ _PROBE_SECONDS = 3.0
 
 
 class NodeMps:
+    """Asks the MPS pod for daemons, and says which one serves a GPU."""
+
     def __init__(self, pipes: MpsPipes, start_seconds: float = _START_SECONDS) -> None:
         self._pipes, self._start_seconds = pipes, start_seconds
         self._lock = threading.Lock()

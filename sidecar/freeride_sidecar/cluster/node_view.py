@@ -22,6 +22,8 @@ _PATIENCE_SECONDS = 8
 
 
 class NodeView:
+    """The node's trainers and side pods, as last seen."""
+
     def __init__(
         self,
         settings: Settings,

@@ -10,6 +10,8 @@ from freeride_api.matching import Owner, main_container, owner_of
 
 @dataclass(frozen=True)
 class Pod:
+    """The fields of a pod that the sidecar reads."""
+
     uid: str
     namespace: str
     name: str

@@ -34,6 +34,8 @@ _NO_FREEZER = (
 
 
 class Service:
+    """The sidecar's pod: the harvester, its device plugins, its HarvestNode and its HTTP endpoints."""
+
     def __init__(self, settings: Settings, api: ApiServer, stop: threading.Event) -> None:
         self._settings, self._api, self._stop = settings, api, stop
         self._gpus = GpuNode(settings, api) if settings.backend is names.Backend.NVIDIA else None

@@ -19,6 +19,8 @@ MPS_SHM_DIR = Path("/dev/shm/freeride-mps")
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of the sidecar's pod."""
+
     node: str
     backend: names.Backend
     cpu_cores: tuple[int, ...] = ()

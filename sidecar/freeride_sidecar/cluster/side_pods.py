@@ -38,12 +38,16 @@ def read_placement(api: ApiServer, pod: Pod) -> Placement | None:
 
 @dataclass
 class _SidePod:
+    """What has been found out about one side pod."""
+
     placement: Placement | None
     group: ProcessGroup | None = None
     recheck_at: float | None = None
 
 
 class SidePods:
+    """Checks each side pod against its SideTask's placement, and finds its cgroup."""
+
     def __init__(
         self, api: ApiServer, cgroup_root: Path, clock: Callable[[], float] = time.monotonic
     ) -> None:

@@ -47,6 +47,8 @@ class Hold:
 
 
 class Trainers:
+    """Matches the kubelet's device holdings to the pods of training jobs."""
+
     def __init__(
         self,
         api: ApiServer,

@@ -56,9 +56,8 @@ class Harvester:
         self._recorded = ledger.read_memory(device.id)
         self._assigned: set[str] = set()
         self._vacant_grant: Grant | None = None
-        self._measured: dict[
-            str, int
-        ] = {}  # the tasks whose cost the guard measures, with `granted_ns` before
+        # The tasks whose cost the guard measures, each with its `granted_ns` from before.
+        self._measured: dict[str, int] = {}
         self._reading_due_ns = NEVER
         self._watched = True
 

@@ -7,6 +7,8 @@ from freeride_sidecar.model import Device, Usage
 
 
 class Backend(Protocol):
+    """A machine's devices: what they are, and who uses their memory."""
+
     @property
     def name(self) -> str:
         """`nvidia` or `cpu`."""

@@ -11,6 +11,8 @@ ROOT = Path("/sys/fs/cgroup")
 
 
 class Cgroup:
+    """A `ProcessGroup` that is a cgroup."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         v1 = (directory / "freezer.state").exists()

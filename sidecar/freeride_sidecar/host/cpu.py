@@ -13,6 +13,8 @@ def host_memory_bytes() -> int:
 
 
 class CpuBackend:
+    """A `Backend` whose devices are CPU cores."""
+
     name = "cpu"
     queues_work = False
 

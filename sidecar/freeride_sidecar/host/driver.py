@@ -41,6 +41,8 @@ _adopting = threading.Lock()
 
 @dataclass(frozen=True)
 class Driver:
+    """Where one version of NVIDIA's driver is installed."""
+
     version: str
     root: Path
     libraries: Path

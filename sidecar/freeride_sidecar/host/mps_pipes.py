@@ -21,6 +21,8 @@ TRAINER_PREFIX = "trainer-"
 
 
 class MpsPipes:
+    """Reads and writes that folder: the daemons that are wanted, their pipes and their problems."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
 

@@ -17,6 +17,8 @@ _IDLE_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class _Listing:
+    """A GPU's processes as NVML last listed them."""
+
     usage: Usage
     pids: frozenset[int]
     good_until: float
@@ -31,6 +33,8 @@ def _nvml(doing: str) -> Iterator[None]:
 
 
 class NvidiaBackend:
+    """A `Backend` whose devices are NVIDIA GPUs."""
+
     name = "nvidia"
     queues_work = True
 

@@ -12,6 +12,8 @@ _SHELLS = {b"sh", b"ash", b"bash", b"dash", b"ksh", b"mksh", b"zsh"}
 
 @dataclass(frozen=True)
 class Process:
+    """One live process."""
+
     pid: int
     parent: int
     session: int

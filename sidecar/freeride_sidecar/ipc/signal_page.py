@@ -15,6 +15,8 @@ _MAX_AGE_NS = 1_000_000_000
 
 
 class SignalPage:
+    """Reads a training process's markers, and writes advice on deferrals for it."""
+
     def __init__(self, descriptor: int) -> None:
         try:
             status = os.fstat(descriptor)

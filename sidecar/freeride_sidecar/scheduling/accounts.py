@@ -12,6 +12,8 @@ _MAX_SPANS = 4096
 
 
 class Accounts:
+    """Totals of training, bubble and harvested time, and the latest iterations' bubbles."""
+
     def __init__(self) -> None:
         self.iterations = 0
         self.training_ns = 0

@@ -13,6 +13,8 @@ from freeride_sidecar.scheduling.stage import Marker, Stage
 
 @dataclass(frozen=True)
 class Tuning:
+    """The arbiter's margins and limits."""
+
     margin_ns: int = 500_000  # a grant ends this long before its bubble is expected to
     min_grant_ns: int = 1_000_000
     in_flight_ns: int = 8_000_000
@@ -42,12 +44,16 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Grant:
+    """One side task's leave to use the device until a deadline."""
+
     owner: str
     opened_ns: int  # when its bubble opened
     deadline_ns: int
 
 
 class Arbiter:
+    """Follows a device's stages through their markers, and gives each bubble to one claim."""
+
     def __init__(self, tuning: Tuning, budget: float) -> None:
         self.guard = Guard(budget)
         self.accounts = Accounts()

@@ -97,11 +97,15 @@ class _Cost:
 
 @dataclass(frozen=True)
 class _Seen:
+    """A harvested iteration, and the part of each bubble that it gave."""
+
     iteration: Iteration
     part: float
 
 
 class Guard:
+    """Chooses a device's rests, and sets its ration from what they show."""
+
     def __init__(self, budget: float) -> None:
         self.budget = budget
         self.ration = 1.0  # the part of the bubble time that may be granted

@@ -13,6 +13,8 @@ _SURPRISES_TO_RELEARN = 3
 
 @dataclass
 class _History:
+    """One wait's recent lengths."""
+
     recent_ns: deque[int] = field(default_factory=lambda: deque(maxlen=20))
     # A deferred wait cannot be seen to be shorter than its deferral, so only the others can raise it.
     undeferred_ns: deque[int] = field(default_factory=lambda: deque(maxlen=3))
@@ -20,6 +22,8 @@ class _History:
 
 
 class Predictor:
+    """The expected length of each wait, by its key."""
+
     def __init__(self) -> None:
         self._histories: dict[int, _History] = {}
         self._seen: set[int] = set()

@@ -10,6 +10,8 @@ WARM_UP_ITERATIONS = 3
 
 @dataclass(frozen=True, slots=True)
 class Marker:
+    """A trainer's signal that a wait has opened or closed, or that an iteration has ended."""
+
     event: Event
     at_ns: int
     iteration: int
@@ -21,12 +23,16 @@ class Marker:
 
 @dataclass(frozen=True)
 class Iteration:
+    """The times of one whole training iteration."""
+
     number: int
     total_ns: int
     busy_ns: int  # outside waits: from input ready to result done
 
 
 class Stage:
+    """One training process's current wait and iteration."""
+
     def __init__(self) -> None:
         self.predictor = Predictor()
         self.wait: Marker | None = None

@@ -26,6 +26,8 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Mount:
+    """A path of the node, mounted into a container."""
+
     container_path: str
     host_path: str
     read_only: bool = True
@@ -33,6 +35,8 @@ class Mount:
 
 @dataclass(frozen=True)
 class DeviceFile:
+    """A device file of the node, which a container may use."""
+
     container_path: str
     host_path: str
     permissions: str = "rw"
@@ -93,6 +97,8 @@ def ask_allocation(plugin_socket: Path, device_id: str) -> Allocation:
 
 @dataclass(frozen=True)
 class Resource:
+    """An extended resource, and what a container that asks for it gets."""
+
     name: str
     ids: tuple[str, ...]
     # The same for every pod, because the kubelet does not say which it is asking for.
@@ -104,6 +110,8 @@ class Resource:
 
 
 class DevicePlugin:
+    """The gRPC server of one `Resource`."""
+
     def __init__(self, resource: Resource, socket_name: str = "") -> None:
         self.name = resource.name
         self._socket_name = socket_name or f"{self.name.replace('/', '_')}.sock"
