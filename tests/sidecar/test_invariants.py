@@ -2,138 +2,30 @@
 
 import json
 import math
-import os
 import tempfile
+import threading
 from dataclasses import asdict
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from freeride import pages
 from freeride.pages import Event, GrantWord, ReportWord
-from freeride_sidecar.harvest.device import Harvester
-from freeride_sidecar.harvest.training import Rank
-from freeride_sidecar.ipc.signal_page import SignalPage
+from freeride_sidecar.ipc.gates import Gates
 from freeride_sidecar.model import (
-    Device,
     EvictionReason,
     Gate,
-    GroupReading,
     Harvest,
-    Reading,
-    Task,
-    Trainer,
-    Usage,
 )
-from freeride_sidecar.recovery.ledger import Ledger
-from freeride_sidecar.scheduling.arbiter import Tuning
-from freeride_sidecar.scheduling.evictions import Holding, for_memory
+from freeride_sidecar.scheduling.evictions import UNASSIGNED, Holding, for_memory
 from freeride_sidecar.scheduling.memory import Memory
 from freeride_sidecar.scheduling.predictor import MAX_WAITS, MIN_SAMPLES, Predictor
+from tests.sidecar.simulated import GATES, GIB, MS, START_NS, Gpu
 from tests.sidecar.strategies import WORDS
+from tests.waiting import until
 
-MS, GIB = 1_000_000, 1 << 30
-GATES = (Gate.FREEZER, Gate.STEP, Gate.LAUNCH)
-START_NS = 10_000 * MS
-NO_PID = 1 << 23  # more than the kernel gives out
 seeded = settings(derandomize=True, deadline=None)
-
-
-class Group:
-    def __init__(self, pid):
-        self.address, self.members, self.frozen = f"cgroup:/nowhere/{pid}", frozenset([pid]), False
-
-    def pids(self):
-        return self.members
-
-    def freeze(self):
-        self.frozen = True
-
-    def thaw(self):
-        self.frozen = False
-
-    def hold(self, pids):
-        assert not pids, "it is a single process"
-
-    def kill(self):
-        self.members = frozenset()
-
-
-class Gpu:
-    """Two ranks, and a side task under each kind of gate."""
-
-    queues_work = True
-
-    def __init__(self, folder, budget):
-        self.now_ns, self.waiting, self.sequences, self.iteration = START_NS, set(), [0, 0], 0
-        self.granted = set()
-        self.harvester = Harvester(Device(0, "gpu", "", 80 * GIB), self, Ledger(folder), Tuning())
-        self.groups = {gate: Group(NO_PID + index) for index, gate in enumerate(GATES)}
-        tasks = [Task(g, g, "gpu", GIB, self.groups[g]) for g in GATES]
-        self.harvester.assign(
-            Trainer("trainer", "job", ("gpu",), Harvest(max_slowdown=budget)), tasks, START_NS
-        )
-        self.signals, self.grants, self.reports = [], {}, {}
-        for rank in range(2):
-            descriptor = pages.create("test", pages.SIGNAL_BYTES)
-            self.signals.append(pages.Page(descriptor, pages.SIGNAL_BYTES))
-            self.harvester.join(rank, Rank(NO_PID - 1, (rank,), SignalPage(descriptor), False), START_NS)
-            os.close(descriptor)
-        for gate in GATES[1:]:
-            gates = self.harvester.tasks[gate].suspension.gates
-            grant, report = gates.connect(gate, gate, min(self.groups[gate].members))
-            self.grants[gate], self.reports[gate] = pages.Page(grant, writable=False), pages.Page(report)
-            self.reports[gate].words[ReportWord.NEED_NS] = MS
-            os.close(grant), os.close(report)
-        self.read()
-
-    def release(self, pids):
-        return True
-
-    def close(self):
-        for task in self.harvester.tasks.values():
-            task.suspension.gates.close()
-
-    def iterate(self, wait_ms):
-        for event, milliseconds in ((Event.OPEN, 10), (Event.CLOSE, wait_ms), (Event.END_ITERATION, 0)):
-            self.wait(milliseconds)
-            self.mark(0, event)
-            self.mark(1, event)
-        self.iteration += 1
-
-    def mark(self, rank, event, key=0):
-        self.sequences[rank] += 1
-        sequence, page = self.sequences[rank], self.signals[rank]
-        offset = pages.RING_OFFSET + sequence * pages.MARKER.size
-        pages.MARKER.pack_into(page.bytes, offset, sequence, event, 0, key, 0, self.iteration, 0, b"recv")
-        page.words[pages.REACHED] = sequence
-        if event is not Event.END_ITERATION:
-            (self.waiting.add if event is Event.OPEN else self.waiting.discard)(rank)
-        self.wait(0)
-
-    def wait(self, milliseconds):
-        self.now_ns += milliseconds * MS
-        self.harvester.poll(self.now_ns)
-        self.check()
-
-    def scribble(self, gate, word, value):
-        self.reports[gate].words[word] = value
-
-    def read(self):
-        groups = {gate: GroupReading(group.members, group.frozen) for gate, group in self.groups.items()}
-        usage = Usage(GIB, {pid: 1 for group in groups.values() for pid in group.pids})
-        nobody = frozenset()
-        self.harvester.review(Reading("gpu", self.now_ns, nobody, nobody, groups, usage), self.now_ns)
-        self.check()
-
-    def check(self):
-        """Going by what the tasks see: their grant pages, and for the one without a gate, the freezer."""
-        allowed = [g for g, page in self.grants.items() if page.words[GrantWord.DEADLINE_NS] > self.now_ns]
-        allowed += [] if self.groups[Gate.FREEZER].frozen else [Gate.FREEZER]
-        assert len(allowed) <= 1
-        assert not allowed or self.waiting == {0, 1}
-        self.granted.update(allowed)
 
 
 def happenings(name, *arguments):
@@ -241,3 +133,57 @@ def test_memory_is_never_oversold_and_what_is_taken_at_once_restores_the_headroo
     at_once = {owner for owner, each in found.items() if each.reason is not EvictionReason.OFFER_SHRANK}
     freed = sum(each.used_bytes for each in holdings if each.owner in at_once)
     assert 80 * GIB - used + freed >= least_free or len(at_once) == len(holdings)
+
+
+def test_every_moment_of_a_bubble_is_accounted_for_once(tmp_path):
+    gpu = Gpu(tmp_path, 0.01)
+    for _ in range(50):
+        gpu.iterate(40)
+        gpu.read()
+    seen = gpu.harvester.snapshot()
+    assert (seen.bubble_seconds, seen.bubble_share, seen.iteration_seconds) == pytest.approx((2, 0.8, 0.05))
+    assert seen.harvested_seconds == pytest.approx(sum(task.harvested_seconds for task in seen.tasks))
+    assert 0 < seen.harvested_seconds == pytest.approx(2 - sum(seen.unharvested_seconds.values()))
+    gpu.close()
+
+
+def test_tasks_of_one_priority_are_granted_the_same_time_to_within_a_bubble(tmp_path):
+    gpu = Gpu(tmp_path, math.inf)
+    for _ in range(100):
+        gpu.iterate(40)
+        gpu.read()
+    granted_ns = [task.suspension.granted_ns for task in gpu.harvester.tasks.values()]
+    assert min(granted_ns) > 20 * 40 * MS
+    assert max(granted_ns) - min(granted_ns) <= 40 * MS
+    gpu.close()
+
+
+@pytest.mark.parametrize("costly", GATES)
+def test_when_the_guard_gives_up_it_blames_the_task_that_ran_and_none_that_waited(tmp_path, costly):
+    gpu = Gpu(tmp_path, 0.01, first=costly)
+
+    def evicted():
+        return {owner: task.eviction.reason for owner, task in gpu.harvester.tasks.items() if task.eviction}
+
+    while not evicted() and gpu.iteration < 1000:
+        gpu.iterate(40, busy_ms=15 if gpu.harvester.arbiter.harvests(gpu.iteration) else 10)
+        gpu.read()
+    assert gpu.granted == {costly}
+    assert evicted() == {costly: EvictionReason.CANNOT_FIT}
+    gpu.close()
+
+
+def test_the_thread_that_kills_a_task_never_touches_the_gates_that_the_loop_changes(tmp_path, monkeypatch):
+    gpu, readers, asked = Gpu(tmp_path, math.inf), set(), threading.Event()
+
+    def spy(gates, name):
+        readers.add(threading.current_thread())
+        return object.__getattribute__(gates, name)
+
+    monkeypatch.setattr(Gates, "__getattribute__", spy, raising=False)
+    gpu.release = lambda _: asked.set()  # MPS refuses, so the kill depends on whether the gate has drained
+    gpu.harvester.evict(Gate.LAUNCH, UNASSIGNED, gpu.now_ns)
+    until(lambda: not gpu.groups[Gate.LAUNCH].pids())
+    assert asked.is_set()
+    assert readers == {threading.current_thread()}
+    gpu.close()
