@@ -38,10 +38,10 @@ def replace_text(path, text):
 class Forge:
     """The process that forks trainers."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, environment=None):
         self._folder, self._undisturbed = folder, {}
-        command = [sys.executable, HERE / "trainer.py"]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.process = subprocess.Popen([sys.executable, HERE / "trainer.py"], env=environment, **pipes)
 
     def fork(self, **order):
         print(json.dumps(order, default=str), file=self.process.stdin, flush=True)
@@ -164,7 +164,8 @@ class Node:
     def start_sidecar(self, release=None, metrics_port=0):
         (self.folder / "status").unlink(missing_ok=True)
         arguments = [self.folder, "nvidia" if self._libraries else "cpu", str(metrics_port)]
-        self.sidecar = self._spawn([sys.executable, HERE / "sidecar_process.py", *arguments], release)
+        program = (release / "tests/faults" if release else HERE) / "sidecar_process.py"
+        self.sidecar = self._spawn([sys.executable, program, *arguments], release)
         self.await_status()
 
     def start_warden(self, patience_seconds, release=None):
@@ -313,7 +314,7 @@ class Node:
             side.child.clean_up()
 
     def _spawn(self, command, release=None):
-        folders = [release / "sdk", release / "sidecar"] if release else []
+        folders = [release / part for part in ("sdk", "sidecar", "tests/faults/stand_ins")] if release else []
         environment = {**os.environ, **self.environment}
         environment["PYTHONPATH"] = os.pathsep.join(map(str, [*folders, HERE / "stand_ins"]))
         environment["PATH"] = f"{HERE / 'stand_ins'}{os.pathsep}{environment['PATH']}"

@@ -1,7 +1,4 @@
-"""The real sidecar and its metrics, in a process that can be killed. Two files stand for the API server.
-
-It uses only what the first release had, so that it runs on that too.
-"""
+"""The real sidecar and its metrics, in a process that can be killed. Two files stand for the API server."""
 
 import gc
 import json

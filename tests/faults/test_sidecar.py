@@ -10,16 +10,18 @@ import pytest
 
 from freeride_sidecar.recovery.ledger import Ledger
 from tests.faults import programs
-from tests.faults.node import HERE, MIB
+from tests.faults.conftest import open_node
+from tests.faults.node import HERE, MIB, Forge
 from tests.waiting import until
 
 slow = pytest.mark.slow
-FIRST_RELEASE = "5d623e5"
+FIRST_RELEASE = "7f0dce8"
 
 
 @pytest.fixture(scope="session")
 def first_release(tmp_path_factory):
-    folder, command = tmp_path_factory.mktemp("release"), ["git", "archive", FIRST_RELEASE, "sdk", "sidecar"]
+    folder = tmp_path_factory.mktemp("release")
+    command = ["git", "archive", FIRST_RELEASE, "sdk", "sidecar", "tests/faults"]
     try:
         archive = subprocess.run(command, cwd=HERE.parents[1], capture_output=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
@@ -189,6 +191,20 @@ def test_one_release_takes_over_from_another_with_the_old_sdk_in_use(gpu, first_
     assert greedy.await_verdict().reason == "QuotaExceeded"
     assert all(side.alive for side in sides)
     gpu.check_recovery()
+
+
+@slow
+def test_a_trainer_and_a_checkpoint_of_the_first_release_work_with_this_one(first_release, tmp_path):
+    old_sdk = {"PYTHONPATH": str(first_release / "sdk")}
+    forge = Forge(tmp_path, os.environ | old_sdk)
+    with forge.process, open_node(forge) as node:
+        side = node.start(pipelined=True).side(programs.COUNTING, environment=old_sdk).await_work()
+        node.trainer.tell("(folder / 'sdk').write_text(freeride.__file__)")
+        node.dismiss(side)
+        assert side.await_verdict().reason == "Deleted"
+        assert side.checkpointed_steps() >= 10
+        node.check_recovery()
+        assert (node.trainer.folder / "sdk").read_text().startswith(old_sdk["PYTHONPATH"])
 
 
 @slow

@@ -12,6 +12,7 @@ from freeride_api.quantity import parse_bytes, parse_quantity
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nvidia")]
 
 REQUESTS = {"cpu": "500m", "memory": "4Gi"}
+GPUS = "/proc/1/root/run/nvidia/gpus"  # the stand-in's state
 
 
 @pytest.fixture(scope="module")
@@ -25,16 +26,15 @@ def await_new_trainer(scene, old):
 
 
 def test_when_nvml_fails_side_tasks_stop_and_the_job_says_why(scene, release):
-    touch = ["exec", release.pod("sidecar", scene.node), "--", "sh", "-c"]
     with scene.fault("NVML back after failing", evicts=True):
-        release.kube(*touch, "touch /var/run/freeride-state/gpus-lost")
+        release.on_node(scene.node, f"touch {GPUS}/fails")
         try:
             assert (
                 "GPU is lost" in scene.kube.await_reason("ptj", "job", "Harvesting", "DeviceFault")["message"]
             )
             eventually(lambda: not scene.kube.list("pods", "freeride.dev/side-task"), "the side pod to go")
         finally:
-            release.kube(*touch, "rm /var/run/freeride-state/gpus-lost")
+            release.on_node(scene.node, f"rm {GPUS}/fails")
 
 
 @pytest.mark.parametrize("signal", ["KILL", "STOP"])
@@ -44,7 +44,11 @@ def test_an_mps_daemon_that_ends_or_hangs_is_replaced_and_reaches_no_other_gpu(s
         task = light.task("next", backoffLimit=0, jobSelector={"matchLabels": {"name": "other"}})
         kube.apply(light.job("other", node=scene.node), task)
         before = kube.await_steps("next")
-        pid = f"cat /proc/1/root/run/freeride-mps/{before['device']}/pid"
+        pipes, client = f"/proc/1/root/run/freeride-mps/{before['device']}", release.pid(before["pod"], kube)
+        devices = kube.status("harvestnode", scene.node)["devices"]
+        (index,) = (each["index"] for each in devices if each["id"] == before["device"])
+        release.on_node(scene.node, f"touch {pipes}/clients/{client}; echo 1 {index} >{GPUS}/users/{client}")
+        pid = f"cat {pipes}/pid"
         old, struck = release.on_node(scene.node, pid), time.time()
         release.on_node(scene.node, f"kill -{signal} {old}")
         kube.await_steps("next", not_in=before["pod"])

@@ -111,9 +111,7 @@ def test_time_slicing_is_named_with_its_remedy_before_any_pod_is_placed(nvidia, 
 def test_a_driver_is_replaced_by_an_old_one_under_the_charts_pods(nvidia, nodes, kube, light, plugin):
     node = nodes[0]
     pods = [nvidia.pod(component, node) for component in ("sidecar", "mps")]
-    holders = (
-        "ls /proc/1/root/run/nvidia/nvml-is-open /proc/1/root/run/freeride-mps/*/control 2>/dev/null; true"
-    )
+    holders = "ls /proc/1/root/run/nvidia/gpus/open /proc/1/root/run/freeride-mps/*/control 2>/dev/null; true"
     eventually(lambda: not nvidia.on_node(node, holders), "an idle node to let go of its driver")
 
     nvidia.set_stack(node, "none", driver="none")
