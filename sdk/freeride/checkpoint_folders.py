@@ -90,6 +90,13 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
 
 
+def remove_inherited(saved: Saved) -> None:
+    """Remove a checkpoint that other work has taken over, with any of its owner's that were cut short."""
+    for path in _folders(saved.path.parent):
+        if path == saved.path or (saved.owner and _key_of(path) == saved.owner.key):
+            remove(path)
+
+
 def in_use(path: Path) -> contextlib.AbstractContextManager[None]:
     """Keeps a second copy of the same task from removing a checkpoint that is being read or written."""
     return _locked(path, exclusively=False)

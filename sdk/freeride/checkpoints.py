@@ -60,7 +60,7 @@ class Checkpoints:
         finally:
             self._tried_at = time.monotonic()
         if self.owner and self._latest and self._latest.owner != self.owner:
-            checkpoint_folders.remove(self._latest.path)
+            checkpoint_folders.remove_inherited(self._latest)
         self._latest = saved
 
     def load(self, read: Callable[[Path], object]) -> int:
@@ -128,23 +128,25 @@ def _inherited(owner: Owner, everyones: Sequence[Saved]) -> tuple[Start, Saved |
     """For work that has no checkpoint of its own: one without an owner, or that of an earlier version."""
     if ownerless := [saved for saved in everyones if saved.owner is None and not saved.is_finished()]:
         return Start.RESUMED_UNOWNED, ownerless[-1]
-    earlier = {
+    others = {
         saved.owner.key: (saved, saved.owner)
         for saved in everyones
-        if saved.owner is not None
-        and saved.owner.parts.get("loop") == owner.parts.get("loop")
-        and (owner.is_started_like(saved.owner) or not owner.is_beside(saved.owner))
-    }
+        if saved.owner is not None and saved.owner.parts.get("loop") == owner.parts.get("loop")
+    }.values()
+    # The commands of one shell, such as the trials of a loop, are not versions of each other.
+    earlier = [pair for pair in others if owner.is_started_like(pair[1]) or not owner.is_beside(pair[1])]
     if ownership.resumes_changed():
-        alike = [saved for saved, other in earlier.values() if owner.is_started_like(other)]
+        alike = [saved for saved, other in earlier if owner.is_started_like(other)]
         if alike or len(earlier) == 1:
-            return Start.RESUMED_CHANGED, alike[-1] if alike else next(iter(earlier.values()))[0]
+            return Start.RESUMED_CHANGED, alike[-1] if alike else earlier[0][0]
         remedy = "remove those that are not this task's, to resume from the one that is"
     else:
         remedy = f"to resume from it all the same, {HOW_TO_RESUME_CHANGED}"
-    if unfinished := [(saved, other) for saved, other in earlier.values() if not saved.is_finished()]:
-        saved, other = unfinished[-1]
-        changes = ", ".join(owner.differences(other))
-        log.warning("FreeRide: starting afresh, since %s differs in its %s; %s", saved.path, changes, remedy)
-        return Start.OTHER_WORK, None
+    same_shell = "if it is this command's, start the command in the same way each time"
+    for candidates, advice in ((earlier, remedy), (list(others), same_shell)):
+        if unfinished := [(saved, other) for saved, other in candidates if not saved.is_finished()]:
+            saved, other = unfinished[-1]
+            cause = f"{saved.path} differs in its {', '.join(owner.differences(other))}"
+            log.warning("FreeRide: starting afresh, since %s; %s", cause, advice)
+            return Start.OTHER_WORK, None
     return Start.NEW, None

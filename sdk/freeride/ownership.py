@@ -45,14 +45,14 @@ class Owner:
             "template": os.environ.get(DIGEST_VARIABLE, ""),
             "name": os.path.basename(sys.argv[0]),
             "program": _program(),
-            "arguments": sys.argv[1:],
+            "arguments": [*map(_without_pod_name, sys.argv[1:])],
             "working folder": os.getcwd(),
         }
         if root_command:
             for name, value in _variables(os.getpid()).items():
                 if root_variables.get(name) != value and not _INCIDENTAL.fullmatch(name):
-                    parts[f"variable {name}"] = value
-        shell = digest((root_command, parts["template"])) if root_command else ""
+                    parts[f"variable {name}"] = _without_pod_name(value)
+        shell = digest((_without_pod_name(root_command), parts["template"])) if root_command else ""
         return cls({name: digest(value) for name, value in parts.items()}, shell)
 
     def with_part(self, name: str, value: object) -> "Owner":
@@ -135,13 +135,19 @@ def _program() -> object:
         return sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
 
 
-def _task_root() -> tuple[bytes, dict[str, str]]:
+def _without_pod_name(text: str) -> str:
+    """Each attempt has a new pod, and programs name their logs and runs after it."""
+    pod = os.environ.get("HOSTNAME")
+    return text.replace(pod, "$HOSTNAME") if pod and os.environ.get(UID_VARIABLE) else text
+
+
+def _task_root() -> tuple[str, dict[str, str]]:
     """The command and variables of the oldest ancestor that was given our checkpoint folder."""
-    root: tuple[bytes, dict[str, str]] = b"", {}
+    root: tuple[str, dict[str, str]] = "", {}
     directory, pid = os.environ.get(DIRECTORY_VARIABLE), os.getppid()
     try:
         while directory and (variables := _variables(pid)).get(DIRECTORY_VARIABLE) == directory:
-            root = Path(f"/proc/{pid}/cmdline").read_bytes(), variables
+            root = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()), variables
             pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
     except OSError:  # it has just ended
         pass

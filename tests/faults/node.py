@@ -283,8 +283,11 @@ class Node:
         ended = [side for side in self.sides if not side.alive and side.checkpointed_steps()]
         for side in ended:
             steps = side.checkpointed_steps()
-            successor = self.side(programs.COUNTING, checkpoints=side.checkpoints).await_work(3)
-            assert successor.numbers()[0] == steps
+            without_its_fault = {"FREERIDE_RESUME_CHANGED": "1"}
+            successor = self.side(
+                programs.COUNTING, checkpoints=side.checkpoints, environment=without_its_fault
+            )
+            assert successor.await_work(3).numbers()[0] == steps
         if not any(side.alive for side in self.sides):
             self.side(programs.COUNTING).await_work(3)
         # Nothing runs unchecked.

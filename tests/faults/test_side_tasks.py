@@ -185,7 +185,7 @@ def test_a_checkpoint_that_is_cut_short_leaves_the_one_before(cpu, cut):
     side.await_verdict()
     assert 0 < steps == side.checkpointed_steps() == side.status.checkpointed_steps < len(side.numbers())
     cpu.check_recovery()
-    assert not list(side.checkpoints.glob(".partial-*"))
+    assert [(path / "meta.json").exists() for path in side.checkpoints.glob("checkpoint-*")] == [True]
 
 
 @slow

@@ -50,6 +50,20 @@ def test_a_changed_task_resumes_only_when_asked(task, change):
     assert task.read("worked").split()[:6] == ["A0", "A1", "A2", "A3", "A0", "A1"]
 
 
+def test_a_pods_name_may_change_in_its_arguments_and_variables(task):
+    command = "RUN=$HOSTNAME python items.py A 5 --log=logs/$HOSTNAME.txt; true"
+    task.environment["FREERIDE_TASK_UID"] = "one"
+    task.interrupt(command, HOSTNAME="items-0-1")
+    assert "resuming after step 3" in task.complete(command, HOSTNAME="items-0-2")
+
+
+def test_an_argument_that_a_shell_makes_anew_at_each_start_is_named(task):
+    command = "python items.py A 5 --log=$$.txt; true"
+    task.interrupt(command)
+    assert "differs in its arguments; if it is this command's, start" in task.complete(command)
+    assert task.read("A") == "A0 A1 A2 A3 A4"
+
+
 def test_a_finished_task_can_be_extended_when_asked(task):
     task.complete("python items.py B 2")
     task.complete("python items.py B 4", FREERIDE_RESUME_CHANGED="1")

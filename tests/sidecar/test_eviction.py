@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import threading
 from dataclasses import replace
 
@@ -9,24 +10,25 @@ from freeride_sidecar.recovery import warden
 from freeride_sidecar.recovery.heartbeat import Heartbeat
 from freeride_sidecar.scheduling.arbiter import Tuning
 from tests.sidecar import programs
-from tests.sidecar.rig import HARVEST, MIB
+from tests.sidecar.rig import HARVEST, MIB, numbers
 from tests.waiting import until
 
 
 def test_a_task_checkpoints_when_its_trainer_ends_and_resumes_with_nothing_lost_or_repeated(rig, tmp_path):
     environment = {"FREERIDE_CHECKPOINT_DIR": str(tmp_path / "checkpoints")}
-    first = rig.side(programs.COUNTING, "400", environment=environment)
-    first.await_lines(20)
+    log = tmp_path / "counted"
+    command = [sys.executable, "-c", programs.COUNTING, log, "400"]
+    first = rig.side(command, environment=environment)
+    until(lambda: len(numbers(log)) >= 20, "side work")
     rig.stop_trainer()
     assert first.await_eviction().reason is EvictionReason.TRAINER_ENDED
     assert first.child.process.wait() == EVICTED_STATUS
-    assert first.snapshot().checkpointed_steps == len(first.lines())
+    assert first.snapshot().checkpointed_steps == len(numbers(log))
 
     rig.train()
-    second = rig.side(programs.COUNTING, "400", environment=environment)
-    assert second.await_eviction() is None
-    assert first.lines() + second.lines() == list(range(400))
-    assert second.log.with_suffix(".total").read_text() == str(sum(range(400)))
+    assert rig.side(command, environment=environment).await_eviction() is None
+    assert [number for (number,) in numbers(log)] == list(range(400))
+    assert log.with_suffix(".total").read_text() == str(sum(range(400)))
 
 
 def test_a_plain_program_gets_sigterm_and_time_to_use_it(rig):
