@@ -341,10 +341,25 @@ spec:
                     - message: must be a duration from 1ms to 168h, written like 500ms, 30s or 5m
                       rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(us|ms|s|m|h)){1,4}$') && duration(self) >=
                         duration('1ms') && duration(self) <= duration('168h')
+                  grace:
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 1h, written like 500ms, 30s or 5m
+                      rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(us|ms|s|m|h)){1,4}$') && duration(self) >=
+                        duration('1s') && duration(self) <= duration('1h')
+                    description: How long it has to save when evicted, up to the chart's cap. By default 2/3 of
+                      its grace period.
+                  resumeChanged:
+                    default: false
+                    description: Resume from the unfinished checkpoints of an earlier task of this name, though
+                      that one differed.
+                    type: boolean
                 required:
                 - path
                 type: object
-                description: Where the task saves its state. Without it, an evicted task starts over. Immutable.
+                description: Without it, an evicted task starts over. Its `path` is immutable; other edits bind
+                  new pods.
               suspend:
                 default: false
                 description: Checkpoints and deletes the pods, until it is `false` again.
@@ -378,8 +393,9 @@ spec:
               rule: 'has(self.completions) ? has(oldSelf.completions) && self.completions == oldSelf.completions
                 : !has(oldSelf.completions)'
             - fieldPath: .checkpoint
-              message: is immutable; delete the resource and create it again
-              rule: 'has(self.checkpoint) ? has(oldSelf.checkpoint) && self.checkpoint == oldSelf.checkpoint : !has(oldSelf.checkpoint)'
+              message: its path is immutable; delete the resource and create it again
+              rule: 'has(self.checkpoint) ? has(oldSelf.checkpoint) && self.checkpoint.path == oldSelf.checkpoint.path
+                : !has(oldSelf.checkpoint)'
           status:
             properties:
               phase:

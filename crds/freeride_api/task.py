@@ -24,6 +24,9 @@ from freeride_api.fields import (
 from freeride_api.node import Eviction, Progress
 from freeride_api.quantity import parse_bytes, parse_seconds
 
+# Of a side pod's grace period; the rest is for ending it safely, before the kubelet kills it.
+CHECKPOINT_SHARE = 2 / 3
+
 
 def _refused(schema: Json, why: str) -> Json:
     return schema | rules(rule("false", f"must not be set: {why}"))
@@ -65,11 +68,23 @@ class Checkpoint(Model):
     """A folder on a volume of the first container. `FREERIDE_CHECKPOINT_DIR` is `PATH/NAME/INDEX`."""
     interval: Annotated[str, duration("1ms", "168h")] = "5m"
     """How often to save, besides before an eviction."""
+    grace: Annotated[str, duration("1s", "1h")] | None = None
+    """How long it has to save when evicted, up to the chart's cap. By default 2/3 of its grace period."""
+    resume_changed: bool = False
+    """Resume from the unfinished checkpoints of an earlier task of this name, though that one differed."""
+
+
+_SAME_FOLDER = rule(
+    "has(self.checkpoint) ? has(oldSelf.checkpoint) && self.checkpoint.path == oldSelf.checkpoint.path"
+    " : !has(oldSelf.checkpoint)",
+    "its path is immutable; delete the resource and create it again",
+    "checkpoint",
+)
 
 
 class TaskSpec(Model):
     model_config = ConfigDict(
-        json_schema_extra=rules(*map(immutable, ("template", "completions", "checkpoint")))
+        json_schema_extra=rules(immutable("template"), immutable("completions"), _SAME_FOLDER)
     )
 
     template: Annotated[Json, _TEMPLATE]
@@ -91,7 +106,7 @@ class TaskSpec(Model):
     suspend_mode: Literal["Pod", "GPU"] = "Pod"
     """Between bubbles, `Pod` freezes the container and `GPU` holds only GPU work. Edits bind new pods."""
     checkpoint: Checkpoint | None = None
-    """Where the task saves its state. Without it, an evicted task starts over. Immutable."""
+    """Without it, an evicted task starts over. Its `path` is immutable; other edits bind new pods."""
     suspend: bool = False
     """Checkpoints and deletes the pods, until it is `false` again."""
     backoff_limit: Annotated[int, Field(ge=0, le=1_000_000)] = 3

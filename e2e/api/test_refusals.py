@@ -57,6 +57,7 @@ REFUSED = [
     ("spec.gpuThreadPercent", task(gpuThreadPercent=101)),
     ("spec.completions", task(completions=0)),
     ("spec.checkpoint.path", task(checkpoint={"path": "relative"})),
+    ("spec.checkpoint.grace", task(checkpoint={"path": "/ckpt", "grace": "20"})),
     ("nvidia.com/gpu", task(template=template(resources={"limits": {"nvidia.com/gpu": 1}}))),
     ("priorityClassName", task(template=with_pod_fields(priorityClassName="high"))),
     ("nodeName", task(template=with_pod_fields(nodeName="node-1"))),
@@ -119,6 +120,8 @@ def test_kubectl_apply_refuses_an_unknown_field(api, namespace):
         (task(), {"template": template(args=["--more"])}, "spec.template"),
         (task(), {"completions": 2}, "spec.completions"),
         (task(), {"checkpoint": {"path": "/ckpt"}}, "spec.checkpoint"),
+        (task(checkpoint={"path": "/ckpt"}), {"checkpoint": {"path": "/other"}}, "spec.checkpoint"),
+        (task(checkpoint={"path": "/ckpt"}), {"checkpoint": None}, "spec.checkpoint"),
     ],
 )
 def test_an_immutable_field_cannot_be_edited(tenant, manifest, edit, field):

@@ -166,8 +166,10 @@ def test_an_edited_quota_and_a_suspension_each_restart_the_pod_on_the_same_check
     finish_deleting(api, second)
     until(lambda: tenant.status("side")["active"] == 0)
     assert tenant.status("side")["phase"] == "Suspended"
-    tenant.edit("side", suspend=False)
+    tenant.edit("side", suspend=False, checkpoint={"interval": "10s", "grace": "30s"})
     _, third = tenant.placed("side", attempts=3)
+    assert environment(third)["FREERIDE_CHECKPOINT_INTERVAL"] == "10"
+    assert third["spec"]["terminationGracePeriodSeconds"] == 45
     assert {environment(each)["FREERIDE_CHECKPOINT_DIR"] for each in (first, second, third)} == {
         "/ckpt/side/0"
     }

@@ -26,6 +26,7 @@ _WARNINGS = frozenset(
         Reason.DEVICE_FAULT,
         Reason.EVICTED,
         Reason.EVICTED_WITHOUT_PROGRESS,
+        Reason.GRACE_CAPPED,
         Reason.HOOK_UNSUPPORTED,
         Reason.IMAGE_UNAVAILABLE,
         Reason.INVALID_TEMPLATE,
@@ -35,7 +36,9 @@ _WARNINGS = frozenset(
         Reason.POD_FAILED,
         Reason.RESOURCE_QUOTA_FULL,
         Reason.RESTARTING,
+        Reason.RESUMED_UNVERIFIED,
         Reason.SIDECAR_LOST,
+        Reason.STARTED_AFRESH,
         Reason.UNSCHEDULABLE,
     }
 )

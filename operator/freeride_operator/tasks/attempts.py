@@ -8,7 +8,7 @@ from freeride_api.quantity import format_bytes
 from freeride_api.task import AvoidedNode, Placement, Retry, SideTask, StartFailure, TaskStatus
 from freeride_operator.plan import Draft, backoff
 from freeride_operator.settings import Settings
-from freeride_operator.tasks import profiling
+from freeride_operator.tasks import checkpoints, profiling
 from freeride_operator.tasks.endings import Cause, Ending, Outcome, ending_of, eviction_of
 from freeride_operator.tasks.indexes import format_indexes, parse_indexes
 from freeride_operator.tasks.view import TaskView
@@ -27,7 +27,8 @@ _PRESUMED_PROGRESS_SECONDS = 30
 def follow_attempts(draft: Draft[TaskStatus], task: SideTask, view: TaskView, settings: Settings) -> None:
     kept = []
     for placement in draft.status.placements:
-        placement = _refreshed(placement, view)
+        before, placement = placement, _refreshed(placement, view)
+        checkpoints.announce_start(draft, before, placement)
         if placement.eviction is None and (eviction := eviction_of(draft, task, placement, view, settings)):
             placement = placement.but(eviction=eviction)
             where = f"pod {placement.pod} on {placement.node}"
@@ -67,7 +68,9 @@ def _refreshed(placement: Placement, view: TaskView) -> Placement:
     if placement.pod_uid is None and pod is not None and pod.uid in view.created:
         placement = placement.but(pod_uid=pod.uid)
     if report := view.report_of(placement):
-        placement = placement.but(**{name: getattr(report, name) for name in Progress.model_fields})
+        # A sidecar that has been replaced must not cause a second announcement.
+        start = {} if report.start else {"start": placement.start, "loaded_steps": placement.loaded_steps}
+        placement = placement.but(**{name: getattr(report, name) for name in Progress.model_fields} | start)
     return placement.but(steps_per_second=0) if placement.node in view.absences else placement
 
 

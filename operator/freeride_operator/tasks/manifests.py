@@ -7,16 +7,15 @@ from freeride_api import names
 from freeride_api.fields import Json
 from freeride_api.names import Backend
 from freeride_api.node import NodeStatus
-from freeride_api.quantity import MIB, parse_seconds
+from freeride_api.quantity import MIB
 from freeride_api.task import Placement, SideTask
 from freeride_operator import templates
 from freeride_operator.nodes import Needs
 from freeride_operator.quotas.charges import Charge
 from freeride_operator.quotas.limit_ranges import LimitRange, apply_defaults, limit_memory
 from freeride_operator.settings import Settings
+from freeride_operator.tasks import checkpoints
 from freeride_operator.templates import TemplateError, child
-
-_DEFAULT_GRACE_SECONDS = 30
 
 
 @templates.reading_template()
@@ -61,10 +60,7 @@ def side_pod(
         )
     templates.request(first, names.slot_resource(placement.device_index), 1)
     environment = {names.SOCKET_ENV: names.SOCKET_PATH, names.INDEX_ENV: str(placement.index)}
-    if checkpoint := task.spec.checkpoint:
-        directory = PurePosixPath(checkpoint.path, task.metadata.name, str(placement.index))
-        environment[names.CHECKPOINT_DIR_ENV] = str(directory)
-        environment[names.CHECKPOINT_INTERVAL_ENV] = f"{parse_seconds(checkpoint.interval):g}"
+    environment |= checkpoints.environment_of(task, placement.index)
     if on_gpu:
         device = next((each for each in node.devices if each.id == placement.device), None)
         environment |= _gpu_environment(first, placement, node)
@@ -91,9 +87,8 @@ def _unplaced_spec(
     if settings.side_priority_class:
         spec["priorityClassName"] = settings.side_priority_class
     # A trainer that needs the pod's room waits this long for it.
-    grace_seconds = spec.get("terminationGracePeriodSeconds")
     spec["terminationGracePeriodSeconds"] = min(
-        _DEFAULT_GRACE_SECONDS if grace_seconds is None else grace_seconds, settings.side_grace_seconds
+        checkpoints.wanted_grace_seconds(task, spec), settings.side_grace_seconds
     )
     spec["tolerations"] = [*(spec.get("tolerations") or ()), *settings.side_tolerations]
     # On the cpu back end the quota is host memory, which the container's limit must leave room for.

@@ -15,7 +15,7 @@ from freeride_operator.pods import first_trouble
 from freeride_operator.quotas.allowance import Allowance
 from freeride_operator.quotas.charges import Charge
 from freeride_operator.settings import SWITCHED_OFF, Settings
-from freeride_operator.tasks import manifests, profiling
+from freeride_operator.tasks import checkpoints, manifests, profiling
 from freeride_operator.tasks.attempts import follow_attempts, report_stalls
 from freeride_operator.tasks.endings import Cause
 from freeride_operator.tasks.indexes import parse_indexes
@@ -85,6 +85,7 @@ def _run(draft: Draft[TaskStatus], task: SideTask, view: TaskView, settings: Set
         avoided_nodes=tuple(each for each in draft.status.avoided_nodes if not draft.reached(each.until))
     )
     demand = _demand(draft.status, task, view, settings)
+    checkpoints.warn_of_capped_grace(draft, task, settings)
     due, wait = _unplaced_indexes(draft, task)
     queued = None
     if due and not settings.harvest:

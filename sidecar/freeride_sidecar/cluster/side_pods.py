@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from freeride_api import names
-from freeride_api.task import Placement, SideTask
+from freeride_api.task import CHECKPOINT_SHARE, Placement, SideTask
 from freeride_sidecar.cluster.api_server import ApiServer, path_of
 from freeride_sidecar.cluster.cgroups import container_cgroup
 from freeride_sidecar.cluster.pods import Pod
@@ -20,8 +20,6 @@ from freeride_sidecar.model import ProcessGroup, SuspendMode, Task, Trainer
 logger = logging.getLogger(__name__)
 
 _RECHECK_SECONDS = 30
-# Of the pod's grace period; the rest is for ending it safely, before the kubelet kills it.
-_CHECKPOINT_SHARE = 2 / 3
 
 
 def read_placement(api: ApiServer, pod: Pod) -> Placement | None:
@@ -100,7 +98,7 @@ class SidePods:
                     suspend_mode=SuspendMode(placement.suspend_mode),
                     checkpoint_window_ns=0
                     if handed_on
-                    else round(pod.grace_seconds * _CHECKPOINT_SHARE * 1e9),
+                    else round(pod.grace_seconds * CHECKPOINT_SHARE * 1e9),
                     leaving=pod.deleting or handed_on,
                 )
             )
