@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import json
 import os
+import sys
 import time
 
 import freeride
@@ -14,13 +15,14 @@ parser.add_argument("--idle-at", type=int, help="get no further than this, unles
 parser.add_argument("--hang-at", type=int, help="never end this step")
 parser.add_argument("--clock", action="store_true", help="log each step, and the time that steps have taken")
 parser.add_argument("--hang-on-save", action="store_true", help="never end a checkpoint")
-settings = parser.parse_args()
+parser.add_argument("--seed", help="where the chain begins; by default, at its index")
+settings = parser.parse_args(sys.argv[1:] + os.environ.get("CHAIN_OPTIONS", "").split())
 
 
 class Chain(freeride.SideTask):
     def create(self):
         self.index = os.environ.get("JOB_COMPLETION_INDEX", "0")
-        self.digest, self.done, self.resumed_at = self.index, 0, None
+        self.digest, self.done, self.resumed_at = settings.seed or self.index, 0, None
         self.worked = 0
 
     def step(self):
