@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -42,12 +43,21 @@ def test_the_embedding_shards_together_cover_each_line_once(run, tmp_path):
 
 
 def test_a_resumed_trial_of_the_sweep_gives_the_result_of_an_undisturbed_one(run, tmp_path):
-    def trial(index, steps, **options):
-        run("sweep", index, f"--steps={steps}", f"--output={tmp_path}", **options)
+    def trial(index, **options):
+        run("sweep", index, "--steps=12", f"--output={tmp_path}", **options)
         return json.loads((tmp_path / f"{index}.json").read_text())
 
-    undisturbed, slow_learner = trial(0, 12), trial(4, 12)
-    halfway = trial(0, 6, checkpoints=tmp_path / "state")
-    assert trial(0, 0, checkpoints=tmp_path / "state") == halfway
-    assert trial(0, 12, checkpoints=tmp_path / "state") == undisturbed
-    assert undisturbed["loss"] < min(halfway["loss"], slow_learner["loss"])
+    steps = []
+
+    def crash_in_the_seventh_step(*_):
+        steps.append(None)
+        if len(steps) == 7:
+            raise MemoryError
+
+    undisturbed, slow_learner = trial(0), trial(4)
+    with register_optimizer_step_post_hook(crash_in_the_seventh_step):
+        with pytest.raises(MemoryError):
+            trial(0, checkpoints=tmp_path / "state")
+        assert trial(0, checkpoints=tmp_path / "state") == undisturbed
+    assert len(steps) == 7 + 6
+    assert undisturbed["loss"] < slow_learner["loss"]
