@@ -1,6 +1,7 @@
 """The programs that the fan-out examples carry in their ConfigMaps."""
 
 import json
+import multiprocessing
 import sys
 from pathlib import Path
 
@@ -43,21 +44,28 @@ def test_the_embedding_shards_together_cover_each_line_once(run, tmp_path):
 
 
 def test_a_resumed_trial_of_the_sweep_gives_the_result_of_an_undisturbed_one(run, tmp_path):
-    def trial(index, **options):
-        run("sweep", index, "--steps=12", f"--output={tmp_path}", **options)
+    def trial(index, checkpoints=""):
+        run("sweep", index, "--steps=12", f"--output={tmp_path}", checkpoints=checkpoints)
         return json.loads((tmp_path / f"{index}.json").read_text())
 
-    steps = []
+    forks = multiprocessing.get_context("fork")
+    steps = forks.Value("i", 0)
 
     def crash_in_the_seventh_step(*_):
-        steps.append(None)
-        if len(steps) == 7:
+        steps.value += 1
+        if steps.value == 7:
             raise MemoryError
 
+    def attempt():
+        """To the SDK, a second run in one process would be a second loop of one program."""
+        process = forks.Process(target=trial, args=(0, tmp_path / "state"))
+        process.start()
+        process.join()
+        return process.exitcode, steps.value
+
     undisturbed, slow_learner = trial(0), trial(4)
+    (tmp_path / "0.json").unlink()
     with register_optimizer_step_post_hook(crash_in_the_seventh_step):
-        with pytest.raises(MemoryError):
-            trial(0, checkpoints=tmp_path / "state")
-        assert trial(0, checkpoints=tmp_path / "state") == undisturbed
-    assert len(steps) == 7 + 6
+        assert [attempt(), attempt()] == [(1, 7), (0, 7 + 6)]
+    assert json.loads((tmp_path / "0.json").read_text()) == undisturbed
     assert undisturbed["loss"] < slow_learner["loss"]
