@@ -159,7 +159,12 @@ class _Copy:
             self._loader._iterator = None
         self._loader.worker_init_fn = _StartWorker(self._initializer, dict(self.worker_states))
         self.sampler.prepare(skipped, draws)
-        iterator: Iterator[Any] = iter(self._loader)
+        # Workers inherit the mask, and so outlast an eviction that comes while they start.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM] if self._loader.num_workers else [])
+        try:
+            iterator: Iterator[Any] = iter(self._loader)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return iterator
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from freeride import data_loaders, items, random_state
 from freeride.items import Items, Place
 from freeride.progress import Progress, Transfer
+from freeride.random_state import States
 
 
 @contextmanager
@@ -49,7 +50,8 @@ class Epochs(Items):
         self.running, self._stepping = True, False
         self._resumed: Place | None = None
         self._batches: Items = items.Collection((), 1)
-        self._places: deque[Place] = deque()  # before each batch that is fetched but not trained on
+        # Before each batch that is fetched but not trained on.
+        self._places: deque[tuple[Place, States]] = deque()
         self._fetched = self._ahead = 0
 
     def note_checkpoint(self, path: Path) -> None:
@@ -61,7 +63,8 @@ class Epochs(Items):
     def place(self) -> Place:
         return {
             "trained": self._fetched - self._ahead,
-            "batches": self._places[0],
+            "batches": self._places[0][0],
+            "random at fetch": self._places[0][1],
             "random": self._batches.generators.capture(),
             "gpus": random_state.capture_gpus(),
         }
@@ -87,12 +90,13 @@ class Epochs(Items):
         if resumed is not None and not self._places:  # no sooner: the sampler may have been told its epoch
             self._fetched = resumed["trained"]
             self._batches.seek(self._fetched, resumed["batches"])
-        self._places.append(self._batches.place())
+            self._batches.generators.restore(resumed.get("random at fetch", {}))
         trained = self._fetched - self._ahead
         if resumed is not None and trained == resumed["trained"]:
             self._batches.generators.restore(resumed.get("random", {}))
             random_state.restore_gpus(resumed.get("gpus", []))
             self._resumed = None
+        self._places.append((self._batches.place(), self._batches.generators.capture()))
         if self._resumed is None and trained >= 0 and trained % self._accumulation() == 0:
             self.end_step()
             self._progress.checkpoint_if_due()
@@ -130,10 +134,3 @@ class Loader:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._loader, name)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Empty, since its place is kept beside the framework's checkpoint."""
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass

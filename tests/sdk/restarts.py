@@ -32,7 +32,7 @@ def keep_count():
 def once(name, number=signal.SIGTERM):
     if not (mark := file.with_name(f"met-{name}")).exists():
         mark.touch()
-        os.killpg(0, number)
+        os.system(f"kill -{number:d} 0")  # from another process: a loader's workers obey their parent
 
 if number:
     os.register_at_fork(after_in_child=lambda: sys.setprofile(None))

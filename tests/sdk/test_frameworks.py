@@ -1,6 +1,6 @@
 """Hugging Face's Trainer and Lightning survive evictions, publish once, and train the same model."""
 
-import importlib.util
+from importlib.util import find_spec
 
 import pytest
 
@@ -28,7 +28,7 @@ network = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.n
 
 def loss_of(inputs, labels, step):
     if network.training:
-        print(step, file=open("worked", "a"))
+        print(step, inputs.sum().item(), torch.rand(()).item(), file=open("worked", "a"))
         if str(step) in os.environ["EVICT_IN"].split():
             disturbance.once(step)
     return (network(inputs) - labels).abs().mean()
@@ -60,6 +60,7 @@ publish()
 
 LIGHTNING = """
 import lightning
+lightning.seed_everything(0, workers=True)
 
 def loader(data, **options):
     return torch.utils.data.DataLoader(data, batch_size=4, **options)
@@ -69,7 +70,8 @@ class Model(lightning.LightningModule):
         super().__init__()
         self.network = network
     def training_step(self, batch):
-        return loss_of(**batch, step=self.global_step)
+        self.log("mean", loss := loss_of(**batch, step=self.global_step), on_step=False, on_epoch=True)
+        return loss
     def validation_step(self, batch):
         self.log("loss", loss_of(**batch, step=0))
     def val_dataloader(self):
@@ -78,6 +80,9 @@ class Model(lightning.LightningModule):
         return loader(data, shuffle="stream" not in options, num_workers=workers)
     def configure_optimizers(self):
         optimizer = torch.optim.Adam(self.parameters(), lr=0.01)
+        if "plateau" in options:
+            schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0, threshold=0.9)
+            return {"optimizer": optimizer, "lr_scheduler": schedule, "monitor": options["plateau"]}
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
 
 class Data(lightning.LightningDataModule):
@@ -87,27 +92,21 @@ model = Model()
 given = {"loader": [model.train_dataloader(), loader(Noisy())], "module": [Data()], "hook": []}
 trainer = lightning.Trainer(
     max_epochs=3, accelerator="cpu", accumulate_grad_batches=accumulation, logger=False,
-    enable_progress_bar=False, enable_model_summary=False,
+    enable_progress_bar=False, enable_model_summary=False, val_check_interval=2 if "often" in options else 1.0,
 )
 freeride.fit(trainer, model, *given[options.get("from", "loader")])
 publish()
 """
 
-FRAMEWORKS = {
-    "transformers": (TRAINER, "transformers.trainer", "accelerate"),
-    "lightning": (LIGHTNING, "lightning"),
-}
+FRAMEWORKS = {"transformers": TRAINER, "lightning": LIGHTNING}
 
 
 @pytest.fixture(scope="module")
 def server():
-    modules = [name for _, *names in FRAMEWORKS.values() if all(map(installed, names)) for name in names]
-    with Server(*modules) as started:
+    if not all(map(find_spec, ("transformers", "accelerate", "lightning"))):
+        pytest.skip("needs the trainers extra")
+    with Server("transformers.trainer", "lightning") as started:
         yield started
-
-
-def installed(module):
-    return importlib.util.find_spec(module.partition(".")[0]) is not None
 
 
 def slow(*values):
@@ -121,24 +120,48 @@ def slow(*values):
         ("transformers", "accumulation=2", "0 2 6"),
         ("lightning", "accumulation=2", "0 2 6"),
         slow("transformers", "workers=2", "2 4 11"),
-        slow("transformers", "best=1", "1 4 11"),
+        slow("transformers", "best=1", "0 1 11"),
         slow("transformers", "stream=1", "1 4 8"),
         slow("lightning", "workers=2 accumulation=2 from=module", "0 2 6"),
         slow("lightning", "from=hook", "3 4 9"),
+        slow("lightning", "plateau=loss", "3 6 9"),
+        slow("lightning", "often=1 plateau=loss", "1 3 9"),
         slow("lightning", "stream=1", "3 4 11"),
     ],
 )
-def test_three_evictions_change_nothing(framework, options, evictions, tmp_path, request):
-    source, *modules = FRAMEWORKS[framework]
-    if not all(map(installed, modules)):
-        pytest.skip(f"{framework} is not installed")
-    server, command = request.getfixturevalue("server"), f"task.py {options}"
+def test_three_evictions_change_nothing(framework, options, evictions, tmp_path, server):
+    source, command = FRAMEWORKS[framework], f"task.py {options}"
     alone, task = (Task(tmp_path / name, server).write("task.py", DATA + source) for name in "ab")
     alone.complete(command, EVICT_IN="", FREERIDE_CHECKPOINT_DIR="")
 
     for _ in range(3):
         ended = task.run(command, EVICT_IN=evictions)
         assert ended.status == 75, ended.log
-    assert "resuming after step" in task.complete(command, EVICT_IN=evictions)
+    said = task.complete(command, EVICT_IN=evictions)
+    assert "resuming after step" in said and "differ" not in said
     assert task.read("worked") == alone.read("worked")
     assert task.read("published") == alone.read("published")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_an_eviction_in_the_last_step_publishes_nothing_until_the_next_start(framework, tmp_path, server):
+    alone, task = (Task(tmp_path / n, server).write("task.py", DATA + FRAMEWORKS[framework]) for n in "ab")
+    alone.complete("task.py", EVICT_IN="", FREERIDE_CHECKPOINT_DIR="")
+    task.interrupt("task.py", EVICT_IN="14", FREERIDE_CHECKPOINT_INTERVAL="0")
+    assert "resuming after step 14" in task.complete("task.py", EVICT_IN="")
+    assert task.read("published") == alone.read("published")
+
+
+@pytest.mark.slow
+def test_a_monitored_mean_that_lightning_cannot_resume_is_warned_of(tmp_path, server):
+    task = Task(tmp_path, server).write("task.py", DATA + LIGHTNING)
+    task.interrupt("task.py plateau=mean", EVICT_IN="4 6")
+    assert "differ" not in task.interrupt("task.py plateau=mean", EVICT_IN="4 6")  # at an epoch's start
+    assert "this epoch's mean will leave out" in task.complete("task.py plateau=mean", EVICT_IN="")
+
+
+def test_lightning_with_several_training_loaders_is_refused(tmp_path, server):
+    source = LIGHTNING.replace("[model.train_dataloader(),", "[[model.train_dataloader()] * 2,")
+    ended = Task(tmp_path, server).write("task.py", DATA + source).run("task.py")
+    assert ended.status == 1 and "takes one training loader, not 2" in ended.log
