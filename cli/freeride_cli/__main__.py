@@ -1,3 +1,5 @@
+"""`python -m freeride_cli`."""
+
 from freeride_cli import main
 
 main()

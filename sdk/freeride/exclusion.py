@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from freeride import cuda, wire
+from freeride.sidecar_connection import SidecarConnection
 from freeride.signals import device_details
-from freeride.trainer_link import TrainerLink
 
 log = logging.getLogger("freeride")
 
@@ -24,13 +24,13 @@ def exclusive(timeout: float = 10) -> Iterator[None]:
     For work that needs more memory than training does, such as evaluation. After `timeout` seconds it
     warns and goes on.
     """
-    link = _ask(timeout)
+    connection = _ask(timeout)
     try:
         yield
     finally:
-        if link is not None:
-            wire.hang_up(link)
-            link.close()
+        if connection is not None:
+            wire.hang_up(connection)
+            connection.close()
 
 
 def _ask(timeout: float) -> socket.socket | None:
@@ -51,7 +51,7 @@ def _greet(path: str, details: dict[str, Any], give_up_at: float) -> socket.sock
         try:
             return wire.greet(path, wire.EXCLUSIVE, details, timeout=give_up_at - time.monotonic())[0]
         except (OSError, wire.WireError):
-            lost_at, retry_at = TrainerLink.lost_at, time.monotonic() + 0.1
+            lost_at, retry_at = SidecarConnection.lost_at, time.monotonic() + 0.1
             if lost_at is None or retry_at > min(give_up_at, lost_at + _ABSENCE_SECONDS):
                 raise
         time.sleep(0.1)

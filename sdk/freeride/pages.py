@@ -33,6 +33,8 @@ SEQUENCE_MASK = 0xFFFFFFFF
 
 
 class Event(IntEnum):
+    """What a trainer's marker stands for."""
+
     OPEN = 1
     CLOSE = 2
     END_ITERATION = 3
@@ -50,6 +52,8 @@ class GrantWord(IntEnum):
 
 
 class GrantFlag(IntFlag):
+    """What the sidecar tells a gate besides its deadline."""
+
     EVICTING = 1
     LAUNCH_GATED = 2  # the launch gate paces the task, so the step gate need not
     MAY_SPAN = 4  # the freezer stops this device at once, so a long step can go on in the next bubble
@@ -84,6 +88,8 @@ class Start(IntEnum):
 
 
 class Busy(IntEnum):
+    """Whether a gate has work under way, and of which kind."""
+
     IDLE = 0
     TIMED = 1  # work that is meant to end by the deadline
     UNTIMED = 2  # work of unknown length, such as start-up, that relies on the freezer
@@ -105,6 +111,8 @@ F_ADD_SEALS, F_GET_SEALS = 1033, 1034
 
 
 class Seal(IntFlag):
+    """Linux's seals for a memory file."""
+
     SHRINK = 2
     GROW = 4
     FUTURE_WRITE = 16

@@ -11,7 +11,7 @@ from typing import Any
 
 from freeride import cuda, pages, wire
 from freeride.pages import MARKER, SEQUENCE_MASK, Event
-from freeride.trainer_link import TrainerLink
+from freeride.sidecar_connection import SidecarConnection
 
 log = logging.getLogger("freeride")
 
@@ -53,8 +53,8 @@ class Signals:
 
     def __init__(self) -> None:
         self._started = False
-        self._link: TrainerLink | None = None
-        self._complaint: TrainerLink | None = None
+        self._connection: SidecarConnection | None = None
+        self._complaint: SidecarConnection | None = None
         self._page: pages.Page | None = None
         self._descriptor = -1
         self._stream: cuda.Stream | None = None
@@ -84,15 +84,15 @@ class Signals:
             self._gpu = gpu
             self._defers = gpu is not None and os.environ.get(DEFERRAL_VARIABLE) != "0"
             details = {**device_details(gpu), "stages": list(stages)}
-            self._link = TrainerLink(path, details, [self._descriptor])
+            self._connection = SidecarConnection(path, details, [self._descriptor])
         except Exception as error:
             self.give_up(f"cannot set up markers: {error}")
 
     def stop(self) -> None:
-        for link in (self._link, self._complaint):
-            if link is not None:
-                link.close()
-        self._link = self._complaint = None
+        for connection in (self._connection, self._complaint):
+            if connection is not None:
+                connection.close()
+        self._connection = self._complaint = None
         self._started = self._marked = False
 
     def give_up(self, problem: str) -> None:
@@ -103,7 +103,9 @@ class Signals:
         path = wire.trainer_socket_path()
         if path is not None:
             try:
-                self._complaint = TrainerLink(path, {**device_details(None), "problem": problem[:500]}, [])
+                self._complaint = SidecarConnection(
+                    path, {**device_details(None), "problem": problem[:500]}, []
+                )
             except Exception:
                 log.debug("cannot tell the sidecar", exc_info=True)
 
@@ -146,8 +148,8 @@ class Signals:
             self.give_up(f"cannot write a marker: {error}")
 
     def _mark(self, event: int, key: int, name: bytes, deferrable: bool) -> bool:
-        link, page = self._link, self._page
-        if link is None or page is None or not link.connected:
+        connection, page = self._connection, self._page
+        if connection is None or page is None or not connection.connected:
             return False
         stream = None if self._gpu is None else self._stream
         if stream is not None and stream.is_capturing():
@@ -162,7 +164,7 @@ class Signals:
         )
         if stream is None:
             page.words[pages.REACHED] = sequence
-            link.ring()
+            connection.ring()
         else:
             stream.write(sequence)
             if deferred_us:

@@ -38,7 +38,7 @@ class StepGate:
         self.stop_requested = False
         self.pid = os.getpid()
         self._path = os.environ.get(wire.SOCKET_VARIABLE)
-        self._link: socket.socket | None = None
+        self._connection: socket.socket | None = None
         self._grant: Page | None = None
         self._report: Page | None = None
         self._reported: dict[ReportWord, int] = {}
@@ -46,7 +46,7 @@ class StepGate:
         self._checked_ns = self._began_ns = 0
         self._warned = False
         self._resumed_under = -1
-        self._check_link()
+        self._check_connection()
 
     @property
     def evicting(self) -> bool:
@@ -74,7 +74,7 @@ class StepGate:
     def untimed(self) -> Iterator[None]:
         """For work of unknown length, which starts in a grant and is then left to the freezer."""
         while not self._enter(0, Busy.UNTIMED):
-            if self.stop_requested and self._link is None:
+            if self.stop_requested and self._connection is None:
                 raise ConnectionError("told to stop while the sidecar is away")
         try:
             yield
@@ -86,13 +86,13 @@ class StepGate:
             return
         self.report(ReportWord.BUSY, Busy.IDLE)
         self.report(ReportWord.STATE, State.STOPPED)
-        if self._link is not None:
-            wire.hang_up(self._link)
-            self._link.close()
+        if self._connection is not None:
+            wire.hang_up(self._connection)
+            self._connection.close()
 
     def _enter(self, need_ns: int, busy: Busy) -> bool:
         """Start work if it fits. If not, sleep until something may have changed."""
-        self._check_link()
+        self._check_connection()
         sequence = self._read(GrantWord.SEQUENCE)
         # Busy first, then the deadline: the sidecar does the reverse, so one of us sees the other.
         self.report(ReportWord.BUSY, busy)
@@ -135,18 +135,18 @@ class StepGate:
     def _read(self, word: GrantWord) -> int:
         return 0 if self._grant is None else self._grant.words[word]
 
-    def _check_link(self) -> None:
+    def _check_connection(self) -> None:
         now_ns = time.monotonic_ns()
         if not self._path or now_ns - self._checked_ns < _PATIENCE_NS:
             return
         self._checked_ns = now_ns
-        if self._link is not None:
+        if self._connection is not None:
             hang_up = select.poll()
-            hang_up.register(self._link, 0)
+            hang_up.register(self._connection, 0)
             if not hang_up.poll(0):
                 return
-            self._link.close()
-            self._link = None
+            self._connection.close()
+            self._connection = None
         try:
             self._connect(self._path)
         except (OSError, wire.WireError) as error:
@@ -155,7 +155,7 @@ class StepGate:
             self._warned = True
 
     def _connect(self, path: str) -> None:
-        link, descriptors = wire.greet(path, wire.STEP_GATE, {})
+        connection, descriptors = wire.greet(path, wire.STEP_GATE, {})
         try:
             if len(descriptors) < 2:  # as when this process has run out of them
                 raise wire.WireError("its answer came without pages")
@@ -163,7 +163,7 @@ class StepGate:
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
-        self._link = link
+        self._connection = connection
         self._warned = False
         self._reported[ReportWord.WORKED_NS] = 0
         for word, value in self._reported.items():

@@ -56,37 +56,37 @@ def trainer_socket_path() -> str | None:
 def greet(
     path: str, role: str, details: Mapping[str, Any], pages: Sequence[int] = (), timeout: float = 5.0
 ) -> tuple[socket.socket, list[int]]:
-    """Connect, and return the link with the pages received. Raises OSError or WireError."""
-    link, received = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET), list[int]()
+    """Connect, and return the connection with the pages received. Raises OSError or WireError."""
+    connection, received = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET), list[int]()
     give_up_at = time.monotonic() + timeout
     try:
         # Only a blocking socket waits its turn while somebody else fills the listener's backlog.
         patience = struct.pack("ll", *divmod(max(int(timeout * 1e6), 1), 1_000_000))
-        link.settimeout(None)
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, patience)
-        link.connect(path)
-        link.settimeout(max(give_up_at - time.monotonic(), 0.001))
+        connection.settimeout(None)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, patience)
+        connection.connect(path)
+        connection.settimeout(max(give_up_at - time.monotonic(), 0.001))
         # A caller that is past a limit is hung up on unheard, and the reason is left for it to read.
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             hello = encode({"version": VERSION, "role": role, **details})
-            socket.send_fds(link, [hello], pages, socket.MSG_NOSIGNAL)
+            socket.send_fds(connection, [hello], pages, socket.MSG_NOSIGNAL)
         try:
-            packet, received, _, _ = socket.recv_fds(link, MAX_MESSAGE_BYTES, 2)
+            packet, received, _, _ = socket.recv_fds(connection, MAX_MESSAGE_BYTES, 2)
         except ConnectionResetError:
-            packet = link.recv(MAX_MESSAGE_BYTES)
+            packet = connection.recv(MAX_MESSAGE_BYTES)
         reply = decode(packet) if packet else {"error": "the sidecar hung up"}
         if reply.get("ok") is not True:
             raise WireError(str(reply.get("error")))
-        link.settimeout(None)
+        connection.settimeout(None)
     except BaseException:
-        link.close()
+        connection.close()
         for descriptor in received:
             os.close(descriptor)
         raise
-    return link, received
+    return connection, received
 
 
-def hang_up(link: socket.socket) -> None:
-    """Closing is not enough: a data loader's workers may have been forked with the link."""
+def hang_up(connection: socket.socket) -> None:
+    """Closing is not enough: a data loader's workers may have been forked with the connection."""
     with contextlib.suppress(OSError):
-        link.shutdown(socket.SHUT_RDWR)
+        connection.shutdown(socket.SHUT_RDWR)

@@ -27,6 +27,8 @@ def watch_imports() -> None:
 
 
 class _Finder:
+    """Notices the import of a trainer's module, and gives it a `_Loader`."""
+
     def __init__(self) -> None:
         self._finding: set[str] = set()
 
@@ -47,6 +49,8 @@ class _Finder:
 
 
 class _Loader:
+    """Loads a trainer's module as usual, then has its classes attach when they are built."""
+
     def __init__(self, loader: Any) -> None:
         self._loader = loader
 

@@ -44,6 +44,7 @@ def test_a_lane_shows_what_fills_most_of_each_cell():
     assert lane([(0, 19)], [(22, 41)], 0, 50, 5).plain == "██▒▒·"
 
 
+@pytest.mark.slow
 def test_the_benchmark_measures_a_real_task_beside_a_real_stage(tmp_path):
     command = [sys.executable, "-m", "freeride_cli", "bench", "--backend", "cpu", "--task", "watermark"]
     command += ["--mode", "imperative", "--repeats", "1", "--iterations", "8", "--baseline-iterations", "2"]

@@ -10,7 +10,7 @@ from freeride_sidecar.ipc.signal_page import SignalPage
 
 @pytest.fixture
 def trainer(monkeypatch):
-    class Link:
+    class Connection:
         connected = True
 
         def __init__(self, path, details, descriptors):
@@ -24,7 +24,7 @@ def trainer(monkeypatch):
             trainer.words.words[pages.REACHED] = value
 
     monkeypatch.setenv("FREERIDE_SOCKET", "unused")
-    monkeypatch.setattr(signals, "TrainerLink", Link)
+    monkeypatch.setattr(signals, "SidecarConnection", Connection)
     monkeypatch.setattr(cuda, "Stream", Stream)
     monkeypatch.setattr(cuda, "gpu_uuid", lambda _: "GPU-0")
     trainer = signals.Signals()

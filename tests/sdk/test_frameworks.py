@@ -92,7 +92,8 @@ model = Model()
 given = {"loader": [model.train_dataloader(), loader(Noisy())], "module": [Data()], "hook": []}
 trainer = lightning.Trainer(
     max_epochs=3, accelerator="cpu", accumulate_grad_batches=accumulation, logger=False,
-    enable_progress_bar=False, enable_model_summary=False, val_check_interval=2 if "often" in options else 1.0,
+    enable_progress_bar=False, enable_model_summary=False,
+    val_check_interval=2 if "often" in options else 1.0,
 )
 freeride.fit(trainer, model, *given[options.get("from", "loader")])
 publish()

@@ -1,5 +1,6 @@
 """A resumed loop gets the batches and the random numbers of a loop that FreeRide never touched."""
 
+import gc
 import itertools
 import json
 import random
@@ -28,7 +29,9 @@ SAMPLES, EPOCHS = 14, 2
 def checkpoints(no_sidecar, monkeypatch, tmp_path):
     monkeypatch.setenv("FREERIDE_CHECKPOINT_DIR", str(tmp_path))
     handler = signal.getsignal(signal.SIGTERM)
+    gc.freeze()  # or each loop would search all of torch's objects for open files
     yield
+    gc.unfreeze()
     signal.signal(signal.SIGTERM, handler)
 
 

@@ -85,7 +85,7 @@ def test_a_finished_command_of_an_unfinished_task_is_not_worked_through_again(ta
     assert task.read("worked").split() == task.read("B").split() == ["B0", "B1"]
 
 
-@pytest.mark.parametrize("changed", ["", "1"])
+@pytest.mark.parametrize("changed", [pytest.param("", marks=pytest.mark.slow), "1"])
 @pytest.mark.parametrize("trial", ["python items.py A$t 3", "SUFFIX=$t python items.py A 3"])
 def test_each_trial_of_a_shell_loop_has_its_own_state(task, trial, changed):
     command = f"for t in x y z; do {trial}; done"

@@ -60,11 +60,14 @@ TASKS = {
     "inference": ("python task.py", INFERENCE),
     "trials": ("for rate in 1 10 100; do python task.py $rate; done; cat trial-* > result", TRIAL),
 }
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))]
+CASES = [
+    pytest.param(kind, seed, marks=[pytest.mark.slow] if seed or kind == "epoch by epoch" else [])
+    for kind in TASKS
+    for seed in range(10)
+]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", TASKS)
+@pytest.mark.parametrize(("kind", "seed"), CASES)
 def test_the_result_is_that_of_an_undisturbed_run(kind, seed, tmp_path, request):
     command, source = TASKS[kind]
     server = request.getfixturevalue("torch_server") if "torch" in source else None

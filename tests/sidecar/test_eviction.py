@@ -95,7 +95,7 @@ def test_a_dead_trainers_link_that_lingers_in_its_child_does_not_hinder_the_next
     side = rig.side(programs.PLAIN)
     rig.tell_trainer(
         "import os, subprocess\n"
-        "link = freeride.signals.signals._link._socket.fileno()\n"
+        "link = freeride.signals.signals._connection._socket.fileno()\n"
         "holder = subprocess.Popen(['sleep', '100'], pass_fds=[link])\n"
         "(folder / 'holder').write_text(str(holder.pid)); (folder / 'do').unlink(); os._exit(0)"
     )

@@ -63,6 +63,8 @@ def _outlast_sigterm(_worker: int) -> None:
 
 
 class Classifier(Workload):
+    """Trains the image classifier that a subclass builds."""
+
     _batches: Iterator[_Batch | InputError] | None = None
 
     @abstractmethod

@@ -19,6 +19,8 @@ Rows = Sequence[list[str]]
 
 @dataclass(frozen=True)
 class Column:
+    """A wanted column: its role, and the headings that it is known by."""
+
     role: str
     headings: frozenset[str]
 

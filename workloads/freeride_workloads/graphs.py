@@ -30,6 +30,8 @@ _LARGEST_RATING = 1e15
 
 @dataclass(frozen=True)
 class Edges:
+    """A directed graph, as indexes into its nodes' ids."""
+
     nodes: list[str]
     sources: NDArray[numpy.int32]
     targets: NDArray[numpy.int32]
@@ -37,6 +39,8 @@ class Edges:
 
 @dataclass(frozen=True)
 class Ratings:
+    """Ratings, with indexes into the users' and items' ids."""
+
     user_ids: list[str]
     item_ids: list[str]
     users: NDArray[numpy.int32]

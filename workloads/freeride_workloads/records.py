@@ -34,6 +34,8 @@ _OTHER_FORMATS = {
 
 
 class Record(NamedTuple):
+    """One row of a delimited file, cut into fields."""
+
     number: int  # of its first line
     line: str
     fields: list[str]

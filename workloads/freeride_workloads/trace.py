@@ -25,6 +25,8 @@ class Clock(Protocol):
 
 
 class HostClock:
+    """Times work that is done on the CPU."""
+
     def mark(self) -> int:
         return time.monotonic_ns()
 

@@ -45,6 +45,8 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Figures:
+    """What one run of blocks measured, as fractions."""
+
     bubble_share: float
     yield_: float
     slowdown: float

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Mode(StrEnum):
+    """A way of sharing the device that the benchmark compares."""
+
     ALWAYS_ON = "always-on"
     MPS_PRIORITY = "mps-priority"  # always on, below the trainer's priority on one MPS server
     SIGNALS = "signals"  # the paper's imperative way: stopped as each bubble ends
@@ -26,6 +28,8 @@ class Mode(StrEnum):
 
 
 class TaskName(StrEnum):
+    """A reference side task, by its module's name."""
+
     RESNET18 = "resnet18"
     RESNET50 = "resnet50"
     VGG19 = "vgg19"

@@ -28,6 +28,8 @@ _WARM_STEPS = 4
 
 @dataclass(frozen=True)
 class Plan:
+    """How each trial is run and timed."""
+
     blocks: Blocks
     settle: int  # iterations for the guard to find its ration, before the first block
     quota_bytes: int
@@ -51,6 +53,8 @@ class Standby:
 
 @dataclass(frozen=True)
 class Trial:
+    """The measurements of one side task in one mode."""
+
     repeats: Sequence[Figures]
     device: DeviceSnapshot
     note: str = ""
@@ -61,6 +65,8 @@ class Trial:
 
 
 class Session:
+    """One running trainer, beside which side tasks are tried in turn."""
+
     def __init__(self, node: Node, harvest: Harvest, plan: Plan, device: str, stage: int) -> None:
         self.progress: Callable[[int, int], object] = lambda done, total: None
         self.trainer_trace = Trace(node.machine.directory / "trainer.jsonl")

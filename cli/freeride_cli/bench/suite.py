@@ -18,6 +18,8 @@ from freeride_sidecar.model import Harvest, Sharing
 
 @dataclass(frozen=True)
 class Pipeline:
+    """The shape of the modelled pipeline, and which of its stages is real."""
+
     stage: int = 1
     stages: int = 4
     micro_batches: int = 4
@@ -36,6 +38,8 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class Suite:
+    """Runs the trials of each task and mode, and gives a row for each."""
+
     machine: Machine
     pipeline: Pipeline
     harvest: Harvest

@@ -9,6 +9,8 @@ from typing import Any, Self
 
 @dataclass(frozen=True)
 class TrainedIteration:
+    """One iteration of one stage, as the trainer's trace records it."""
+
     stage: int
     number: int
     start_ns: int

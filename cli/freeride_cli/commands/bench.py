@@ -1,3 +1,5 @@
+"""`freeride bench`: measures side tasks beside a pipeline stage."""
+
 import json
 import math
 import shlex

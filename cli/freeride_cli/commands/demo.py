@@ -1,3 +1,5 @@
+"""`freeride demo`: a trainer and a side task on this machine."""
+
 import sys
 from dataclasses import dataclass
 
@@ -22,6 +24,8 @@ _SHOWN_ITERATIONS = 3
 
 @dataclass(frozen=True)
 class _Setting:
+    """The trainer that the demo runs on this machine, and the stage that it harvests."""
+
     description: str
     command: list[str]
     environment: dict[str, str]

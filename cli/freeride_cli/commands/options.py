@@ -25,6 +25,8 @@ def a_number(value: float) -> float:
 
 
 class BackendName(StrEnum):
+    """The values of `--backend`."""
+
     AUTO = "auto"
     NVIDIA = "nvidia"
     CPU = "cpu"

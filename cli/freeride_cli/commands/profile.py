@@ -1,3 +1,5 @@
+"""`freeride profile`: a task's memory and step time when it runs alone."""
+
 import json
 from typing import Annotated
 

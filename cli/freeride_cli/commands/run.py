@@ -1,3 +1,5 @@
+"""`freeride run`: a trainer and side tasks on one machine."""
+
 from pathlib import Path
 from typing import Annotated
 

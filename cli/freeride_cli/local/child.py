@@ -48,6 +48,8 @@ def held(command: Sequence[str]) -> list[str]:
 
 
 class Child:
+    """A started command, and the group of processes that it has become."""
+
     def __init__(
         self,
         command: Sequence[str],

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Machine:
+    """This machine's devices, with a private folder and any MPS daemon."""
+
     backend: Backend
     directory: Path  # private, and removed at the end
     mps_pipe_dir: Path | None = None

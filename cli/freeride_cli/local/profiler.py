@@ -15,6 +15,8 @@ from freeride_sidecar.scheduling.arbiter import Tuning
 
 @dataclass(frozen=True)
 class Profile:
+    """What a task used when it ran alone, and how it ended."""
+
     task: TaskSnapshot
     exit_status: int | None  # None if it was still running at the end
 

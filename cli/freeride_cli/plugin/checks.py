@@ -12,6 +12,8 @@ from freeride_api.node import HarvestNode
 
 
 class Result(StrEnum):
+    """How a check came out."""
+
     OK = "ok"
     WARNING = "warning"
     FAILED = "failed"
@@ -20,6 +22,8 @@ class Result(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """One check's result for one subject, with the remedy if it needs one."""
+
     check: str
     subject: str
     result: Result

@@ -16,11 +16,11 @@ _LOG_LINE = re.compile(r"[IWE]\d{4} |Warning:")
 
 
 class ForbiddenError(UserError):
-    pass
+    """The user may not read the resource."""
 
 
 class NotFoundError(UserError):
-    pass
+    """The resource does not exist."""
 
 
 class RefusedError(UserError):
@@ -29,6 +29,8 @@ class RefusedError(UserError):
 
 @dataclass(frozen=True)
 class Kubectl:
+    """Reads the cluster by running kubectl, with the user's context and identity."""
+
     context: str | None = None
     kubeconfig: str | None = None
     user: str | None = None  # to impersonate

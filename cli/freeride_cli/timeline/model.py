@@ -9,6 +9,8 @@ from freeride_sidecar.model import Span
 
 @dataclass(frozen=True)
 class Lane:
+    """One device's row of a timeline."""
+
     title: str
     device: str
     spans: Sequence[Span]  # never empty
@@ -28,6 +30,8 @@ class Lane:
 
 @dataclass(frozen=True)
 class Timeline:
+    """Where each device's time went."""
+
     title: str
     lanes: Sequence[Lane]
 

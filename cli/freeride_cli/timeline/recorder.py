@@ -12,6 +12,8 @@ _PERIOD_SECONDS = 1
 
 
 class Recorder:
+    """Collects the sidecar's spans in the background, before it forgets them."""
+
     def __init__(self, read: Callable[[], Sequence[Span]]) -> None:
         self._read = read
         self._spans: dict[str, list[Span]] = {}

@@ -33,7 +33,7 @@ def attach(trainer: Any) -> None:
 
 
 def detach(trainer: Any) -> None:
-    """Undo `attach`. With the last trainer goes every patch, and the link to the sidecar."""
+    """Undo `attach`. With the last trainer goes every patch, and the connection to the sidecar."""
     with contextlib.suppress(TypeError):  # what cannot be hashed was never attached
         if _hook is not None and trainer in _hook.attached:
             _hook.attached.discard(trainer)

@@ -12,6 +12,8 @@ _TRAILING = ("ReduceTiedGrads", "ReduceGrads", "OptimizerStep")
 
 
 class DeepSpeedHook(Hook):
+    """Marks the waits of DeepSpeed's `PipelineEngine`."""
+
     module = "deepspeed.runtime.pipe.engine"
     trainer_class = "PipelineEngine"
 

@@ -22,6 +22,8 @@ class _Handle:
 
 
 class MegatronHook(Hook):
+    """Marks the waits of Megatron-Core's `P2PCommunicator`."""
+
     module = "megatron.core.pipeline_parallel.p2p_communication"
     trainer_class = "P2PCommunicator"
 

@@ -10,6 +10,8 @@ Function = Callable[..., Any]
 
 
 class Patches:
+    """The functions that a hook has replaced, kept so that they can be put back."""
+
     def __init__(self) -> None:
         self._made: dict[tuple[Any, str], tuple[Any, Any]] = {}
 

@@ -10,6 +10,8 @@ from freeride.trainers.patches import Function
 
 
 class TorchHook(Hook):
+    """Marks the waits of a `torch.distributed.pipelining` schedule."""
+
     module = "torch.distributed.pipelining.schedules"
     trainer_class = "_PipelineSchedule"
 

@@ -13,45 +13,47 @@ from freeride import wire
 _RETRY_SECONDS = 0.5
 
 
-class TrainerLink:
+class SidecarConnection:
+    """Connects to the sidecar as a trainer, and connects again whenever the sidecar restarts."""
+
     lost_at: float | None = None  # when this process last lost a sidecar
 
     def __init__(self, path: str, details: Mapping[str, Any], pages: Sequence[int]) -> None:
         self.connected = False
         self._socket: socket.socket | None = None
         self._closed = threading.Event()
-        # A data loader's workers must not keep the link open once the trainer has gone.
+        # A data loader's workers must not keep the connection open once the trainer has gone.
         os.register_at_fork(after_in_child=self._forget)
         threading.Thread(target=self._keep, args=(path, details, pages), name="freeride", daemon=True).start()
 
     def ring(self) -> None:
-        link = self._socket
-        if link is not None:
+        connection = self._socket
+        if connection is not None:
             try:  # noqa: SIM105 (on the trainer's path, where a context manager costs more than the send)
-                link.send(wire.DOORBELL, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+                connection.send(wire.DOORBELL, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
             except OSError:
                 pass
 
     def close(self) -> None:
         self._closed.set()
-        link = self._socket
-        if link is not None:
-            wire.hang_up(link)
+        connection = self._socket
+        if connection is not None:
+            wire.hang_up(connection)
 
     def _keep(self, path: str, details: Mapping[str, Any], pages: Sequence[int]) -> None:
         while not self._closed.is_set():
             with contextlib.suppress(OSError, wire.WireError):
-                link, _ = wire.greet(path, wire.TRAINER, details, pages)
-                link.setblocking(True)
-                self._socket, self.connected = link, True
-                while not self._closed.is_set() and link.recv(wire.MAX_MESSAGE_BYTES):
+                connection, _ = wire.greet(path, wire.TRAINER, details, pages)
+                connection.setblocking(True)
+                self._socket, self.connected = connection, True
+                while not self._closed.is_set() and connection.recv(wire.MAX_MESSAGE_BYTES):
                     pass
             if self.connected and not self._closed.is_set():
-                TrainerLink.lost_at = time.monotonic()
+                SidecarConnection.lost_at = time.monotonic()
             self._forget()
             self._closed.wait(_RETRY_SECONDS)
 
     def _forget(self) -> None:
-        link, self._socket, self.connected = self._socket, None, False
-        if link is not None:
-            link.close()
+        connection, self._socket, self.connected = self._socket, None, False
+        if connection is not None:
+            connection.close()
