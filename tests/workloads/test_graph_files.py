@@ -70,6 +70,8 @@ SAVED_EDGES = {
     "r": '"from" "to"\n"1" 1 20\n"2" 20 3000\n"3" 3000 1\n',
     "r subset": '"V1" "V2"\n"8" 1 20\n"2" 20 3000\n"5" 3000 1\n',
     "r unquoted": "a\tb\n1\t1\t20\n2\t20\t3000\n3\t3000\t1\n",
+    "numpy": "".join(f"{int(a):.18e} {int(b):.18e}\n" for a, b in EDGES),
+    "round numbers from r": "1 20\n20 3e+03\n3000 1\n",
     "weights without a heading": "from,to\n1,20,5\n20,3000,2\n3000,1,1\n",
     "arrows": CLEAN.replace(" ", " -> "),
     "note of several lines": 'a,b,note\n1,20,"one\n\n# two\n5,6,""x"""\n20,3000,\n3000,1,z\n',
@@ -151,7 +153,22 @@ def test_text_ids_are_taken_as_written(save):
 
 
 @pytest.mark.parametrize(
-    "row", ["7", "7,", "7,oops", "7,8,9", "#REF!,7", "1.5,7", "7,\0", '7,"8', "7," + "8" * 70_000]
+    "row",
+    [
+        "7",
+        "7,",
+        "7,oops",
+        "7,8,9",
+        "#REF!,7",
+        "1.5,7",
+        "1.5e+00,7",
+        "1.23457E+11,7",
+        "1E+11,7",
+        "9.0071992547409930e+15,7",
+        "7,\0",
+        '7,"8',
+        "7," + "8" * 70_000,
+    ],
 )
 def test_a_broken_row_is_named_with_its_line(save, row):
     path = save(f"# comment\n\n{COMMAS}{row}\n1,3000\n")
@@ -166,6 +183,7 @@ def test_a_broken_row_is_named_with_its_line(save, row):
         ("source,target\n", "no rows"),
         (gzip.compress(CLEAN.encode() * 1000)[:-20], "cut short"),
         (b"PK\x03\x04sheet", "spreadsheet"),
+        ("1\t20\n20\t3\xa0000\n3\xa0000\t1\n", "line 2: the id .* is no whole number"),
         ("%%MatrixMarket matrix\n3 3 1\n1 2\n", "Matrix Market"),
         ('{"source": "a", "target": "b"}\n', "JSON"),
         ('[\n  ["a", "b"]\n]\n', "JSON"),

@@ -24,6 +24,7 @@ _ITEM = Column("item", frozenset({"item", "iid", "movie", "product", "book", "is
 _RATING = Column("rating", frozenset({"rating", "score", "stars", "value", "overall"}))
 # Spreadsheets and pandas write 7 as 7.0.
 _WHOLE_NUMBER = re.compile(r"([-+]?\d{1,100})(\.0{1,2})?")
+_EXPONENT = re.compile(r"-?\d(?:\.(\d{1,30}))?([eE])\+(\d\d)")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _LARGEST_RATING = 1e15
 
@@ -53,7 +54,7 @@ class _Numbering:
 
     def __init__(self, table: Table, sample: Sequence[str], text_ids: bool) -> None:
         self._table = table
-        whole = sum(bool(_WHOLE_NUMBER.fullmatch(text)) for text in sample)
+        whole = sum(_whole_number(text) is not None for text in sample)
         self._numeric = not text_ids and 2 * whole >= len(sample)
         self._numbers: dict[str, int] = {}
 
@@ -62,17 +63,29 @@ class _Numbering:
         if known is not None:
             return known
         if self._numeric:
-            whole = _WHOLE_NUMBER.fullmatch(text)
-            if not whole:
+            whole = _whole_number(text)
+            if whole is None:
                 raise self._table.fault(
                     line,
                     f"the id {text[:60]!r} is no whole number like the rest; mend it, or pass --text-ids",
                 )
-            text = str(int(whole[1]))
+            text = str(whole)
         return self._numbers.setdefault(text, len(self._numbers))
 
     def ids(self) -> list[str]:
         return list(self._numbers)
+
+
+def _whole_number(text: str) -> int | None:
+    if plain := _WHOLE_NUMBER.fullmatch(text):
+        return int(plain[1])
+    if scientific := _EXPONENT.fullmatch(text):
+        # NumPy writes every digit, and R writes 100000 as 1e+05. Excel's 1.23457E+11 has lost some.
+        decimals, letter, exponent = scientific.groups("")
+        complete = len(decimals) >= int(exponent) or (letter == "e" and len(decimals) < 2)
+        if complete and (value := float(text)).is_integer() and abs(value) < 2**53:
+            return int(value)
+    return None
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -22,6 +22,8 @@ _BLANK = re.compile(r"""[\s,;|"]*$|"?sep=.?"?$""")
 _MARK = re.compile(r"""[\s"]*(%|#(?!N/A|(REF|NAME|VALUE|NUM|NULL|DIV/0|SPILL|CALC)[!?]))""")
 # A comment, or the attributes that NetworkX writes after an edge.
 _REMARK = re.compile(r"\s#\s|[\s,;|]\{['}]")
+# Digits that are grouped by no-break spaces, at which `str.split` would cut.
+_THOUSANDS = re.compile(r"\d[\xa0\u202f]\d{3}")
 _OTHER_FORMATS = {
     "Matrix Market": r"%%MatrixMarket",
     "JSON": r"""\{\s*(["']|$)|\[\s*([\[{]|$)""",
@@ -101,6 +103,8 @@ class Records:
 
     def _split(self, line: str, separator: str) -> list[str]:
         by = None if separator == _WHITESPACE else separator
+        if by is None and "\t" in line and not line.isascii() and _THOUSANDS.search(line):
+            by = "\t"
         if "#" in line or "{" in line:
             for remark in itertools.islice(_REMARK.finditer(line), self._wanted + 1):
                 before = [field.strip() for field in line[: remark.start()].split(by)]
