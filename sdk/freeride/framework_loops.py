@@ -23,12 +23,8 @@ def framework_loop(save: Transfer, accumulation: Callable[[], int], identity: ob
         epochs = Epochs(progress, accumulation, identity, start_up.close)
         progress.resume(epochs.note_checkpoint, epochs)
         start_up.enter_context(progress.starting())
-        try:
+        with progress.leaving_if_broken(between_steps=False):
             yield epochs
-        except Exception:
-            if progress.evicting:  # the signal may have ended the loader's workers
-                progress.leave(between_steps=False)
-            raise
         epochs.end_step()
         if progress.evicting and progress.checkpoints:  # what follows may be cut short, or published twice
             progress.leave(between_steps=False)

@@ -5,8 +5,8 @@ import logging
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -129,7 +129,8 @@ class Progress:
             self.checkpoints.owner = owner.with_part("loop", self._name)
             self._items, self._generators = items, items.generators if items else self._generators
             self._outputs = Outputs(watch_others=stateless)
-            self._resume(self.checkpoints, self._outputs, load)
+            with self.leaving_if_broken(between_steps=False):
+                self._resume(self.checkpoints, self._outputs, load)
             # In this order, since the sidecar reads the steps once it sees the start.
             self._gate.report(ReportWord.LOADED_STEPS, self.steps)
             self._gate.report(ReportWord.START, self.checkpoints.start)
@@ -140,12 +141,8 @@ class Progress:
     def fetch(self, items: Items) -> Any:
         """The next item, or END. A checkpoint taken before that item's step does not count it."""
         self._before_fetch = items.place(), self._generators.capture()
-        try:
+        with self.leaving_if_broken(between_steps=True):
             item = items.fetch(self._before_fetch[1])
-        except Exception:
-            if self.evicting:  # the signal may have ended the loader's workers
-                self.leave()
-            raise
         if item is END:
             self.checkpoint()
             # Results that are begun now may be cut short, or published twice.
@@ -174,6 +171,16 @@ class Progress:
             self.checkpoint()
         self._evicted = True
         raise SystemExit(EVICTED_STATUS)
+
+    @contextmanager
+    def leaving_if_broken(self, *, between_steps: bool) -> Iterator[None]:
+        """An error during an eviction is no failure: the signal may have ended a loader's workers."""
+        try:
+            yield
+        except Exception:
+            if self.evicting:
+                self.leave(between_steps=between_steps)
+            raise
 
     def checkpoint(self) -> None:
         if self.checkpoints is None or self.steps == self._saved_steps:

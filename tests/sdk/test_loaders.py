@@ -169,6 +169,23 @@ def test_a_checkpoint_of_the_first_release_skips_its_batches_with_a_warning(tmp_
     assert "does not hold the loader's random state" in caplog.text
 
 
+def test_an_eviction_that_breaks_the_items_while_they_are_skipped_is_no_failure():
+    def numbers(broken=False):
+        if broken:
+            signal.raise_signal(signal.SIGTERM)
+            raise RuntimeError("the signal has ended a worker")
+        yield from torch.arange(4)
+
+    def loop(batches):
+        return freeride.steps(batches, resume=True)
+
+    seen = []
+    for make in (numbers, lambda: numbers(broken=True)):
+        with pytest.raises(SystemExit, match="75"):
+            train(make, loop, seen, evict_after=2)
+    assert train(numbers, loop, seen) == train(numbers, iter, [])
+
+
 def test_an_iterator_has_only_one_epoch():
     with pytest.raises(ValueError, match="cannot go through a count 2 times"):
         in_steps(itertools.count())
