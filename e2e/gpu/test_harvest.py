@@ -26,7 +26,7 @@ class Harvest:
 @pytest.fixture(scope="module")
 def prometheus(chart, tmp_path_factory):
     kinds = [f"--api-versions=monitoring.coreos.com/v1/{kind}" for kind in ("PodMonitor", "PrometheusRule")]
-    text = chart.helm("template", chart.path, *kinds, "--set=monitoring.enabled=true,monitoring.interval=2s")
+    text = chart.helm("template", chart.path, *kinds, "--set=monitoring.enabled=true,monitoring.interval=1s")
     objects = list(filter(None, yaml.load_all(text, yaml.CSafeLoader)))
     monitors = [each for each in objects if each["kind"] == "PodMonitor"]
     (rules,) = (each for each in objects if each["kind"] == "PrometheusRule")

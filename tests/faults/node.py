@@ -300,6 +300,7 @@ class Node:
         for side in staying:
             assert side.await_verdict().reason == "TrainerEnded"
         assert not any(side.alive for side in self.sides)
+        assert not any(isinstance(side.group, Cgroup) and side.group.is_frozen() for side in self.sides)
         self.check_losses()
 
     def check_losses(self):

@@ -273,3 +273,19 @@ def test_with_its_disk_full_the_sidecar_keeps_the_tasks_that_the_warden_knows_an
     disk.empty()
     cpu.side(programs.PLAIN).await_work()
     cpu.check_recovery()
+
+
+@pytest.mark.parametrize("sidecar", ["there", "away", pytest.param("back", marks=slow)])
+def test_a_task_that_dies_while_frozen_leaves_no_frozen_cgroup_for_runc_to_refuse(cpu, sidecar):
+    cpu.start()
+    side = cpu.side(programs.PLAIN, freezer=2).await_work()
+    with cpu.trainer.computing():
+        until(side.group.is_frozen)
+        for process in {"there": [], "away": [cpu.sidecar], "back": [cpu.warden, cpu.sidecar]}[sidecar]:
+            process.kill()
+            process.wait()
+        side.child.process.kill()
+        side.await_end()
+        if sidecar == "back":
+            cpu.start_sidecar()
+        until(lambda: not side.group.is_frozen(), "the empty cgroup to be thawed", 20)

@@ -40,6 +40,9 @@ class Group:
     def thaw(self):
         self.frozen = False
 
+    def is_frozen(self):
+        return self.frozen
+
     def hold(self, pids):
         assert not pids, "it is a single process"
 

@@ -25,3 +25,11 @@ def test_work_in_flight_is_never_killed_under_a_trainers_mps_without_consent(
     release = MpsControl(tmp_path).release if mps == "is silent" else lambda _: mps == "consents"
     ending.end(group, release, ending.Facts(drained, shared), patience_seconds=0)
     assert (not group.pids(), group.frozen) == (killed, not killed)
+
+
+def test_a_task_that_ended_by_itself_is_not_left_frozen():
+    group = Group(NO_PID)
+    group.freeze()
+    group.kill()
+    assert ending.end(group, lambda _: False, ending.Facts())
+    assert not group.frozen

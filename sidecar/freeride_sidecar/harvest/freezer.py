@@ -3,6 +3,7 @@
 import time
 
 from freeride.pages import GrantWord
+from freeride_sidecar.host.ending import thaw_if_empty
 from freeride_sidecar.ipc.gates import Gates
 from freeride_sidecar.model import ProcessGroup
 
@@ -31,6 +32,12 @@ class Freezer:
         self._frozen = frozen
         self._switch(self.group)
         self._switched_ns = time.monotonic_ns()
+
+    def abandon(self) -> None:
+        """Thaws a group that has no process left, whoever froze it."""
+        self.set(False)
+        if self.group is not None:
+            thaw_if_empty(self.group)
 
     def correct(self, seen_frozen: bool, seen_at_ns: int) -> None:
         """Undoes another's switch: container runtimes thaw cgroups, and the warden freezes them."""

@@ -141,6 +141,7 @@ class SideTask:
         self.phase = max(self.phase, phase)
 
     def _exit(self) -> None:
+        self.suspension.freezer.abandon()
         self._enter(Phase.EXITED if self.usage.on_device else Phase.ENDED)
         if self.phase is Phase.ENDED and self.eviction is None:
             # The warden may have evicted it, while we were stopped.

@@ -46,4 +46,12 @@ def end(group: ProcessGroup, release: Release, facts: Facts, patience_seconds: f
         if time.monotonic() > give_up_at:
             return False
         time.sleep(0.005 if safe else 1)
+    thaw_if_empty(group)
     return True
+
+
+def thaw_if_empty(group: ProcessGroup) -> None:
+    """runc will not delete a container whose cgroup is frozen, even an empty one: its pod would never end."""
+    with contextlib.suppress(OSError):
+        if group.is_frozen() and not group.pids():
+            group.thaw()

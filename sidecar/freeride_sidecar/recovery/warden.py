@@ -7,7 +7,7 @@ from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 
-from freeride_sidecar.host.ending import Facts, Release, end
+from freeride_sidecar.host.ending import Facts, Release, end, thaw_if_empty
 from freeride_sidecar.recovery.heartbeat import Heartbeat
 from freeride_sidecar.recovery.ledger import Entry, Ledger
 from freeride_sidecar.scheduling.evictions import ENDED_UNSEEN, SIDECAR_LOST, Verdict
@@ -42,6 +42,8 @@ def _evict(ledger: Ledger, entry: Entry, verdict: Verdict, release: Release) -> 
         log.warning("evicting side task %s: %s", entry.owner, verdict.message)
         ledger.write(replace(entry, eviction=entry.eviction or verdict.eviction))
         end(group, release, Facts(shared=entry.shared and not entry.trainer_has_ended), patience_seconds=10)
+    elif group is not None:
+        thaw_if_empty(group)
 
 
 def watch(
@@ -68,10 +70,12 @@ def watch(
             if once:
                 return True
         elif away:
-            # The device may go to anybody now, or the trainer start again and need all of its memory.
             for entry in ledger.entries():
+                # The device may go to anybody now, or the trainer start again and need all of its memory.
                 if entry.trainer_has_ended:
                     _evict(ledger, entry, ENDED_UNSEEN, release)
+                elif group := entry.group():
+                    thaw_if_empty(group)
     if heartbeat.hand_over():
         return False
     # We are going too: unless the sidecar shows itself, nobody would be left.
