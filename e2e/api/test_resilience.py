@@ -3,6 +3,7 @@
 import socket
 import threading
 from contextlib import suppress
+from datetime import datetime, timedelta
 
 import pytest
 import requests
@@ -98,6 +99,46 @@ def test_a_rolling_restart_makes_no_duplicate_pod_and_disturbs_none(api, tenant,
     assert placed[:6] == early
     uids = {pod["metadata"]["uid"] for pod in api.list("pods", tenant.name)}
     assert uids == {trainer["metadata"]["uid"], *placed}
+
+
+@pytest.mark.slow
+def test_under_a_slow_webhook_workers_are_created_and_only_while_the_lease_lasts(api, tenant):
+    with socket.create_server(("127.0.0.1", 0)) as silent, Operator(api):
+        webhook = {
+            "name": "slow.example.invalid",
+            "clientConfig": {"url": f"https://127.0.0.1:{silent.getsockname()[1]}"},
+            "rules": [
+                {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+            ],
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": 9,
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+        api.request("POST", path, json={"metadata": {"name": "slow"}, "webhooks": [webhook]})
+        try:
+            tenant.apply(job(workers=3))
+            ends = {}
+
+            def all_are_created():
+                count = len(tenant.pods("gpt"))
+                path = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/freeride-operator"
+                spec = api.request("GET", path).json()["spec"]
+                lasts = timedelta(seconds=spec["leaseDurationSeconds"])
+                ends[count] = (
+                    datetime.fromisoformat(spec["renewTime"]) + lasts
+                )  # while that pod is being made
+                return count == 3
+
+            until(all_are_created, pause=0.5)
+        finally:
+            api.request("DELETE", f"{path}/slow")
+    created = sorted(
+        datetime.fromisoformat(pod["metadata"]["creationTimestamp"]) for pod in tenant.pods("gpt")
+    )
+    assert created[-1] - created[0] > timedelta(seconds=15)
+    assert created[-1] < ends[2]
 
 
 def test_nothing_is_listed_per_event_or_written_while_nothing_changes(api, tenant, node):

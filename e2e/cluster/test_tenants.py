@@ -71,9 +71,10 @@ def test_a_sidecar_can_write_only_its_own_harvest_node(cpu):
     own, other = cpu.nodes
     script = (
         "import sys\n"
-        "from freeride_sidecar.cluster.api_server import ApiServer, path_of\n"
-        "api, path = ApiServer.in_cluster(), path_of('harvestnodes', sys.argv[1])\n"
-        "api.replace_status(path, api.read(path)['status'])"
+        "from freeride_api.client import Api\n"
+        "from freeride_api.kinds import HARVEST_NODES as kind\n"
+        "api, name = Api('test'), sys.argv[1]\n"
+        "api.overwrite_status(kind, name, api.read(kind.path(name=name))['status'])"
     )
     write = ["exec", cpu.pod("sidecar", own), "--", "python", "-c", script]
 

@@ -6,49 +6,38 @@ import os
 import signal
 import socket
 import sys
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 
-import aiohttp
 import kopf
 from prometheus_client import REGISTRY
 
-from freeride_operator import metrics, mps_pods
-from freeride_operator.api import Api
-from freeride_operator.lease import Lease
-from freeride_operator.options import Options, parse_options
-from freeride_operator.probes import serving
-from freeride_operator.reconciler import Reconciler
-from freeride_operator.watches import Watches, login
+from freeride_api.client import Api, ApiError
+from freeride_operator import metrics, probes
+from freeride_operator.controller import mps_pods
+from freeride_operator.controller.reconciler import CONCURRENT_PLANS, Reconciler
+from freeride_operator.kube.lease import REQUEST_SECONDS, Lease
+from freeride_operator.kube.watches import Watches
+from freeride_operator.options import parse_options
 
 
-async def operate(options: Options) -> None:
+async def operate(options: Namespace, api: Api, lease: Lease) -> None:
+    loop = asyncio.get_running_loop()
     # Until kopf takes signals over. A container's first process ignores those that it does not handle.
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, sys.exit)
-    # A kept connection may have died unnoticed, and the write that found out would wait for its timeout.
-    connector = aiohttp.TCPConnector(keepalive_timeout=1)
-    async with aiohttp.ClientSession(connector=connector) as session:
-        client = Api(session, login)
-        lease = Lease(client, options.namespace, os.environ.get("HOSTNAME") or socket.gethostname())
-        reconciler = Reconciler(client, lease, options.settings)
-        REGISTRY.register(metrics.Savings(reconciler.cluster.jobs.items, options.settings.prices))
-        watches = Watches(client, reconciler.cluster.caches, options.watch_timeout_seconds)
-        async with serving(watches, options.address, options.port):
-            await watches.await_definitions()
-            try:
-                async with asyncio.TaskGroup() as group:
-                    # These are made before kopf starts, because it takes later tasks for its own.
-                    planning = group.create_task(reconciler.run(watches.catch_up))
-                    auditing = group.create_task(watches.audit_regularly())
-                    upgrading = group.create_task(
-                        mps_pods.keep_current(
-                            client, options.namespace, reconciler.cluster.pods.items, watches.catch_up
-                        )
-                    )
-                    await watches.run()
-                    upgrading.cancel()
-                    planning.cancel()
-                    auditing.cancel()
-            finally:
-                await lease.release()
+    loop.add_signal_handler(signal.SIGTERM, sys.exit)
+    loop.set_default_executor(ThreadPoolExecutor(CONCURRENT_PLANS + 4))
+    reconciler = Reconciler(api, lease, options.settings)
+    cluster = reconciler.cluster
+    REGISTRY.register(metrics.Savings(cluster.jobs.items, options.settings.prices))
+    watches = Watches(api, cluster.caches, options.watch_timeout)
+    async with probes.serving(watches, options.address, options.port), asyncio.TaskGroup() as group:
+        await watches.await_definitions()
+        upgrades = mps_pods.keep_current(api, options.namespace, cluster.pods.items, watches.catch_up)
+        # These are made before kopf starts, because it takes later tasks for its own.
+        tasks = [*map(group.create_task, (reconciler.run(watches.catch_up), watches.audit(), upgrades))]
+        await watches.run()
+        for task in tasks:
+            task.cancel()
 
 
 def main() -> None:
@@ -58,9 +47,14 @@ def main() -> None:
     # kopf would log a line for every event of every pod in the cluster.
     logging.getLogger("kopf.objects").setLevel(logging.WARNING)
     try:
-        asyncio.run(operate(options))
-    except kopf.LoginError as error:
-        sys.exit(f"cannot reach a cluster: {error} Run in a pod with a service account, or set KUBECONFIG.")
+        api = Api("freeride-operator", REQUEST_SECONDS, keep_idle_seconds=1, on_write=metrics.count_write)
+    except ApiError as error:
+        sys.exit(str(error))
+    lease = Lease(api, options.namespace, os.environ.get("HOSTNAME") or socket.gethostname())
+    try:
+        asyncio.run(operate(options, api, lease))  # returns only when no request is under way
+    finally:
+        lease.release()
 
 
 if __name__ == "__main__":

@@ -33,8 +33,12 @@ RECONCILE_ERRORS.labels(names.JOB_KIND)
 RECONCILE_ERRORS.labels(names.TASK_KIND)
 
 
+def count_write(plural: str, verb: str) -> None:
+    API_WRITES.labels(plural, verb).inc()
+
+
 class Savings(Collector):
-    """A view of the jobs' statuses, so series go when their job ends."""
+    """Exports each running job's saving from its status, so a series goes when its job ends."""
 
     def __init__(self, jobs: Mapping[str, PipelineTrainingJob], prices: Prices) -> None:
         self._jobs, self._prices = jobs, prices

@@ -1,10 +1,9 @@
 """The operator's command line."""
 
-import argparse
 import json
+from argparse import ArgumentDefaultsHelpFormatter, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import fields
 
 from freeride_api.fields import Json
 from freeride_api.names import Backend
@@ -12,75 +11,50 @@ from freeride_api.quantity import parse_bytes
 from freeride_api.savings import Prices
 from freeride_operator.settings import Settings
 
-T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Options:
-    settings: Settings
-    namespace: str
-    address: str | None
-    port: int
-    watch_timeout_seconds: int
-    log_level: str
-
-
-def parse_options(arguments: Sequence[str] | None = None) -> Options:
-    defaults = Settings()
-    parser = argparse.ArgumentParser(
+def parse_options(arguments: Sequence[str] | None = None) -> Namespace:
+    """The flags, with `settings` made of those that are stored under the name of one of its fields."""
+    parser = ArgumentParser(
         "python -m freeride_operator",
         description="Runs PipelineTrainingJobs and places SideTasks.",
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+        formatter_class=ArgumentDefaultsHelpFormatter,
     )
-    add = parser.add_argument
+    parser.set_defaults(**vars(Settings()))
+    add, prices = parser.add_argument, Prices()
+    memory, seconds, tolerations = map(_explained, (parse_bytes, _seconds, _tolerations))
     add("--namespace", required=True, help="where to keep the lease")
-    add("--backend", type=Backend, choices=list(Backend), default=defaults.backend, help="what a device is")
-    add("--no-harvest", action="store_true", help="evict all side tasks, and place none")
-    add("--runtime-class", default="", help="for pods whose template names none")
-    add("--side-priority-class", default="", help="the PriorityClass of side pods")
-    add("--side-tolerations", type=_explained(_tolerations), default=(), help="for side pods, as a JSON list")
-    add(
-        "--side-memory-limit",
-        type=_explained(parse_bytes),
-        default=defaults.side_memory_limit_bytes,
-        help="for side containers that set none",
-    )
+    add("--backend", type=Backend, choices=list(Backend), help="what a device is")
+    add("--no-harvest", dest="harvest", action="store_false", help="evict all side tasks, and place none")
+    add("--runtime-class", help="for pods whose template names none")
+    add("--side-priority-class", help="the PriorityClass of side pods")
+    add("--side-tolerations", type=tolerations, help="for side pods, as a JSON list")
+    add("--side-memory-limit", dest="side_memory_limit_bytes", type=memory, help="where a side pod sets none")
     add(
         "--max-side-grace",
-        type=int,
-        default=defaults.side_grace_seconds,
-        help="the cap on a side pod's terminationGracePeriodSeconds",
+        dest="side_grace_seconds",
+        type=seconds,
+        help="the cap on a side pod's grace period",
     )
-    add("--max-priority", type=int, default=defaults.max_priority, help="the cap on a SideTask's priority")
-    add("--training-price", type=float, default=defaults.prices.training_per_hour, help="of a device-hour")
-    add("--side-price", type=float, default=defaults.prices.side_per_hour, help="of a device-hour")
+    add("--max-priority", type=int, help="the cap on a SideTask's priority")
+    add("--training-price", type=float, default=prices.training_per_hour, help="of a device-hour")
+    add("--side-price", type=float, default=prices.side_per_hour, help="of a device-hour")
     add("--address", help="to serve /healthz, /readyz and /metrics on, if not all")
     add("--port", type=int, default=8080, help="to serve them on")
-    add("--watch-timeout", type=int, default=60, help="seconds after which each watch is opened anew")
+    add("--watch-timeout", type=seconds, default=60, help="seconds after which each watch is opened anew")
     add("--log-level", choices=("debug", "info", "warning", "error"), default="info", help="of the JSON log")
     given = parser.parse_args(arguments)
-    for flag, seconds in (
-        ("--watch-timeout", given.watch_timeout),
-        ("--max-side-grace", given.max_side_grace),
-    ):
-        if seconds < 1:
-            parser.error(f"{flag} is {seconds}; it must be 1 or more")
     try:
-        prices = Prices(given.training_price, given.side_price)
+        given.prices = Prices(given.training_price, given.side_price)
     except ValueError as error:
         parser.error(str(error))
-    settings = Settings(
-        backend=given.backend,
-        harvest=not given.no_harvest,
-        runtime_class=given.runtime_class,
-        side_priority_class=given.side_priority_class,
-        side_tolerations=given.side_tolerations,
-        side_memory_limit_bytes=given.side_memory_limit,
-        side_grace_seconds=given.max_side_grace,
-        max_priority=given.max_priority,
-        prices=prices,
-    )
-    return Options(settings, given.namespace, given.address, given.port, given.watch_timeout, given.log_level)
+    given.settings = Settings(**{each.name: getattr(given, each.name) for each in fields(Settings)})
+    return given
+
+
+def _seconds(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(f"it is {text}, and must be 1 or more")
+    return int(text)
 
 
 def _tolerations(text: str) -> tuple[Json, ...]:
@@ -90,13 +64,13 @@ def _tolerations(text: str) -> tuple[Json, ...]:
     return tuple(tolerations)
 
 
-def _explained(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """argparse hides the message of a ValueError."""
+def _explained(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """Has argparse show the message of a ValueError, which it would hide."""
 
-    def convert(text: str) -> T:
+    def convert(text: str) -> object:
         try:
             return parse(text)
         except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from error
+            raise ArgumentTypeError(str(error)) from error
 
     return convert

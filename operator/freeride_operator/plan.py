@@ -7,7 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from freeride_api.fields import Condition, Json, RunStatus
 from freeride_api.names import ConditionType, Phase, Reason
-from freeride_operator.pods import LOST_AFTER, Pod
+from freeride_operator.objects.pods import LOST_AFTER, Pod
+from freeride_operator.objects.services import Service
 
 S = TypeVar("S", bound=RunStatus)
 
@@ -52,6 +53,8 @@ def backoff(setbacks: int) -> timedelta:
 
 @dataclass(frozen=True)
 class Event:
+    """A Kubernetes Event about the resource."""
+
     reason: str
     message: str
 
@@ -62,7 +65,7 @@ class Event:
 
 @dataclass(frozen=True)
 class Refusal:
-    """The API server would not create what the last plan asked for."""
+    """The API server's refusal to create what the last plan asked for."""
 
     message: str
     permanent: bool
@@ -71,17 +74,8 @@ class Refusal:
 
 
 @dataclass(frozen=True)
-class Orphan:
-    """A pod or Service without an owner, which the resource is to own."""
-
-    kind: str
-    name: str
-    uid: str
-
-
-@dataclass(frozen=True)
 class Plan(Generic[S]):
-    """The status is written first, so that nothing is ever done that it does not record."""
+    """A new status, and what to do. The status is written first, so that it records all that is done."""
 
     status: S
     delete: tuple[Pod, ...] = ()
@@ -91,7 +85,7 @@ class Plan(Generic[S]):
     expired: bool = False
     hurried: frozenset[str] = frozenset()  # the UIDs of those to delete with a short grace period
     stop: tuple[Pod, ...] = ()  # their containers are ended, and their logs stay
-    adopt: tuple[Orphan, ...] = ()
+    adopt: tuple[Pod | Service, ...] = ()  # they have no owner, and the resource is to be it
 
     @property
     def acts(self) -> bool:
@@ -108,7 +102,7 @@ class Draft(Generic[S]):
         self._delete: dict[str, Pod] = {}
         self._hurried: set[str] = set()
         self._stop: list[Pod] = []
-        self._adopt: list[Orphan] = []
+        self._adopt: list[Pod | Service] = []
         self._create: list[Json] = []
         self._events: list[Event] = []
         self._wake_at: datetime | None = None
@@ -143,8 +137,8 @@ class Draft(Generic[S]):
             elif pod.alive and pod.lingering and not pod.stopping:
                 self._stop.append(pod)
 
-    def adopt(self, kind: str, name: str, uid: str) -> None:
-        self._adopt.append(Orphan(kind, name, uid))
+    def adopt(self, orphans: Iterable[Pod | Service]) -> None:
+        self._adopt.extend(orphans)
 
     def event(self, reason: Reason, message: str) -> None:
         self._events.append(Event(reason, message[:_MESSAGE_LIMIT]))

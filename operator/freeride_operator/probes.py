@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from freeride_operator.watches import Watches
+from freeride_operator.kube.watches import Watches
 
 
 @asynccontextmanager

@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.quantity import GIB
 from freeride_api.task import SideTask
-from freeride_operator.nodes import Node
+from freeride_operator.objects.nodes import Node
+from freeride_operator.objects.pods import Exit, Pod
 from freeride_operator.placement.hosts import Demand, Host, Resident, Site
-from freeride_operator.pods import Exit, Pod
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from freeride_operator.cache import Cache
+from freeride_operator.kube.cache import Cache
 
 
 def body(version, value, uid="a"):
@@ -14,7 +14,7 @@ def changes():
 
 @pytest.fixture
 def cache(changes):
-    return Cache(lambda body: int(body["value"]), lambda old, new: changes.append((old, new)))
+    return Cache(lambda body: int(body["value"]), lambda _, old, new: changes.append((old, new)))
 
 
 def test_a_watch_that_trails_our_own_write_changes_nothing(cache, changes):

@@ -5,12 +5,12 @@ import pytest
 from freeride_api import names
 from freeride_api.names import Reason
 from freeride_api.node import DeviceReport, MpsReport, NodeStatus
-from freeride_operator.mps_pods import Step, steps
-from freeride_operator.nodes import Node
+from freeride_operator.controller.mps_pods import Step, steps
+from freeride_operator.objects.nodes import Node
+from freeride_operator.objects.pods import Pod, Trouble
+from freeride_operator.objects.templates import TemplateError
 from freeride_operator.placement.survey import survey
-from freeride_operator.pods import Pod, Trouble
 from freeride_operator.settings import Settings
-from freeride_operator.templates import TemplateError
 from tests.operator import test_job_planner
 from tests.operator.builders import START, exited, job, pod, template
 from tests.operator.test_manifests import SHM, environment, side, trainer

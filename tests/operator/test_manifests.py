@@ -9,9 +9,9 @@ from freeride_api.node import NodeStatus
 from freeride_api.quantity import GIB
 from freeride_api.task import Placement
 from freeride_operator.jobs.manifests import trainer_pod
+from freeride_operator.objects.templates import TemplateError
 from freeride_operator.settings import Settings
 from freeride_operator.tasks.manifests import side_pod
-from freeride_operator.templates import TemplateError
 from tests.operator.builders import START, job, task, template
 
 PLACEMENT = Placement(

@@ -1,6 +1,6 @@
 import pytest
 
-from freeride_operator.nodes import Needs, Node, requests_of
+from freeride_operator.objects.nodes import Needs, Node, requests_of
 
 NODE = Node(
     "a", labels={"zone": "x", "gpus": "8"}, taints=({"key": "gpu", "value": "yes", "effect": "NoSchedule"},)

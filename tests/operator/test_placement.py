@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from freeride_api.fields import LabelSelector
 from freeride_api.names import Reason
 from freeride_api.quantity import GIB
-from freeride_operator.nodes import Needs
+from freeride_operator.objects.nodes import Needs
 from freeride_operator.placement.policy import MakeRoom, Start, Wait, place
 from tests.operator import placement_simulation as simulation
 from tests.operator.builders import demand, host, job, resident, site

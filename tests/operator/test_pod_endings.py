@@ -4,9 +4,9 @@ import pytest
 
 from freeride_api.matching import main_container
 from freeride_api.names import Backend, Reason
-from freeride_operator.complaints import complaint_in
 from freeride_operator.jobs.manifests import trainer_pod
-from freeride_operator.pods import Pod, Trouble
+from freeride_operator.objects.events import parse_event
+from freeride_operator.objects.pods import Pod, Trouble
 from freeride_operator.settings import Settings
 from freeride_sidecar.cluster.pods import Pod as SidecarsPod
 from tests.operator import test_job_planner, test_task_planner
@@ -210,6 +210,6 @@ def test_a_missing_secret_is_read_from_the_kubelets_event():
         "firstTimestamp": START.isoformat(),
         "lastTimestamp": at(16).isoformat(),
     }
-    trouble = complaint_in(event).trouble
+    trouble = parse_event(event).trouble
     assert trouble.lasting
     assert '"absent" not found' in trouble.message

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freeride_api.quantity import GIB
+from freeride_operator.objects.charges import Cap, Charge, ResourceQuota
 from freeride_operator.quotas.allowance import Holder, divide
-from freeride_operator.quotas.charges import Cap, Charge, ResourceQuota
 
 MEMORY = "requests.memory"
 

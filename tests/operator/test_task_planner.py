@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from freeride_api.names import Reason
 from freeride_api.node import DeviceReport, NodeStatus, TaskReport
 from freeride_api.quantity import GIB
-from freeride_operator.absence import Absence
+from freeride_operator.objects.absence import Absence
+from freeride_operator.objects.pods import Exit, Trouble
 from freeride_operator.placement.hosts import Resident
-from freeride_operator.pods import Exit, Trouble
 from freeride_operator.settings import Settings
 from freeride_operator.tasks.indexes import format_indexes, parse_indexes
 from freeride_operator.tasks.planner import plan_task

@@ -10,9 +10,9 @@ from freeride_api.job import JobStatus, PipelineTrainingJob, Savings, Stage
 from freeride_api.names import ConditionType, Reason
 from freeride_api.node import DeviceReport
 from freeride_api.savings import Prices, cost_saving
-from freeride_operator.absence import Absence
+from freeride_operator.objects.absence import Absence
+from freeride_operator.objects.pods import Pod
 from freeride_operator.plan import Draft
-from freeride_operator.pods import Pod
 from freeride_operator.settings import SWITCHED_OFF, Settings
 
 # These keep the largest job's status well under etcd's limit for one object.

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from freeride_api import names
 from freeride_api.names import Backend
-from freeride_operator.nodes import Amounts, Needs, Node
+from freeride_operator.objects.nodes import Amounts, Needs, Node
 
 # Long enough for a restarting sidecar to register again.
 PATIENCE = timedelta(seconds=10)

@@ -4,10 +4,10 @@ from freeride_api import names
 from freeride_api.fields import Json
 from freeride_api.job import PipelineTrainingJob, Worker
 from freeride_api.names import Backend
-from freeride_operator import templates
 from freeride_operator.jobs.orphans import digest_of
+from freeride_operator.objects import templates
+from freeride_operator.objects.templates import TemplateError
 from freeride_operator.settings import Settings
-from freeride_operator.templates import TemplateError
 
 MASTER_PORT = 29500
 _SHM = "nccl-shared-memory"

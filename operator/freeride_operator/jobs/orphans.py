@@ -3,33 +3,10 @@
 import hashlib
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from freeride_api import names
-from freeride_api.fields import Json
 from freeride_api.job import PipelineTrainingJob, Worker
-from freeride_api.matching import owner_of
-from freeride_operator.pods import Pod
-
-
-@dataclass(frozen=True, slots=True)
-class Service:
-    """A Service that has a job's label."""
-
-    namespace: str
-    name: str
-    uid: str
-    owner_uid: str = ""
-    orphan: bool = False
-
-    @classmethod
-    def from_json(cls, body: Json) -> "Service":
-        metadata, owner = body["metadata"], owner_of(body["metadata"])
-        ours = metadata["labels"][names.JOB_LABEL] == metadata["name"]
-        orphan = ours and not metadata.get("ownerReferences") and "deletionTimestamp" not in metadata
-        return cls(
-            metadata["namespace"], metadata["name"], metadata["uid"], owner.uid if owner else "", orphan
-        )
+from freeride_operator.objects.pods import Pod
 
 
 def digest_of(job: PipelineTrainingJob) -> str:

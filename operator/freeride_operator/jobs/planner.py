@@ -8,14 +8,15 @@ from functools import cache
 from freeride_api import names
 from freeride_api.job import JobStatus, PipelineTrainingJob, Worker
 from freeride_api.names import Phase, Reason
-from freeride_operator.absence import Absence
 from freeride_operator.jobs import link, manifests, orphans
 from freeride_operator.jobs.harvest import HeldDevice, report_harvest
-from freeride_operator.nodes import Needs, Node
+from freeride_operator.objects.absence import Absence
+from freeride_operator.objects.nodes import Needs, Node
+from freeride_operator.objects.pods import Pod, Trouble, first_trouble
+from freeride_operator.objects.services import Service
+from freeride_operator.objects.templates import TemplateError, pod_name, reading_template
 from freeride_operator.plan import Draft, Plan, Refusal
-from freeride_operator.pods import Pod, Trouble, first_trouble
 from freeride_operator.settings import Settings
-from freeride_operator.templates import TemplateError, pod_name, reading_template
 
 # Replacing rejected pods spends no restart, so only this keeps a broken node from causing a tight loop.
 _REJECTION_DELAY = timedelta(seconds=5)
@@ -23,6 +24,8 @@ _REJECTION_DELAY = timedelta(seconds=5)
 
 @dataclass(frozen=True)
 class JobView:
+    """What the job planner is shown of the cluster."""
+
     pods: tuple[Pod, ...] = ()
     devices: tuple[HeldDevice, ...] = ()
     has_service: bool = False
@@ -32,7 +35,7 @@ class JobView:
     node: Callable[[str], Node | None] = Node
     # What an earlier job of this name left behind without an owner.
     orphaned_pods: tuple[Pod, ...] = ()
-    orphaned_service: orphans.Service | None = None
+    orphaned_service: Service | None = None
 
 
 def plan_job(job: PipelineTrainingJob, view: JobView, settings: Settings, now: datetime) -> Plan[JobStatus]:
@@ -111,10 +114,7 @@ def _adopt(draft: Draft[JobStatus], job: PipelineTrainingJob, view: JobView) -> 
             f" let it end, or delete the pods with the label {names.JOB_LABEL}={job.metadata.name}",
         )
         return False
-    for pod in live:
-        draft.adopt("Pod", pod.name, pod.uid)
-    if service := view.orphaned_service:
-        draft.adopt("Service", service.name, service.uid)
+    draft.adopt([*live, *filter(None, [view.orphaned_service])])
     return not live
 
 

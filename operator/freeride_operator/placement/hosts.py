@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from freeride_api.fields import LabelSelector
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.names import Reason
-from freeride_operator.nodes import Amounts, Needs, Node, remaining
+from freeride_operator.objects.nodes import Amounts, Needs, Node, remaining
 
 
 @dataclass(frozen=True, slots=True)

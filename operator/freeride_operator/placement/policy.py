@@ -8,7 +8,7 @@ from typing import NamedTuple
 from freeride_api.names import Reason
 from freeride_api.quantity import MIB, format_bytes
 from freeride_api.task import Obstacle
-from freeride_operator.nodes import format_amount
+from freeride_operator.objects.nodes import format_amount
 from freeride_operator.placement.hosts import Demand, Host, Resident, Site
 
 # Lost from each bubble to waking the task, and to stopping it in time.

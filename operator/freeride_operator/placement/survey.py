@@ -6,9 +6,9 @@ from freeride_api import names
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.names import Backend, Reason
 from freeride_api.node import DeviceReport, NodeStatus
-from freeride_operator.nodes import Node, remaining
+from freeride_operator.objects.nodes import Node, remaining
+from freeride_operator.objects.pods import Pod
 from freeride_operator.placement.hosts import Host, Resident, Site
-from freeride_operator.pods import Pod
 
 
 def survey(

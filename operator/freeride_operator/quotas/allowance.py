@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from freeride_operator.nodes import format_amount
-from freeride_operator.quotas.charges import Cap, Charge
+from freeride_operator.objects.charges import Cap, Charge
+from freeride_operator.objects.nodes import format_amount
 
 _ROUNDING = 1e-9
 # A quota on one of these refuses every pod that does not state it.

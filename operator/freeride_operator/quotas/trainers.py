@@ -8,13 +8,13 @@ from itertools import zip_longest
 from freeride_api import names
 from freeride_api.job import PipelineTrainingJob, Worker
 from freeride_api.names import ConditionType
-from freeride_operator.complaints import RefusedPod
 from freeride_operator.jobs.manifests import trainer_pod
-from freeride_operator.pods import Pod
-from freeride_operator.quotas.charges import Charge
-from freeride_operator.quotas.limit_ranges import LimitRange, apply_defaults
+from freeride_operator.objects.charges import Charge
+from freeride_operator.objects.events import RefusedPod
+from freeride_operator.objects.limit_ranges import LimitRange, apply_defaults
+from freeride_operator.objects.pods import Pod
+from freeride_operator.objects.templates import TemplateError, reading_template
 from freeride_operator.settings import Settings
-from freeride_operator.templates import TemplateError, reading_template
 
 # How long another controller is given to create a pod.
 HOLD = timedelta(seconds=60)

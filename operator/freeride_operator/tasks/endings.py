@@ -9,8 +9,8 @@ from freeride_api.names import Reason
 from freeride_api.node import Eviction, NodeStatus
 from freeride_api.quantity import format_bytes
 from freeride_api.task import Placement, SideTask, TaskStatus
+from freeride_operator.objects.pods import Pod, Trouble
 from freeride_operator.plan import Draft
-from freeride_operator.pods import Pod, Trouble
 from freeride_operator.settings import SWITCHED_OFF, Settings
 from freeride_operator.tasks.view import TaskView
 

@@ -9,13 +9,13 @@ from freeride_api.names import Backend
 from freeride_api.node import NodeStatus
 from freeride_api.quantity import MIB
 from freeride_api.task import Placement, SideTask
-from freeride_operator import templates
-from freeride_operator.nodes import Needs
-from freeride_operator.quotas.charges import Charge
-from freeride_operator.quotas.limit_ranges import LimitRange, apply_defaults, limit_memory
+from freeride_operator.objects import templates
+from freeride_operator.objects.charges import Charge
+from freeride_operator.objects.limit_ranges import LimitRange, apply_defaults, limit_memory
+from freeride_operator.objects.nodes import Needs
+from freeride_operator.objects.templates import TemplateError, child
 from freeride_operator.settings import Settings
 from freeride_operator.tasks import checkpoints
-from freeride_operator.templates import TemplateError, child
 
 
 @templates.reading_template()

@@ -8,12 +8,13 @@ from freeride_api.names import ConditionType, Phase, Reason
 from freeride_api.node import Eviction
 from freeride_api.quantity import format_bytes
 from freeride_api.task import Placement, Profile, SideTask, TaskStatus
+from freeride_operator.objects.charges import Charge
+from freeride_operator.objects.pods import first_trouble
+from freeride_operator.objects.templates import TemplateError, pod_name
 from freeride_operator.placement.hosts import Demand, Host, Resident
 from freeride_operator.placement.policy import MakeRoom, Start, Wait, place
 from freeride_operator.plan import Draft, Plan
-from freeride_operator.pods import first_trouble
 from freeride_operator.quotas.allowance import Allowance
-from freeride_operator.quotas.charges import Charge
 from freeride_operator.settings import SWITCHED_OFF, Settings
 from freeride_operator.tasks import checkpoints, manifests, profiling
 from freeride_operator.tasks.attempts import follow_attempts, report_stalls
@@ -21,7 +22,6 @@ from freeride_operator.tasks.endings import Cause
 from freeride_operator.tasks.indexes import parse_indexes
 from freeride_operator.tasks.starting import forget_start_failure, trust_in
 from freeride_operator.tasks.view import Claim, TaskView
-from freeride_operator.templates import TemplateError, pod_name
 
 # A wide task is placed over several plans, so that others get their turn between them.
 _PLACEMENTS_PER_PLAN = 16

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.node import Eviction, NodeStatus, TaskReport
 from freeride_api.task import Placement
-from freeride_operator.absence import Absence
+from freeride_operator.objects.absence import Absence
+from freeride_operator.objects.limit_ranges import LimitRange
+from freeride_operator.objects.pods import Pod
 from freeride_operator.placement.hosts import Host, Resident
 from freeride_operator.plan import Refusal
-from freeride_operator.pods import Pod
 from freeride_operator.quotas.allowance import Allowance
-from freeride_operator.quotas.limit_ranges import LimitRange
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The sidecar of one Kubernetes node."""
 
+from freeride_api.client import Api
 from freeride_sidecar.cluster import hang_timer, logs
-from freeride_sidecar.cluster.api_server import ApiServer
 from freeride_sidecar.cluster.service import Service
 from freeride_sidecar.cluster.settings import Settings
 from freeride_sidecar.host import shutdown
@@ -12,7 +12,7 @@ def main() -> None:
     logs.configure(settings.log_level)
     stop = shutdown.on_signal()
     hang_timer.arm()
-    Service(settings, ApiServer.in_cluster(), stop).run()
+    Service(settings, Api("freeride-sidecar"), stop).run()
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from freeride_sidecar.cluster.api_server import ApiError, ApiServer
+from freeride_api.client import Api, ApiError
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding
 from freeride_sidecar.model import Device
 
@@ -23,7 +23,7 @@ def is_share(name: str) -> bool:
 class GpuNames:
     """The UUID of each of this node's GPUs, by every name that it goes by."""
 
-    def __init__(self, api: ApiServer, node: str, devices: Sequence[Device]) -> None:
+    def __init__(self, api: Api, node: str, devices: Sequence[Device]) -> None:
         self._api, self._node = api, node
         # GKE's plugin names a GPU after its device file.
         self._aliases = {f"nvidia{each.minor}": each.id for each in devices if each.minor is not None}

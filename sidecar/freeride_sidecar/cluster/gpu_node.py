@@ -10,9 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from freeride_api import names
+from freeride_api.client import Api
 from freeride_api.node import DeviceReport, NodeStatus
 from freeride_sidecar.cluster import resources
-from freeride_sidecar.cluster.api_server import ApiServer
 from freeride_sidecar.cluster.delivery import Deliveries, Delivery, Way
 from freeride_sidecar.cluster.gpu_names import GpuNames
 from freeride_sidecar.cluster.kubelet.plugin import Allocation, Refusal, Resource
@@ -42,7 +42,7 @@ _ONE_USER = (
 class GpuNode:
     """The parts of the service that only a node with GPUs has."""
 
-    def __init__(self, settings: Settings, api: ApiServer) -> None:
+    def __init__(self, settings: Settings, api: Api) -> None:
         self._settings, self._api = settings, api
         self.mps = NodeMps(MpsPipes(MPS_PIPE_DIR))
         self._gate, self._gate_limit = _install_gate(settings.gate_dir)

@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from freeride_api import names
+from freeride_api import kinds, names
+from freeride_api.client import Api, ApiError
 from freeride_api.node import DeviceReport, NodeStatus
-from freeride_sidecar.cluster.api_server import ApiError, ApiServer, path_of
 from freeride_sidecar.model import DeviceSnapshot, DeviceState
 
 _FIGURES_SECONDS = 3
@@ -92,9 +92,9 @@ def _milestones(status: NodeStatus) -> object:
 class HarvestNodeWriter:
     """Creates the HarvestNode, and writes its status when that is due."""
 
-    def __init__(self, api: ApiServer, node: str, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, api: Api, node: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._api, self._node, self._clock = api, node, clock
-        self._path = path_of(names.NODE_PLURAL, node)
+        self._path = kinds.HARVEST_NODES.path(name=node)
         self._earlier: NodeStatus | None = None
         self._written: NodeStatus | None = None
         self._contact_at = -math.inf
@@ -107,12 +107,12 @@ class HarvestNodeWriter:
             return
         stamped = status.model_copy(update={"updated_at": datetime.now(UTC)}).to_json()
         try:
-            self._api.replace_status(self._path, stamped)
+            self._api.overwrite_status(kinds.HARVEST_NODES, self._node, stamped)
         except ApiError as error:
             if error.status != 404:
                 raise
             self._create()
-            self._api.replace_status(self._path, stamped)
+            self._api.overwrite_status(kinds.HARVEST_NODES, self._node, stamped)
         self._written, self._contact_at = status, self._clock()
 
     def _read(self) -> NodeStatus:
@@ -133,10 +133,8 @@ class HarvestNodeWriter:
         return False
 
     def _create(self) -> None:
-        uid = self._api.read(f"/api/v1/nodes/{self._node}")["metadata"]["uid"]
+        uid = self._api.read(kinds.NODES.path(name=self._node))["metadata"]["uid"]
         owner = {"apiVersion": "v1", "kind": "Node", "name": self._node, "uid": uid}
         metadata = {"name": self._node, "ownerReferences": [owner]}
-        self._api.create(
-            path_of(names.NODE_PLURAL),
-            {"apiVersion": names.API_VERSION, "kind": names.NODE_KIND, "metadata": metadata},
-        )
+        body = {"apiVersion": names.API_VERSION, "kind": names.NODE_KIND, "metadata": metadata}
+        self._api.create(kinds.HARVEST_NODES, body)

@@ -3,14 +3,15 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
-from freeride_api import names
+from freeride_api import kinds
+from freeride_api.client import Api
 from freeride_sidecar.cluster import admission
-from freeride_sidecar.cluster.api_server import ApiServer, path_of
 from freeride_sidecar.cluster.gpu_node import GpuNode
+from freeride_sidecar.cluster.informer import Informer
 from freeride_sidecar.cluster.kubelet.pod_resources import list_holdings
-from freeride_sidecar.cluster.mirror import Mirror
 from freeride_sidecar.cluster.pods import Pod
 from freeride_sidecar.cluster.settings import Settings
 from freeride_sidecar.cluster.side_pods import SidePods, read_placement
@@ -27,23 +28,16 @@ class NodeView:
     def __init__(
         self,
         settings: Settings,
-        api: ApiServer,
+        api: Api,
         devices: Sequence[Device],
         assign: Callable[[Assignment], None],
         gpus: GpuNode | None = None,
     ) -> None:
         self._node, self._api, self._assign, self._gpus = settings.node, api, assign, gpus
         self.changed = threading.Event()
-        self.pods = Mirror(
-            api,
-            "/api/v1/pods",
-            Pod.from_json,
-            self.changed.set,
-            field_selector=f"spec.nodeName={settings.node}",
-        )
-        self.jobs = Mirror(
-            api, path_of(names.JOB_PLURAL), JobVersion.from_json, self.changed.set, metadata_only=True
-        )
+        pods_here = replace(kinds.PODS, fields=f"spec.nodeName={settings.node}")
+        self.pods = Informer(api, pods_here, Pod.from_json, self.changed.set)
+        self.jobs = Informer(api, kinds.JOBS, JobVersion.from_json, self.changed.set, metadata_only=True)
         self._list_holdings = partial(list_holdings, settings.pod_resources_socket)
         self._trainers = Trainers(
             api,
@@ -87,7 +81,7 @@ class NodeView:
     def _admit(self, device: Device, slots: Sequence[str]) -> None:
         pod = admission.claimant(device, slots, self._list_holdings(), self.pods.items or ())
         # The kubelet gave only a name, which may since have passed to another pod.
-        current = self._api.read(f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}")
+        current = self._api.read(kinds.PODS.path(pod.namespace, pod.name))
         if current["metadata"]["uid"] != pod.uid:
             raise admission.NotYet(f"pod {pod.key} has been replaced")
         trainers = self.assignment.trainers if self.assignment else ()

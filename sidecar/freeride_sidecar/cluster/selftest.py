@@ -5,9 +5,9 @@ import time
 import urllib.request
 from collections.abc import Sequence
 
-from freeride_api import names
+from freeride_api import kinds
+from freeride_api.client import Api, ApiError
 from freeride_api.node import HarvestNode
-from freeride_sidecar.cluster.api_server import ApiError, ApiServer, path_of
 
 _PATIENCE_SECONDS = 60
 
@@ -27,20 +27,20 @@ def problems_of(nodes: Sequence[HarvestNode]) -> list[str]:
     return problems
 
 
-def _check(api: ApiServer, operator_url: str) -> list[str]:
+def _check(api: Api, operator_url: str) -> list[str]:
     try:
         urllib.request.urlopen(operator_url, timeout=5).close()
     except OSError as error:
         return [f"the operator does not answer at {operator_url}: {error}"]
     try:
-        items = api.read(path_of(names.NODE_PLURAL))["items"]
+        items = api.read(kinds.HARVEST_NODES.path())["items"]
     except ApiError as error:
         return [str(error)]
     return problems_of([HarvestNode.model_validate(item) for item in items])
 
 
 def main() -> None:
-    api, deadline = ApiServer.in_cluster(), time.monotonic() + _PATIENCE_SECONDS
+    api, deadline = Api("freeride-test"), time.monotonic() + _PATIENCE_SECONDS
     while (problems := _check(api, sys.argv[1])) and time.monotonic() < deadline:
         time.sleep(2)
     print("\n".join(problems) or "The operator answers, and every sidecar reports its devices.")

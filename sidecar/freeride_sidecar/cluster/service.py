@@ -10,9 +10,9 @@ from importlib.metadata import version
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from freeride_api import names
+from freeride_api.client import Api, ApiError
 from freeride_api.node import NodeStatus
 from freeride_sidecar.cluster import cgroups, endpoints, resources
-from freeride_sidecar.cluster.api_server import ApiError, ApiServer
 from freeride_sidecar.cluster.gpu_node import GpuNode
 from freeride_sidecar.cluster.harvest_node import HarvestNodeWriter, with_devices
 from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin, Resource
@@ -36,7 +36,7 @@ _NO_FREEZER = (
 class Service:
     """The sidecar's pod: the harvester, its device plugins, its HarvestNode and its HTTP endpoints."""
 
-    def __init__(self, settings: Settings, api: ApiServer, stop: threading.Event) -> None:
+    def __init__(self, settings: Settings, api: Api, stop: threading.Event) -> None:
         self._settings, self._api, self._stop = settings, api, stop
         self._gpus = GpuNode(settings, api) if settings.backend is names.Backend.NVIDIA else None
         self._node = NodeStatus(
@@ -97,8 +97,8 @@ class Service:
         with Sidecar(backend, SOCKET_PATH, cgroups.pod_of_process, STATE_DIR) as sidecar:
             view = NodeView(self._settings, self._api, devices, sidecar.assign, self._gpus)
             self._sidecar, self._view = sidecar, view
-            self._repeat("pods", partial(view.pods.run, self._stop), 1)
-            self._repeat("jobs", partial(view.jobs.run, self._stop), 1)
+            view.pods.start()
+            view.jobs.start()
             self._repeat("assignment", view.refresh, 2, wake=view.changed)
             self._repeat("snapshot", partial(self._take_snapshot, sidecar, view), 0.5)
             if self._gpus:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from freeride_api import names
+from freeride_api import kinds, names
+from freeride_api.client import Api
 from freeride_api.task import CHECKPOINT_SHARE, Placement, SideTask
-from freeride_sidecar.cluster.api_server import ApiServer, path_of
 from freeride_sidecar.cluster.cgroups import container_cgroup
 from freeride_sidecar.cluster.pods import Pod
 from freeride_sidecar.host.cgroup import Cgroup
@@ -22,11 +22,11 @@ logger = logging.getLogger(__name__)
 _RECHECK_SECONDS = 30
 
 
-def read_placement(api: ApiServer, pod: Pod) -> Placement | None:
+def read_placement(api: Api, pod: Pod) -> Placement | None:
     """The placement that names this very pod. Its labels and owner references only say where to look."""
     if pod.owner is None or pod.owner.kind != names.TASK_KIND:
         return None
-    task = api.find(path_of(names.TASK_PLURAL, pod.owner.name, pod.namespace))
+    task = api.find(kinds.TASKS.path(pod.namespace, pod.owner.name))
     try:
         return SideTask.model_validate(task).placement_of(pod.uid) if task else None
     except ValidationError:
@@ -46,9 +46,7 @@ class _SidePod:
 class SidePods:
     """Checks each side pod against its SideTask's placement, and finds its cgroup."""
 
-    def __init__(
-        self, api: ApiServer, cgroup_root: Path, clock: Callable[[], float] = time.monotonic
-    ) -> None:
+    def __init__(self, api: Api, cgroup_root: Path, clock: Callable[[], float] = time.monotonic) -> None:
         self._api, self._cgroup_root, self._clock = api, cgroup_root, clock
         self._by_uid: dict[str, _SidePod] = {}
         self.problems: tuple[str, ...] = ()

@@ -8,11 +8,11 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from freeride_api import names
+from freeride_api import kinds, names
+from freeride_api.client import Api
 from freeride_api.fields import Json
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.matching import job_of
-from freeride_sidecar.cluster.api_server import ApiServer, path_of
 from freeride_sidecar.cluster.gpu_names import DRA_DRIVER, is_share
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
@@ -51,7 +51,7 @@ class Trainers:
 
     def __init__(
         self,
-        api: ApiServer,
+        api: Api,
         list_holdings: Callable[[], Iterable[Holding]],
         backend: names.Backend,
         device_ids: Collection[str],
@@ -117,7 +117,7 @@ class Trainers:
         return [job for job in self._jobs.values() if job]
 
     def _read_job(self, version: JobVersion) -> PipelineTrainingJob | None:
-        job = self._api.find(path_of(names.JOB_PLURAL, version.name, version.namespace))
+        job = self._api.find(kinds.JOBS.path(version.namespace, version.name))
         try:
             return PipelineTrainingJob.model_validate(job | {"status": {}}) if job else None
         except ValidationError:

@@ -1,7 +1,6 @@
 """Objects as the API server would send them, and an API server that holds only those."""
 
-from freeride_api import names
-from freeride_sidecar.cluster.api_server import path_of
+from freeride_api import kinds, names
 from freeride_sidecar.cluster.pods import Pod
 from freeride_sidecar.cluster.trainers import JobVersion
 
@@ -55,10 +54,8 @@ class Stored:
 
     def find(self, path):
         self.reads += 1
-        plurals = {names.JOB_KIND: names.JOB_PLURAL, names.TASK_KIND: names.TASK_PLURAL}
-        by_path = {
-            path_of(plurals[each["kind"]], each["metadata"]["name"], "team"): each for each in self.resources
-        }
+        kind = {names.JOB_KIND: kinds.JOBS, names.TASK_KIND: kinds.TASKS}
+        by_path = {kind[each["kind"]].path("team", each["metadata"]["name"]): each for each in self.resources}
         return by_path.get(path)
 
     @property

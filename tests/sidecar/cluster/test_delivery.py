@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from freeride_api.client import ApiError
 from freeride_api.names import Backend
-from freeride_sidecar.cluster.api_server import ApiError
 from freeride_sidecar.cluster.delivery import Deliveries, Way
 from freeride_sidecar.cluster.gpu_names import GpuNames
 from freeride_sidecar.cluster.kubelet import wire

@@ -123,7 +123,9 @@ def registered(directory, resource):
 
 def test_trainers_get_the_link_while_the_devices_cannot_be_read_and_the_node_says_why(directory):
     statuses, stop = queue.Queue(), threading.Event()
-    api = SimpleNamespace(find=lambda _: None, replace_status=lambda _, status: statuses.put(status))
+    api = SimpleNamespace(
+        find=lambda _: None, overwrite_status=lambda kind, name, status: statuses.put(status)
+    )
     paths = {"kubelet_dir": directory, "default_plugin_dir": directory, "cgroup_root": directory}
     service = Service(Settings("node1", Backend.CPU, cpu_cores=(9999,), port=0, **paths), api, stop)
     with registrar(directory) as resources, ThreadPoolExecutor() as pool:

@@ -4,8 +4,8 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from freeride_api.client import ApiError
 from freeride_api.node import NodeStatus
-from freeride_sidecar.cluster.api_server import ApiError
 from freeride_sidecar.cluster.harvest_node import HarvestNodeWriter, with_devices
 from freeride_sidecar.cluster.metrics import Metrics
 from freeride_sidecar.harvest.device import Harvester
@@ -44,10 +44,10 @@ class Recorder:
     def find(self, path):
         return {"status": (self.statuses or [{}])[-1]} if self.exists else None
 
-    def create(self, path, body):
+    def create(self, kind, body):
         self.exists = True
 
-    def replace_status(self, path, status):
+    def overwrite_status(self, kind, name, status):
         if not self.exists:
             raise ApiError("not found", 404)
         self.statuses.append(status)

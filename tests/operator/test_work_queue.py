@@ -1,20 +1,20 @@
 import asyncio
 
-from freeride_operator.agenda import Agenda
+from freeride_operator.controller.queue import WorkQueue
 
 RANKS = {"job": (), "high": (-5,), "low": (0,)}
 
 
 def taken(due, count, after_each=()):
     async def take():
-        agenda, order = Agenda(RANKS.__getitem__), []
+        queue, order = WorkQueue(RANKS.__getitem__), []
         for uid in due:
-            agenda.add(uid)
+            queue.add(uid)
         for _ in range(count):
-            order.append(await agenda.take())
+            order.append(await queue.take())
             for uid in after_each:
-                agenda.add(uid)
-            agenda.done(order[-1])
+                queue.add(uid)
+            queue.done(order[-1])
         return order
 
     return asyncio.run(take())
@@ -30,13 +30,13 @@ def test_a_task_that_is_always_due_does_not_starve_a_lower_one():
 
 def test_what_is_being_worked_on_is_not_handed_out_again():
     async def take():
-        agenda = Agenda(RANKS.__getitem__)
-        agenda.add("high")
-        first = await agenda.take()
-        agenda.add("high")
-        agenda.add("low", delay_seconds=0.001)
-        second = await agenda.take()
-        agenda.done(first)
-        return [first, second, await agenda.take()]
+        queue = WorkQueue(RANKS.__getitem__)
+        queue.add("high")
+        first = await queue.take()
+        queue.add("high")
+        asyncio.get_running_loop().call_soon(queue.add, "low")
+        second = await queue.take()
+        queue.done(first)
+        return [first, second, await queue.take()]
 
     assert asyncio.run(take()) == ["high", "low", "high"]

@@ -7,17 +7,17 @@ from datetime import UTC, datetime
 from freeride_api import names
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.task import Placement, SideTask
-from freeride_operator.cache import Cache
-from freeride_operator.complaints import Complaint, RefusedPod
-from freeride_operator.pods import Pod
+from freeride_operator.kube.cache import Cache
+from freeride_operator.objects.charges import ResourceQuota
+from freeride_operator.objects.events import RefusedPod, WarningEvent
+from freeride_operator.objects.limit_ranges import LimitRange
+from freeride_operator.objects.pods import Pod
+from freeride_operator.objects.templates import TemplateError
 from freeride_operator.quotas import trainers
 from freeride_operator.quotas.allowance import Allowance, Holder, divide
-from freeride_operator.quotas.charges import ResourceQuota
-from freeride_operator.quotas.limit_ranges import LimitRange
 from freeride_operator.quotas.trainers import Vacancy
 from freeride_operator.settings import Settings
 from freeride_operator.tasks.manifests import charge_of
-from freeride_operator.templates import TemplateError
 
 
 class Namespaces:
@@ -29,7 +29,7 @@ class Namespaces:
         jobs: Cache[PipelineTrainingJob],
         tasks: Cache[SideTask],
         pods: Cache[Pod],
-        complaints: Cache[Complaint],
+        events: Cache[WarningEvent],
         quotas: Cache[ResourceQuota],
         limit_ranges: Cache[LimitRange],
         outdated: Callable[[str], None],
@@ -40,7 +40,7 @@ class Namespaces:
         self.ranges_in = limit_ranges.index(lambda each: [each.namespace])
         self._pods_in = pods.index(lambda pod: [pod.namespace])
         self._quotas_in = quotas.index(lambda quota: [quota.namespace])
-        self._refusals_in = complaints.index(
+        self._refusals_in = events.index(
             lambda each: [each.namespace] if isinstance(each, RefusedPod) else []
         )
         self._vacancies: dict[str, list[Vacancy]] = {}

@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from enum import Enum, auto
 
 from freeride_api import names
-from freeride_api.fields import Json
-from freeride_operator.api import PODS, Api, ApiError, Kind, UnavailableError
-from freeride_operator.pods import Pod
+from freeride_api.client import Api, ApiError
+from freeride_api.kinds import PODS, Kind
+from freeride_operator.objects.pods import Pod
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def steps(mps_pods: Iterable[Pod], revision: str, pods: Collection[Pod]) -> Iter
 
 
 async def keep_current(
-    client: Api, namespace: str, pods: Mapping[str, Pod], catch_up: Callable[[], Awaitable[None]]
+    api: Api, namespace: str, pods: Mapping[str, Pod], catch_up: Callable[[], Awaitable[None]]
 ) -> None:
     """`pods` is the live cache of all pods. Every step is idempotent, so two operators may both take it."""
     while True:
@@ -54,12 +54,12 @@ async def keep_current(
         try:
             if not _mps_pods(namespace, pods.values()):
                 continue
-            revision = await _latest_revision(client, namespace)
+            revision = await asyncio.to_thread(_latest_revision, api, namespace)
             if revision and any(steps(_mps_pods(namespace, pods.values()), revision, pods.values())):
                 await catch_up()  # a client that the cache has yet to hear of would be ended
                 for pod, step in list(steps(_mps_pods(namespace, pods.values()), revision, pods.values())):
-                    await _take(client, pod, step, revision)
-        except (ApiError, UnavailableError) as error:
+                    await asyncio.to_thread(_take, api, pod, step, revision)
+        except ApiError as error:
             log.warning("cannot bring the MPS pods up to date: %s", error)
 
 
@@ -73,23 +73,21 @@ def _is_client(pod: Pod) -> bool:
     )
 
 
-async def _latest_revision(client: Api, namespace: str) -> str:
+def _latest_revision(api: Api, namespace: str) -> str:
     selector = ",".join(f"{key}={value}" for key, value in _SELECTOR.items())
-    revisions: list[Json] = (await client.get(f"{_REVISIONS.path(namespace)}?labelSelector={selector}"))[
-        "items"
-    ]
+    revisions = api.read(_REVISIONS.path(namespace), {"labelSelector": selector})["items"]
     latest = max(revisions, key=lambda each: each["revision"], default=None)
     return latest["metadata"]["labels"][_REVISION_LABEL] if latest else ""
 
 
-async def _take(client: Api, pod: Pod, step: Step, revision: str) -> None:
+def _take(api: Api, pod: Pod, step: Step, revision: str) -> None:
     if step is Step.REPLACE:
         log.info("replacing the outdated MPS pod %s on %s", pod.name, pod.node)
-        await client.delete(PODS, pod.namespace, pod.name, pod.uid)
+        api.delete(PODS, pod.namespace, pod.name, pod.uid)
         return
     log.info("keeping the MPS pod %s on %s until its clients have ended", pod.name, pod.node)
-    body = await client.get(PODS.path(pod.namespace, pod.name))
+    body = api.read(PODS.path(pod.namespace, pod.name))
     labels = body["metadata"]["labels"]
     labels.setdefault(names.RUNS_REVISION_LABEL, labels[_REVISION_LABEL])
     labels[_REVISION_LABEL] = revision
-    await client.replace(PODS, body)
+    api.replace(PODS, body)

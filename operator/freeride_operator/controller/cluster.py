@@ -4,38 +4,40 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Protocol
 
-from freeride_api import names
+from freeride_api import kinds, names
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.matching import job_of
 from freeride_api.node import DeviceReport, HarvestNode, NodeStatus
 from freeride_api.task import Placement, SideTask
-from freeride_operator import api
-from freeride_operator.absence import Absence, absence_on
-from freeride_operator.cache import Cache
-from freeride_operator.complaints import Complaint, FailedSetUp, complaint_in
+from freeride_operator.controller.namespaces import Namespaces
+from freeride_operator.controller.stored_templates import parse_stored
 from freeride_operator.jobs.harvest import HeldDevice
 from freeride_operator.jobs.link import Room
-from freeride_operator.jobs.orphans import Service
 from freeride_operator.jobs.planner import JobView
-from freeride_operator.namespaces import Namespaces
-from freeride_operator.nodes import Amounts, Node, remaining
+from freeride_operator.kube.cache import Cache
+from freeride_operator.objects.absence import Absence, absence_on
+from freeride_operator.objects.charges import ResourceQuota
+from freeride_operator.objects.events import FailedSetUp, WarningEvent, parse_event
+from freeride_operator.objects.limit_ranges import LimitRange
+from freeride_operator.objects.nodes import Amounts, Node, remaining
+from freeride_operator.objects.pods import Pod
+from freeride_operator.objects.services import Service
+from freeride_operator.objects.templates import TemplateError
 from freeride_operator.placement.hosts import Host, Resident
 from freeride_operator.placement.survey import survey
 from freeride_operator.plan import Refusal
-from freeride_operator.pods import Pod
-from freeride_operator.quotas.charges import ResourceQuota
-from freeride_operator.quotas.limit_ranges import LimitRange
 from freeride_operator.settings import Settings
-from freeride_operator.stored_templates import with_stored_template
 from freeride_operator.tasks.manifests import needs_of
 from freeride_operator.tasks.profiling import spare_bytes
 from freeride_operator.tasks.view import Claim, TaskView
-from freeride_operator.templates import TemplateError
 
 
 class Listener(Protocol):
+    """What is told of each change's consequences. The reconciler is one."""
+
     def changed(self, uid: str) -> None:
         """This job or side task may need something done."""
 
@@ -53,42 +55,32 @@ class Listener(Protocol):
 
 
 class Cluster:
+    """Holds the caches, builds the planners' views, and tells the listener what each change affects."""
+
     def __init__(self, settings: Settings, listener: Listener) -> None:
-        self._settings = settings
-        self._listener = listener
-        self.jobs = Cache(
-            lambda body: with_stored_template(PipelineTrainingJob.model_validate(body)), self._job_changed
-        )
-        self.tasks = Cache(
-            lambda body: with_stored_template(SideTask.model_validate(body)), self._task_changed
-        )
+        self._settings, self._listener = settings, listener
+        self.jobs = Cache(partial(parse_stored, PipelineTrainingJob), self._job_changed)
+        self.tasks = Cache(partial(parse_stored, SideTask), self._task_changed)
         self.pods = Cache(Pod.from_json, self._pod_changed)
         self._nodes = Cache(Node.from_json, self._node_changed)
         self._reports = Cache(HarvestNode.model_validate, self._report_changed)
         self._services = Cache(Service.from_json, self._service_changed)
-        complaints: Cache[Complaint] = Cache(complaint_in, self._complaint_changed)
+        events: Cache[WarningEvent] = Cache(parse_event, self._event_changed)
         quotas = Cache(ResourceQuota.from_json, self._quota_changed)
-        limit_ranges = Cache(LimitRange.from_json, self._limit_range_changed)
+        ranges = Cache(LimitRange.from_json, self._limit_range_changed)
         self.namespaces = Namespaces(
-            settings,
-            self.jobs,
-            self.tasks,
-            self.pods,
-            complaints,
-            quotas,
-            limit_ranges,
-            listener.allowance_changed,
+            settings, self.jobs, self.tasks, self.pods, events, quotas, ranges, listener.allowance_changed
         )
-        self.caches: Mapping[api.Kind, Cache[Any]] = {
-            api.JOBS: self.jobs,
-            api.TASKS: self.tasks,
-            api.PODS: self.pods,
-            api.NODES: self._nodes,
-            api.HARVEST_NODES: self._reports,
-            api.SERVICES: self._services,
-            api.EVENTS: complaints,
-            api.QUOTAS: quotas,
-            api.LIMIT_RANGES: limit_ranges,
+        self.caches: Mapping[kinds.Kind, Cache[Any]] = {
+            kinds.JOBS: self.jobs,
+            kinds.TASKS: self.tasks,
+            kinds.PODS: self.pods,
+            kinds.NODES: self._nodes,
+            kinds.HARVEST_NODES: self._reports,
+            kinds.SERVICES: self._services,
+            kinds.EVENTS: events,
+            kinds.QUOTAS: quotas,
+            kinds.LIMIT_RANGES: ranges,
         }
         self._selector_jobs = self.jobs.index(
             lambda job: [job.metadata.namespace] if job.spec.selector else []
@@ -101,7 +93,7 @@ class Cluster:
         self._job_named = self.jobs.index(lambda job: [(job.metadata.namespace, job.metadata.name)])
         self._service_named = self._services.index(lambda service: [(service.namespace, service.name)])
         self._orphans_of = self.pods.index(_orphaned_by)
-        self._failed_set_ups = complaints.index(
+        self._failed_set_ups = events.index(
             lambda each: [each.pod_uid] if isinstance(each, FailedSetUp) else []
         )
         self.created_pods: set[str] = set()
@@ -155,11 +147,9 @@ class Cluster:
 
     def _explained(self, pod: Pod) -> Pod:
         """With the trouble that only an Event tells of."""
-        complaint = self._failed_set_ups.first(pod.uid)
+        event = self._failed_set_ups.first(pod.uid)
         stuck = pod.phase == "Pending" and not (pod.trouble or pod.initializing or pod.exit)
-        return (
-            replace(pod, trouble=complaint.trouble) if stuck and isinstance(complaint, FailedSetUp) else pod
-        )
+        return replace(pod, trouble=event.trouble) if stuck and isinstance(event, FailedSetUp) else pod
 
     def hosts(self) -> Mapping[str, Host]:
         for name in sorted(self._stale_hosts):
@@ -256,9 +246,9 @@ class Cluster:
         for task in self._tasks_on[pod.node]:
             self._listener.changed(task.metadata.uid)
 
-    def _job_changed(self, old: PipelineTrainingJob | None, new: PipelineTrainingJob | None) -> None:
-        job = new or old
-        assert job is not None
+    def _job_changed(
+        self, job: PipelineTrainingJob, old: PipelineTrainingJob | None, new: PipelineTrainingJob | None
+    ) -> None:
         self._listener.changed(job.metadata.uid)
         self.namespaces.changed(job.metadata.namespace)
         if old and new and (old.spec, old.metadata.labels) == (new.spec, new.metadata.labels):
@@ -270,9 +260,7 @@ class Cluster:
             if selector is None or selector.matches(pod.labels):
                 self._trainer_changed(pod)
 
-    def _task_changed(self, old: SideTask | None, new: SideTask | None) -> None:
-        task = new or old
-        assert task is not None
+    def _task_changed(self, task: SideTask, old: SideTask | None, new: SideTask | None) -> None:
         self._listener.changed(task.metadata.uid)
         before, after = self._residents_of(old), self._residents_of(new)
         if before != after:
@@ -288,7 +276,7 @@ class Cluster:
         if new is None:
             self._requests.pop(task.metadata.uid, None)
 
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+    def _pod_changed(self, _: Pod, old: Pod | None, new: Pod | None) -> None:
         self._note_vacancy(old, new)
         for pod in filter(None, (old, new)):
             self.namespaces.changed(pod.namespace)
@@ -314,9 +302,7 @@ class Cluster:
         elif new is None or not (new.alive or new.phase == "Succeeded"):
             self.namespaces.watched_pod_ended(job, pod)
 
-    def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        node = new or old
-        assert node is not None
+    def _node_changed(self, node: Node, old: Node | None, new: Node | None) -> None:
         self._host_changed(node.name)
         current, earlier = self._node_named.first(node.name), self._absences.pop(node.name, None)
         absence = absence_on(current, self._settings.backend, earlier, datetime.now(UTC)) if current else None
@@ -329,9 +315,7 @@ class Cluster:
             for task in self._tasks_on[node.name]:
                 self._listener.changed(task.metadata.uid)
 
-    def _report_changed(self, old: HarvestNode | None, new: HarvestNode | None) -> None:
-        report = new or old
-        assert report is not None
+    def _report_changed(self, report: HarvestNode, old: HarvestNode | None, new: HarvestNode | None) -> None:
         node = report.metadata.name
         before, after = (version.status if version else NodeStatus() for version in (old, new))
         self._stale_hosts.add(node)
@@ -347,34 +331,29 @@ class Cluster:
             steady = placement.pod_uid in now and was.get(placement.pod_uid) == now[placement.pod_uid]
             (self._listener.progressed if steady else self._listener.changed)(task.metadata.uid)
 
-    def _service_changed(self, old: Service | None, new: Service | None) -> None:
-        for service in filter(None, (old, new)):
-            self._namesake_changed((service.namespace, service.name))
+    def _service_changed(self, service: Service, *_: object) -> None:
+        self._namesake_changed((service.namespace, service.name))
 
     def _namesake_changed(self, name: tuple[str, str]) -> None:
         for job in self._job_named[name]:
             self._listener.changed(job.metadata.uid)
 
-    def _complaint_changed(self, old: Complaint | None, new: Complaint | None) -> None:
-        complaint = new or old
-        assert complaint is not None
-        if not isinstance(complaint, FailedSetUp):
-            self.namespaces.changed(complaint.namespace)
-        elif (pod := self.pods.items.get(complaint.pod_uid)) and pod.owner:
+    def _event_changed(self, event: WarningEvent, *_: object) -> None:
+        if not isinstance(event, FailedSetUp):
+            self.namespaces.changed(event.namespace)
+        elif (pod := self.pods.items.get(event.pod_uid)) and pod.owner:
             self._listener.changed(pod.owner.uid)
 
-    def _quota_changed(self, old: ResourceQuota | None, new: ResourceQuota | None) -> None:
-        quota = new or old
-        assert quota is not None
+    def _quota_changed(
+        self, quota: ResourceQuota, old: ResourceQuota | None, new: ResourceQuota | None
+    ) -> None:
         self.namespaces.changed(quota.namespace)
         room = {cap.resource: cap.hard - cap.used for cap in (new.caps if new else ())}
         if old and any(room.get(cap.resource, math.inf) > cap.hard - cap.used for cap in old.caps):
             for job in self.namespaces.jobs_in[quota.namespace]:
                 self._listener.quota_freed(job.metadata.uid)
 
-    def _limit_range_changed(self, old: LimitRange | None, new: LimitRange | None) -> None:
-        limit_range = new or old
-        assert limit_range is not None
+    def _limit_range_changed(self, limit_range: LimitRange, *_: object) -> None:
         self.namespaces.changed(limit_range.namespace)
         for task in self.namespaces.tasks_in[limit_range.namespace]:
             self._listener.changed(task.metadata.uid)

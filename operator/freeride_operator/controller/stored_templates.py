@@ -13,7 +13,7 @@ from freeride_api.fields import TEMPLATE_LIMIT_BYTES, Json
 from freeride_api.job import JobStatus, PipelineTrainingJob
 from freeride_api.quantity import format_bytes
 from freeride_api.task import SideTask, TaskStatus
-from freeride_operator.templates import TemplateError
+from freeride_operator.objects.templates import TemplateError
 
 R = TypeVar("R", PipelineTrainingJob, SideTask)
 
@@ -50,8 +50,9 @@ class StoredTemplate(Mapping[str, Any]):
         return template
 
 
-def with_stored_template(resource: R) -> R:
-    """A template is left out while no pod can come of it: any change brings the whole resource again."""
+def parse_stored(model: type[R], body: Json) -> R:
+    """Parses a resource for a cache. Its template is left out while no pod can come of it."""
+    resource = model.model_validate(body)
     if resource.spec.template is None:
         return resource
     text = json.dumps(resource.spec.template, separators=(",", ":"), ensure_ascii=False).encode()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from freeride_api.fields import Json
 from freeride_api.quantity import MIB, parse_quantity
-from freeride_operator.templates import child
+from freeride_operator.objects.templates import child
 
 # A small request also makes the side pod the first that the kernel kills when the node runs out.
 _MEMORY_REQUEST_BYTES = 256 * MIB

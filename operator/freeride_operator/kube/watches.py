@@ -10,23 +10,27 @@ import logging
 import os
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import kopf
 
 from freeride_api import names
-from freeride_api.fields import Json
-from freeride_operator.api import WATCHED, Api, ApiError, Kind, UnavailableError
-from freeride_operator.cache import Cache
+from freeride_api.client import METADATA_LIST, Api, ApiError
+from freeride_api.kinds import Kind
+from freeride_operator.kube.cache import Cache
 
 _AUDIT_EVERY_TIMEOUTS = 5
 _CATCH_UP_SECONDS = 10
+_STUCK_SECONDS = 60
+# Metadata can hold a whole manifest, in the annotation that `kubectl apply` keeps.
+_PAGE_SIZE = 250
 
 log = logging.getLogger(__name__)
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):
-    """Spares kopf copying and comparing every object, and parsing annotations that anyone can write."""
+    """A store that keeps nothing. It spares kopf copying every object, and parsing anyone's annotations."""
 
     def build(self, **_: Any) -> kopf.BodyEssence:
         return {}
@@ -38,19 +42,11 @@ class _NoDiffBase(kopf.DiffBaseStorage):
         return None
 
 
-async def login() -> kopf.ConnectionInfo:
-    """Reads the service account's token, or else the kubeconfig, afresh."""
-    info = await asyncio.to_thread(kopf.login_via_client, logger=log, settings=kopf.OperatorSettings())
-    if info is None:
-        raise kopf.LoginError("the kubernetes package is missing; install freeride-k8s[operator]")
-    return info
-
-
 class Watches:
-    def __init__(self, client: Api, caches: Mapping[Kind, Cache[Any]], timeout_seconds: int) -> None:
-        self._api = client
-        self._caches = caches
-        self._timeout_seconds = timeout_seconds
+    """Keeps a cache of each kind current, and knows whether the caches can be trusted."""
+
+    def __init__(self, api: Api, caches: Mapping[Kind, Cache[Any]], timeout_seconds: int) -> None:
+        self._api, self._caches, self._timeout_seconds = api, caches, timeout_seconds
         self._relisted = asyncio.Event()
         self._behind_since: float | None = None
         self.synced = False
@@ -58,47 +54,38 @@ class Watches:
     @property
     def stuck(self) -> bool:
         """The API server answers, yet a watch has long failed to bring what it holds."""
-        patience = 3 * self._timeout_seconds + 60
+        patience = 3 * self._timeout_seconds + _STUCK_SECONDS
         return self._behind_since is not None and time.monotonic() - self._behind_since > patience
 
     async def run(self) -> None:
-        """Returns on SIGTERM or SIGINT."""
+        """Runs kopf, until SIGTERM or SIGINT."""
         registry = kopf.OperatorRegistry()
-
-        @kopf.on.login(registry=registry)
-        async def log_in(**_: Any) -> kopf.ConnectionInfo:
-            return await login()
-
-        for kind in WATCHED:
+        kopf.on.login(registry=registry)(kopf.login_via_client)
+        for kind in self._caches:
             self._feed(registry, kind)
         # Without this kopf looks the user up, and a container's UID may have no name.
         os.environ.setdefault("POD_ID", "freeride-operator")
         await kopf.operator(registry=registry, settings=self._settings(), clusterwide=True, standalone=True)
 
     async def await_definitions(self) -> None:
-        """kopf looks for the resources once, and Helm starts us while it is still installing them."""
-        ours = {kind.plural for kind in WATCHED if kind.api_version == names.API_VERSION}
+        """Waits for our CRDs. kopf looks for them once, and Helm starts us while it installs them."""
+        ours = {kind.plural for kind in self._caches if kind.api_version == names.API_VERSION}
         while True:
             try:
-                groups = (await self._api.get("/apis"))["groups"]
-                served = (await self._api.get(f"/apis/{names.API_VERSION}"))["resources"]
-                if ours <= {each["name"] for each in served} and any(
-                    each["name"] == names.GROUP for each in groups
-                ):
+                groups = (await asyncio.to_thread(self._api.read, "/apis"))["groups"]
+                served = (await asyncio.to_thread(self._api.read, f"/apis/{names.API_VERSION}"))["resources"]
+                if {names.GROUP, *ours} <= {each["name"] for each in groups + served}:
                     return
-            except (ApiError, UnavailableError) as error:
+            except ApiError as error:
                 log.warning("waiting for the definitions of %s: %s", names.API_VERSION, error)
             await asyncio.sleep(1)
 
-    async def audit_regularly(self) -> None:
-        """After a gap in a watch kopf lists again, but never tells of what was deleted in the gap."""
+    async def audit(self) -> None:
+        """Catches up regularly, and after each gap in a watch: kopf does not tell what was deleted in it."""
         while True:
-            try:
-                async with asyncio.timeout(_AUDIT_EVERY_TIMEOUTS * self._timeout_seconds):
-                    await self._relisted.wait()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._relisted.wait(), _AUDIT_EVERY_TIMEOUTS * self._timeout_seconds)
                 await asyncio.sleep(1)
-            except TimeoutError:
-                pass
             self._relisted.clear()
             await self.catch_up()
 
@@ -106,8 +93,8 @@ class Watches:
         """Returns once the caches hold all that the API server held when it was called."""
         while True:
             try:
-                unseen = [entry for kind in WATCHED for entry in await self._audit(kind)]
-            except (ApiError, UnavailableError) as error:
+                unseen = [entry for kind in self._caches for entry in await self._compare(kind)]
+            except ApiError as error:
                 log.warning("cannot list: %s", error)
                 self._behind_since = None
                 await asyncio.sleep(1)
@@ -115,24 +102,24 @@ class Watches:
             began = time.monotonic()
             while unseen and time.monotonic() - began < _CATCH_UP_SECONDS:
                 await asyncio.sleep(0.05)
-                unseen = [
-                    (cache, uid, version)
-                    for cache, uid, version in unseen
-                    if not cache.has_seen(uid, version)
-                ]
+                unseen = [(cache, uid, at) for cache, uid, at in unseen if not cache.has_seen(uid, at)]
             if not unseen:
                 self.synced, self._behind_since = True, None
                 return
             self._behind_since = self._behind_since or began
             log.warning("the watches have yet to bring %d objects", len(unseen))
 
-    async def _audit(self, kind: Kind) -> list[tuple[Cache[Any], str, int]]:
-        cache, listed, version = self._caches[kind], {}, 0
-        async for page in self._api.list_metadata(kind):
-            version = int(page["metadata"]["resourceVersion"])
+    async def _compare(self, kind: Kind) -> list[tuple[Cache[Any], str, int]]:
+        """Lists a kind, drops from its cache what is gone, and returns the versions that the cache lacks."""
+        cache, listed, query = self._caches[kind], {}, kind.selectors | {"limit": str(_PAGE_SIZE)}
+        while True:
+            page = await asyncio.to_thread(self._api.read, kind.path(), query, METADATA_LIST)
             for item in page["items"] or ():
                 listed[item["metadata"]["uid"]] = int(item["metadata"]["resourceVersion"])
-        cache.keep_only(listed, version)
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                break
+        cache.keep_only(listed, int(page["metadata"]["resourceVersion"]))
         return [(cache, uid, version) for uid, version in listed.items() if not cache.has_seen(uid, version)]
 
     def _feed(self, registry: kopf.OperatorRegistry, kind: Kind) -> None:
@@ -140,11 +127,10 @@ class Watches:
 
         @kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)
         async def feed(event: Any, **_: Any) -> None:
-            body: Json = event["object"]
             if event["type"] == "DELETED":
-                cache.drop(body["metadata"]["uid"])
-                return
-            cache.put(body)
+                cache.drop(event["object"]["metadata"]["uid"])
+            else:
+                cache.put(event["object"])
             if event["type"] is None and self.synced:
                 self._relisted.set()
 
@@ -164,9 +150,9 @@ class Watches:
         settings.watching.server_timeout = self._timeout_seconds
         settings.watching.client_timeout = self._timeout_seconds * 1.2
         settings.queueing.idle_timeout = 0.5
-        for kind in WATCHED:
-            if kind.label:
-                settings.watching.label_selectors[kind.api_version, kind.plural] = kind.label
+        for kind in self._caches:
+            if kind.labels:
+                settings.watching.label_selectors[kind.api_version, kind.plural] = kind.labels
             if kind.fields:
                 settings.watching.field_selectors[kind.api_version, kind.plural] = kind.fields
         return settings

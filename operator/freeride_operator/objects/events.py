@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from freeride_api import names
 from freeride_api.fields import Json
 from freeride_api.names import Reason
-from freeride_operator.pods import Trouble
-from freeride_operator.quotas.charges import Charge
+from freeride_operator.objects.charges import Charge
+from freeride_operator.objects.pods import Trouble
 
 # The kubelet tries these again and again. A volume may well take minutes to attach, so that never counts.
 _RETRIED = ("FailedMount", "FailedMapVolume", "FailedCreatePodSandBox")
@@ -34,10 +34,10 @@ class FailedSetUp:
     trouble: Trouble
 
 
-Complaint = RefusedPod | FailedSetUp
+WarningEvent = RefusedPod | FailedSetUp
 
 
-def complaint_in(event: Json) -> Complaint | None:
+def parse_event(event: Json) -> WarningEvent | None:
     subject, message = event["involvedObject"], event.get("message", "")
     first = event.get("firstTimestamp") or event.get("eventTime") or event["metadata"]["creationTimestamp"]
     last = (event.get("series") or {}).get("lastObservedTime") or event.get("lastTimestamp") or first

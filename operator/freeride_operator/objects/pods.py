@@ -9,8 +9,8 @@ from freeride_api import names
 from freeride_api.fields import Json
 from freeride_api.matching import Owner, main_container, owner_of
 from freeride_api.names import Reason
-from freeride_operator.nodes import Amounts, requests_of
-from freeride_operator.quotas.charges import Charge
+from freeride_operator.objects.charges import Charge
+from freeride_operator.objects.nodes import Amounts, requests_of
 
 # A pod that outlasts its grace period by this much is on a node that no longer answers.
 LOST_AFTER = timedelta(seconds=30)

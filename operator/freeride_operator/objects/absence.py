@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from freeride_api.names import Backend
-from freeride_operator.nodes import Node
+from freeride_operator.objects.nodes import Node
 
 
 @dataclass(frozen=True)

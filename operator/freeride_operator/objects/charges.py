@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from freeride_api.fields import Json, Requirement
-from freeride_operator.nodes import Amounts, amounts_of, limits_of, requests_of
+from freeride_operator.objects.nodes import Amounts, amounts_of, limits_of, requests_of
 
 # The only count that a pod stays in after it has finished.
 _OBJECT_COUNT = "count/pods"

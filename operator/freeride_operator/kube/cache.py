@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 
 class Index(Generic[T]):
+    """A cache's items, grouped by the keys that a function gives for each."""
+
     def __init__(self, keys_of: Callable[[T], Iterable[Hashable]]) -> None:
         self._keys_of = keys_of
         self._groups: dict[Hashable, dict[str, T]] = {}
@@ -37,12 +39,12 @@ class Index(Generic[T]):
 
 
 class Cache(Generic[T]):
-    """Fed by a watch and by the answers to our own writes, in any order. It never goes back in time."""
+    """One kind's objects by UID. Watches and our writes' answers feed it in any order; the newest wins."""
 
     def __init__(
-        self, parse: Callable[[Json], T | None], changed: Callable[[T | None, T | None], None]
+        self, parse: Callable[[Json], T | None], changed: Callable[[T, T | None, T | None], None]
     ) -> None:
-        """`parse` returns None for an object that is of no interest."""
+        """`parse` gives None for what is of no interest. `changed` gets an item, its old form and new."""
         self.items: dict[str, T] = {}
         self._parse = parse
         self._changed = changed
@@ -66,9 +68,7 @@ class Cache(Generic[T]):
         try:
             item = self._parse(body)
         except (KeyError, TypeError, ValueError) as error:
-            log.error(
-                "ignoring a change to %s/%s: %s", metadata.get("namespace", ""), metadata["name"], error
-            )
+            log.error("cannot read %s/%s: %s", metadata.get("namespace", ""), metadata["name"], error)
         else:
             self.set(uid, item)
 
@@ -91,5 +91,5 @@ class Cache(Generic[T]):
             self.items[uid] = new
         for index in self._indexes:
             index.update(uid, old, new)
-        if old != new:
-            self._changed(old, new)
+        if old != new and (item := old if new is None else new) is not None:
+            self._changed(item, old, new)

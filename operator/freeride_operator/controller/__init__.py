@@ -1,0 +1,1 @@
+"""Decides which resource to plan and when, and carries each plan out."""

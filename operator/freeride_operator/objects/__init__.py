@@ -1,0 +1,1 @@
+"""Kubernetes' own objects, each cut down to what the planners need. Pure."""
