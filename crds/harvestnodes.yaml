@@ -132,9 +132,9 @@ spec:
                       description: The product name.
                       type: string
                     state:
+                      type: string
                       description: '`Free`, `NoSignals`, `Unsupported`, `WarmingUp`, `Measuring`, `Exclusive`, `Ready`
                         or `Faulted`.'
-                      type: string
                     message:
                       description: The state, in plain words.
                       type: string
@@ -230,14 +230,14 @@ spec:
                       items:
                         properties:
                           state:
+                            type: string
                             description: '`SUBMITTED`, `CREATED`, `PAUSED`, `RUNNING` or `STOPPED`.'
-                            type: string
                           interface:
+                            type: string
                             description: '`Iterative` if the program calls the SDK, else `Imperative`.'
-                            type: string
                           gate:
-                            description: 'The finest layer that pauses it: `LaunchGate`, `StepGate` or `Freezer`.'
                             type: string
+                            description: 'The finest layer that pauses it: `LaunchGate`, `StepGate` or `Freezer`.'
                           message:
                             description: Anything amiss, such as a launch gate that did not load.
                             type: string
@@ -248,11 +248,11 @@ spec:
                             description: Steps that its latest checkpoint holds.
                             type: integer
                           start:
+                            type: string
                             description: 'Where it began, if it found a checkpoint: from it (`RESUMED`, `RESUMED_CHANGED`,
                               `RESUMED_UNOWNED`), or
 
                               afresh (`OTHER_WORK`, `FINISHED`, `OUTPUT_LOST`).'
-                            type: string
                           loadedSteps:
                             description: Steps of the checkpoint that it resumed from.
                             type: integer
@@ -286,8 +286,8 @@ spec:
                           eviction:
                             properties:
                               reason:
-                                description: Why, in one word; see [troubleshooting](troubleshooting.md#evictions).
                                 type: string
+                                description: Why, in one word; see [troubleshooting](troubleshooting.md#evictions).
                               message:
                                 description: Why, in plain words.
                                 type: string

@@ -197,13 +197,13 @@ spec:
                         && quantity(self).compareTo(quantity(''0'')) >= 0 && quantity(self).compareTo(quantity(''1125899906842624''))
                         <= 0'
                   sharing:
-                    default: Isolated
                     description: '`Shared` joins the trainer to MPS: yield may rise, but side tasks'' GPU faults
                       reach it. Immutable.'
                     enum:
                     - Isolated
                     - Shared
                     type: string
+                    default: Isolated
                   allowNamespaces:
                     description: Other namespaces whose side tasks may ride this job. Its own always may.
                     items:
@@ -400,8 +400,8 @@ spec:
                       description: A GPU's UUID, or `cpu-CORE`.
                       type: string
                     state:
-                      description: As in the HarvestNode.
                       type: string
+                      description: As in the HarvestNode.
                     bubbles:
                       description: The longest bubbles of one iteration.
                       items:

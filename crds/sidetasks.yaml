@@ -318,13 +318,13 @@ spec:
                   rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(us|ms|s|m|h)){1,4}$') && duration(self) >= duration('1ms')
                     && duration(self) <= duration('1m')
               suspendMode:
-                default: Pod
                 description: Between bubbles, `Pod` freezes the container and `GPU` holds only GPU work. Edits bind
                   new pods.
                 enum:
                 - Pod
                 - GPU
                 type: string
+                default: Pod
               checkpoint:
                 properties:
                   path:
@@ -488,14 +488,14 @@ spec:
                     these settings.
                   properties:
                     state:
+                      type: string
                       description: '`SUBMITTED`, `CREATED`, `PAUSED`, `RUNNING` or `STOPPED`.'
-                      type: string
                     interface:
+                      type: string
                       description: '`Iterative` if the program calls the SDK, else `Imperative`.'
-                      type: string
                     gate:
-                      description: 'The finest layer that pauses it: `LaunchGate`, `StepGate` or `Freezer`.'
                       type: string
+                      description: 'The finest layer that pauses it: `LaunchGate`, `StepGate` or `Freezer`.'
                     message:
                       description: Anything amiss, such as a launch gate that did not load.
                       type: string
@@ -506,11 +506,11 @@ spec:
                       description: Steps that its latest checkpoint holds.
                       type: integer
                     start:
+                      type: string
                       description: 'Where it began, if it found a checkpoint: from it (`RESUMED`, `RESUMED_CHANGED`,
                         `RESUMED_UNOWNED`), or
 
                         afresh (`OTHER_WORK`, `FINISHED`, `OUTPUT_LOST`).'
-                      type: string
                     loadedSteps:
                       description: Steps of the checkpoint that it resumed from.
                       type: integer
@@ -569,6 +569,9 @@ spec:
                       type: string
                     suspendMode:
                       description: As in the spec when it was placed.
+                      enum:
+                      - Pod
+                      - GPU
                       type: string
                     profiling:
                       description: Whether the quota is a cap to be profiled under, and not a known need.
@@ -580,8 +583,8 @@ spec:
                     eviction:
                       properties:
                         reason:
-                          description: Why, in one word; see [troubleshooting](troubleshooting.md#evictions).
                           type: string
+                          description: Why, in one word; see [troubleshooting](troubleshooting.md#evictions).
                         message:
                           description: Why, in plain words.
                           type: string
@@ -605,14 +608,14 @@ spec:
                 description: The placement that ended most recently.
                 properties:
                   state:
+                    type: string
                     description: '`SUBMITTED`, `CREATED`, `PAUSED`, `RUNNING` or `STOPPED`.'
-                    type: string
                   interface:
+                    type: string
                     description: '`Iterative` if the program calls the SDK, else `Imperative`.'
-                    type: string
                   gate:
-                    description: 'The finest layer that pauses it: `LaunchGate`, `StepGate` or `Freezer`.'
                     type: string
+                    description: 'The finest layer that pauses it: `LaunchGate`, `StepGate` or `Freezer`.'
                   message:
                     description: Anything amiss, such as a launch gate that did not load.
                     type: string
@@ -623,11 +626,11 @@ spec:
                     description: Steps that its latest checkpoint holds.
                     type: integer
                   start:
+                    type: string
                     description: 'Where it began, if it found a checkpoint: from it (`RESUMED`, `RESUMED_CHANGED`,
                       `RESUMED_UNOWNED`), or
 
                       afresh (`OTHER_WORK`, `FINISHED`, `OUTPUT_LOST`).'
-                    type: string
                   loadedSteps:
                     description: Steps of the checkpoint that it resumed from.
                     type: integer
@@ -686,6 +689,9 @@ spec:
                     type: string
                   suspendMode:
                     description: As in the spec when it was placed.
+                    enum:
+                    - Pod
+                    - GPU
                     type: string
                   profiling:
                     description: Whether the quota is a cap to be profiled under, and not a known need.
@@ -697,8 +703,8 @@ spec:
                   eviction:
                     properties:
                       reason:
-                        description: Why, in one word; see [troubleshooting](troubleshooting.md#evictions).
                         type: string
+                        description: Why, in one word; see [troubleshooting](troubleshooting.md#evictions).
                       message:
                         description: Why, in plain words.
                         type: string
@@ -726,8 +732,8 @@ spec:
                     type: number
                     description: One step's own time, for an Iterative task.
                   gate:
-                    description: The finest layer that pauses it.
                     type: string
+                    description: The finest layer that pauses it.
                   quotaBytes:
                     type: integer
                     description: The quota that stands in for `gpuMemory`. Absent until a pod has run long enough

@@ -1,6 +1,6 @@
 """PipelineTrainingJob: a training run whose bubbles may be harvested."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
@@ -19,6 +19,7 @@ from freeride_api.fields import (
 )
 from freeride_api.node import Bubble
 from freeride_api.quantity import parse_bytes
+from freeride_api.states import DeviceState, Sharing
 
 # The API server must not fill in these fields' defaults: a selector job could not be told from one that
 # had set them.
@@ -47,7 +48,7 @@ class Harvest(Model):
     """Device memory that is always left to the trainer. Set it if the trainer's use can jump."""
     memory_headroom: Annotated[int | str, memory("0")] = "2Gi"
     """Device memory kept free above the trainer's peak."""
-    sharing: Literal["Isolated", "Shared"] = "Isolated"
+    sharing: Sharing = Sharing.ISOLATED
     """`Shared` joins the trainer to MPS: yield may rise, but side tasks' GPU faults reach it. Immutable."""
     allow_namespaces: Annotated[tuple[Namespace, ...], Field(max_length=1024)] = ()
     """Other namespaces whose side tasks may ride this job. Its own always may."""
@@ -126,7 +127,7 @@ class Stage(Model):
     """Its node."""
     device: str
     """A GPU's UUID, or `cpu-CORE`."""
-    state: str
+    state: DeviceState
     """As in the HarvestNode."""
     bubbles: tuple[Bubble, ...] = ()
     """The longest bubbles of one iteration."""

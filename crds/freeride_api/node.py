@@ -5,10 +5,18 @@ from datetime import datetime
 from pydantic import Field
 
 from freeride_api.fields import Metadata, Model
+from freeride_api.states import (
+    DeviceState,
+    EvictionReason,
+    Gate,
+    Interface,
+    Start,
+    TaskState,
+)
 
 
 class Eviction(Model):
-    reason: str
+    reason: EvictionReason
     """Why, in one word; see [troubleshooting](troubleshooting.md#evictions)."""
     message: str = ""
     """Why, in plain words."""
@@ -24,11 +32,11 @@ class Bubble(Model):
 
 
 class Progress(Model):
-    state: str = ""
+    state: TaskState = TaskState("")
     """`SUBMITTED`, `CREATED`, `PAUSED`, `RUNNING` or `STOPPED`."""
-    interface: str = ""
+    interface: Interface = Interface("")
     """`Iterative` if the program calls the SDK, else `Imperative`."""
-    gate: str = ""
+    gate: Gate = Gate("")
     """The finest layer that pauses it: `LaunchGate`, `StepGate` or `Freezer`."""
     message: str = ""
     """Anything amiss, such as a launch gate that did not load."""
@@ -36,7 +44,7 @@ class Progress(Model):
     """Steps done, those before the checkpoint that it resumed from included."""
     checkpointed_steps: int = 0
     """Steps that its latest checkpoint holds."""
-    start: str = ""
+    start: Start = Start("")
     """Where it began, if it found a checkpoint: from it (`RESUMED`, `RESUMED_CHANGED`, `RESUMED_UNOWNED`), or
     afresh (`OTHER_WORK`, `FINISHED`, `OUTPUT_LOST`)."""
     loaded_steps: int = 0
@@ -75,7 +83,7 @@ class DeviceReport(Model):
     """A GPU's UUID, or `cpu-CORE`."""
     model: str = ""
     """The product name."""
-    state: str
+    state: DeviceState
     """`Free`, `NoSignals`, `Unsupported`, `WarmingUp`, `Measuring`, `Exclusive`, `Ready` or `Faulted`."""
     message: str = ""
     """The state, in plain words."""

@@ -1,7 +1,7 @@
 """SideTask: work that runs in bubbles."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
@@ -23,6 +23,10 @@ from freeride_api.fields import (
 )
 from freeride_api.node import Eviction, Progress
 from freeride_api.quantity import parse_bytes, parse_seconds
+from freeride_api.states import (
+    Gate,
+    SuspendMode,
+)
 
 # Of a side pod's grace period; the rest is for ending it safely, before the kubelet kills it.
 CHECKPOINT_SHARE = 2 / 3
@@ -103,7 +107,7 @@ class TaskSpec(Model):
     """The labels of the jobs that it may ride. By default, all that allow it."""
     pause_timeout: Annotated[str, duration("1ms", "1m")] = "500ms"
     """How long it may go on using the device after a bubble ends, before eviction. Edits bind new pods."""
-    suspend_mode: Literal["Pod", "GPU"] = "Pod"
+    suspend_mode: SuspendMode = SuspendMode.POD
     """Between bubbles, `Pod` freezes the container and `GPU` holds only GPU work. Edits bind new pods."""
     checkpoint: Checkpoint | None = None
     """Without it, an evicted task starts over. Its `path` is immutable; other edits bind new pods."""
@@ -150,7 +154,7 @@ class Placement(Progress):
     """`spec.priority`, after the chart's cap."""
     pause_timeout: str = "500ms"
     """As in the spec when it was placed."""
-    suspend_mode: str = "Pod"
+    suspend_mode: SuspendMode = SuspendMode.POD
     """As in the spec when it was placed."""
     profiling: bool = False
     """Whether the quota is a cap to be profiled under, and not a known need."""
@@ -169,7 +173,7 @@ class Profile(Model):
     """The most device memory that a pod has used."""
     step_seconds: float | None = None
     """One step's own time, for an Iterative task."""
-    gate: str = ""
+    gate: Gate = Gate("")
     """The finest layer that pauses it."""
     quota_bytes: int | None = None
     """The quota that stands in for `gpuMemory`. Absent until a pod has run long enough to tell."""

@@ -4,8 +4,7 @@ import pytest
 
 from freeride_api.generate import generated_files
 from freeride_api.names import Reason
-from freeride_operator.tasks.endings import Cause
-from freeride_sidecar.model import EvictionReason
+from freeride_api.states import EvictionReason
 
 ROOT = Path(__file__).parents[2]
 FILES = generated_files()
@@ -22,4 +21,4 @@ def test_each_definition_fits_the_annotation_that_kubectl_apply_keeps_it_in():
 
 def test_every_reason_is_in_the_troubleshooting_guide():
     guide = (ROOT / "docs/troubleshooting.md").read_text()
-    assert [reason for reason in (*Reason, *Cause, *EvictionReason) if f"`{reason}`" not in guide] == []
+    assert [reason for reason in (*Reason, *EvictionReason) if f"`{reason}`" not in guide] == []

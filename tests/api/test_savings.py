@@ -23,7 +23,8 @@ def test_impossible_prices_are_refused(prices):
 
 def test_what_the_local_commands_use_needs_no_pydantic():
     program = (
-        "import sys, freeride_api.savings, freeride_api.quantity, freeride_api.names; print(*sys.modules)"
+        "import sys, freeride_api.savings, freeride_api.quantity, freeride_api.names, freeride_api.states;"
+        " print(*sys.modules)"
     )
     modules = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True

@@ -10,6 +10,9 @@ from freeride_api.job import JobStatus, PipelineTrainingJob, Savings, Stage
 from freeride_api.names import ConditionType, Reason
 from freeride_api.node import DeviceReport
 from freeride_api.savings import Prices, cost_saving
+from freeride_api.states import (
+    DeviceState,
+)
 from freeride_operator.objects.absence import Absence
 from freeride_operator.objects.pods import Pod
 from freeride_operator.plan import Draft
@@ -21,17 +24,17 @@ _MAX_BUBBLES = 16
 
 # What a device's state means for its job, the most pressing first.
 _STATES = {
-    "Faulted": (Reason.DEVICE_FAULT, "has a device that cannot be harvested"),
-    "Unsupported": (Reason.HOOK_UNSUPPORTED, "has a trainer that the hook cannot attach to"),
-    "NoSignals": (
+    DeviceState.FAULTED: (Reason.DEVICE_FAULT, "has a device that cannot be harvested"),
+    DeviceState.UNSUPPORTED: (Reason.HOOK_UNSUPPORTED, "has a trainer that the hook cannot attach to"),
+    DeviceState.NO_SIGNALS: (
         Reason.HOOK_MISSING,
         "has the link, but no hook is connected; once it trains, it needs the SDK and freeride.attach",
     ),
-    "WarmingUp": (Reason.WARMING_UP, "is warming up, while its bubbles and memory are learned"),
-    "Exclusive": (Reason.EXCLUSIVE, "has its device to itself, through freeride.exclusive()"),
+    DeviceState.WARMING_UP: (Reason.WARMING_UP, "is warming up, while its bubbles and memory are learned"),
+    DeviceState.EXCLUSIVE: (Reason.EXCLUSIVE, "has its device to itself, through freeride.exclusive()"),
 }
 # Of the other states, a device's message says no more than the words above.
-_EXPLAINED = ("Faulted", "Unsupported")
+_EXPLAINED = (DeviceState.FAULTED, DeviceState.UNSUPPORTED)
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ def _verdict(
 ) -> tuple[Reason, str]:
     if not settings.harvest:
         return Reason.HARVEST_DISABLED, SWITCHED_OFF
-    ready = sum(device.report.state == "Ready" for device in devices)
+    ready = sum(device.report.state == DeviceState.READY for device in devices)
     if ready and job.spec.harvest.enabled:
         summary = f"{ready} of {len(devices)} reported devices offer their bubbles"
         return Reason.BUBBLES_OFFERED, f"{summary}; {obstacle[1]}" if obstacle else summary
@@ -99,7 +102,7 @@ def _obstacle(
     devices: Sequence[HeldDevice],
     absences: Mapping[str, Absence],
 ) -> tuple[Reason, str] | None:
-    heard = {device.pod.uid for device in devices if device.report.state != "NoSignals"}
+    heard = {device.pod.uid for device in devices if device.report.state != DeviceState.NO_SIGNALS}
     for pod in running:
         if not pod.linked and pod.uid not in heard:
             remedy = (
@@ -144,7 +147,7 @@ def _stages(
 
 
 def _released(stage: Stage) -> Stage:
-    return stage.but(state="Free", side_tasks=0, offered_bytes=0, free_bytes=0)
+    return stage.but(state=DeviceState.FREE, side_tasks=0, offered_bytes=0, free_bytes=0)
 
 
 def _stage(device: HeldDevice) -> Stage:

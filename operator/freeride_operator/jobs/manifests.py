@@ -4,6 +4,7 @@ from freeride_api import names
 from freeride_api.fields import Json
 from freeride_api.job import PipelineTrainingJob, Worker
 from freeride_api.names import Backend
+from freeride_api.states import Sharing
 from freeride_operator.jobs.orphans import digest_of
 from freeride_operator.objects import templates
 from freeride_operator.objects.templates import TemplateError
@@ -46,7 +47,9 @@ def trainer_pod(job: PipelineTrainingJob, worker: Worker, settings: Settings) ->
     }
     templates.set_env(trainer, torchrun, overridable=True)
     if worker.linked:
-        _link(trainer, shared=job.spec.harvest.sharing == "Shared" and settings.backend is Backend.NVIDIA)
+        _link(
+            trainer, shared=job.spec.harvest.sharing == Sharing.SHARED and settings.backend is Backend.NVIDIA
+        )
     labels = {names.JOB_LABEL: name, names.WORKER_LABEL: str(worker.index)}
     metadata = templates.owned_by(job.metadata, names.JOB_KIND, worker.pod, labels)
     metadata["annotations"] = {names.SPEC_DIGEST_ANNOTATION: digest_of(job)}

@@ -6,6 +6,9 @@ from freeride_api import names
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.names import Backend, Reason
 from freeride_api.node import DeviceReport, NodeStatus
+from freeride_api.states import (
+    DeviceState,
+)
 from freeride_operator.objects.nodes import Node, remaining
 from freeride_operator.objects.pods import Pod
 from freeride_operator.placement.hosts import Host, Resident, Site
@@ -65,8 +68,12 @@ def _closure(
         )
     if report.backend == Backend.NVIDIA and report.mps and not report.mps.healthy:
         return Reason.NODE_UNSUITABLE, f"MPS does not work on node {node.name}: {report.mps.message}"
-    if device.state == "Ready":
+    if device.state == DeviceState.READY:
         return None
     detail = f": {device.message}" if device.message else ""
-    reason = Reason.NODE_UNSUITABLE if device.state in ("Faulted", "Unsupported") else Reason.WARMING_UP
+    reason = (
+        Reason.NODE_UNSUITABLE
+        if device.state in (DeviceState.FAULTED, DeviceState.UNSUPPORTED)
+        else Reason.WARMING_UP
+    )
     return reason, f"the device offers no bubbles while it is {device.state}{detail}"

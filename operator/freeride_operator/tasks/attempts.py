@@ -5,11 +5,15 @@ from datetime import timedelta
 from freeride_api.names import ConditionType, Reason
 from freeride_api.node import Progress
 from freeride_api.quantity import format_bytes
+from freeride_api.states import EvictionReason as Cause
+from freeride_api.states import (
+    Interface,
+)
 from freeride_api.task import AvoidedNode, Placement, Retry, SideTask, StartFailure, TaskStatus
 from freeride_operator.plan import Draft, backoff
 from freeride_operator.settings import Settings
 from freeride_operator.tasks import checkpoints, profiling
-from freeride_operator.tasks.endings import Cause, Ending, Outcome, ending_of, eviction_of
+from freeride_operator.tasks.endings import Ending, Outcome, ending_of, eviction_of
 from freeride_operator.tasks.indexes import format_indexes, parse_indexes
 from freeride_operator.tasks.view import TaskView
 
@@ -17,7 +21,6 @@ _ASKED_FOR = (Cause.SUSPENDED, Cause.QUOTA_CHANGED, Cause.SCALED_DOWN, Cause.TAS
 _CANNOT_START = (Cause.IMAGE_UNAVAILABLE, Cause.CONTAINER_CANNOT_START)
 # A busy node can cause one of these. Only when they go on without progress do they count as failures.
 _MISCONDUCT = (Cause.PAUSE_TIMEOUT, Cause.FLOODING, Cause.CANNOT_FIT)
-_TASKS_OWN = (*_MISCONDUCT, *_CANNOT_START, Cause.QUOTA_EXCEEDED, Cause.MPS_NOT_ATTACHED)
 _AVOIDANCE = timedelta(minutes=2)
 _STALLED_AFTER_EVICTIONS = 3
 # A plain program's checkpoints cannot be seen. Having run this long, it is taken to have made one.
@@ -158,7 +161,7 @@ def _retry(
     setbacks, evictions, saved = (
         (earlier.setbacks, earlier.evictions, earlier.checkpointed_steps) if earlier else (0, 0, 0)
     )
-    unseen = task.spec.checkpoint is not None and placement.interface == "Imperative"
+    unseen = task.spec.checkpoint is not None and placement.interface == Interface.IMPERATIVE
     if placement.checkpointed_steps > saved or (
         unseen and placement.harvested_seconds >= _PRESUMED_PROGRESS_SECONDS
     ):
@@ -168,7 +171,7 @@ def _retry(
         evictions += ending.outcome is Outcome.EVICTED and bool(placement.state)
     if ending.reason in _ASKED_FOR:
         delay = timedelta()
-    elif ending.outcome is Outcome.EVICTED and ending.reason not in _TASKS_OWN:
+    elif ending.outcome is Outcome.EVICTED and not Cause(ending.reason).is_tasks_own:
         # A first eviction that is no fault of the task's costs it no time.
         delay = backoff(max(setbacks - 1, 0))
     else:

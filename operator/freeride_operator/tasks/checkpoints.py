@@ -9,6 +9,9 @@ from freeride_api import names
 from freeride_api.fields import Json
 from freeride_api.names import Reason
 from freeride_api.quantity import parse_seconds
+from freeride_api.states import (
+    Start,
+)
 from freeride_api.task import CHECKPOINT_SHARE, Placement, SideTask, TaskStatus
 from freeride_operator.plan import Draft
 from freeride_operator.settings import Settings
@@ -16,25 +19,24 @@ from freeride_operator.settings import Settings
 _DEFAULT_GRACE_SECONDS = 30
 # Of a container: what it runs, and on what. Its resources and its node change no result.
 _WORK = ("image", "command", "args", "workingDir", "env", "envFrom", "volumeMounts")
-# By the words of `Progress.start`.
 _STARTS = {
-    "RESUMED": (Reason.RESUMED_FROM_CHECKPOINT, "resumed from its checkpoint of {steps} steps"),
-    "RESUMED_CHANGED": (
+    Start.RESUMED: (Reason.RESUMED_FROM_CHECKPOINT, "resumed from its checkpoint of {steps} steps"),
+    Start.RESUMED_CHANGED: (
         Reason.RESUMED_FROM_CHECKPOINT,
         "resumed from an earlier version's checkpoint of {steps} steps, as checkpoint.resumeChanged asks",
     ),
-    "RESUMED_UNOWNED": (
+    Start.RESUMED_UNOWNED: (
         Reason.RESUMED_UNVERIFIED,
         "resumed from a checkpoint of {steps} steps that does not say whose it is;"
         " if it is other work's, use another checkpoint.path",
     ),
-    "OTHER_WORK": (
+    Start.OTHER_WORK: (
         Reason.STARTED_AFRESH,
         "started afresh, since the checkpoints in its folder are of other work; its log says what differs,"
         " and checkpoint.resumeChanged lets a changed task resume",
     ),
-    "FINISHED": (Reason.STARTED_AFRESH, "started afresh, since its checkpoint is of a run that finished"),
-    "OUTPUT_LOST": (
+    Start.FINISHED: (Reason.STARTED_AFRESH, "started afresh, since its checkpoint is of a run that finished"),
+    Start.OUTPUT_LOST: (
         Reason.STARTED_AFRESH,
         "started afresh, since a result file no longer holds what its checkpoint counts;"
         " keep results on a volume",

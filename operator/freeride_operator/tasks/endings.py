@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from enum import Enum, StrEnum, auto
+from enum import Enum, auto
 
 from freeride_api import names
 from freeride_api.names import Reason
 from freeride_api.node import Eviction, NodeStatus
 from freeride_api.quantity import format_bytes
+from freeride_api.states import (
+    DeviceState,
+)
+from freeride_api.states import EvictionReason as Cause
 from freeride_api.task import Placement, SideTask, TaskStatus
 from freeride_operator.objects.pods import Pod, Trouble
 from freeride_operator.plan import Draft
@@ -29,34 +33,6 @@ _HOPELESS_START, _TROUBLED_START, _SILENT_START = (
     timedelta(minutes=5),
     timedelta(minutes=30),
 )
-
-
-class Cause(StrEnum):
-    """The reasons for an eviction that the operator gives, or acts on. The sidecar has more."""
-
-    SUSPENDED = "Suspended"
-    QUOTA_CHANGED = "QuotaChanged"
-    SCALED_DOWN = "ScaledDown"
-    TASK_ENDED = "TaskEnded"
-    PREEMPTED = "Preempted"
-    TRAINER_NEEDS_QUOTA = "TrainerNeedsQuota"
-    NOT_ALLOWED = "NotAllowed"
-    HARVEST_DISABLED = "HarvestDisabled"
-    TRAINER_ENDED = "TrainerEnded"
-    UNSCHEDULABLE = "Unschedulable"
-    IMAGE_UNAVAILABLE = Reason.IMAGE_UNAVAILABLE.value
-    CONTAINER_CANNOT_START = Reason.CONTAINER_CANNOT_START.value
-    REJECTED = "Rejected"
-    NODE_FAULT = "NodeFault"
-    DELETED = "Deleted"
-    UNVERIFIED = "Unverified"
-    SIDECAR_LOST = "SidecarLost"
-    INTERRUPTED = "Interrupted"
-    PAUSE_TIMEOUT = "PauseTimeout"
-    QUOTA_EXCEEDED = "QuotaExceeded"
-    MPS_NOT_ATTACHED = "MpsNotAttached"
-    FLOODING = "Flooding"
-    CANNOT_FIT = "CannotFit"
 
 
 class Outcome(Enum):
@@ -160,7 +136,7 @@ def _fault_in(node: NodeStatus, device_id: str) -> str:
     if node.mps and not node.mps.healthy:
         return f"MPS does not work: {node.mps.message}"
     device = next((each for each in node.devices if each.id == device_id), None)
-    if device and device.state == "Faulted":
+    if device and device.state == DeviceState.FAULTED:
         return device.problem or device.message or f"{device.id} is faulted"
     return device.problem if device else ""
 

@@ -7,6 +7,8 @@ from itertools import islice
 from freeride_api.names import ConditionType, Phase, Reason
 from freeride_api.node import Eviction
 from freeride_api.quantity import format_bytes
+from freeride_api.states import EvictionReason as Cause
+from freeride_api.states import Gate
 from freeride_api.task import Placement, Profile, SideTask, TaskStatus
 from freeride_operator.objects.charges import Charge
 from freeride_operator.objects.pods import first_trouble
@@ -18,7 +20,6 @@ from freeride_operator.quotas.allowance import Allowance
 from freeride_operator.settings import SWITCHED_OFF, Settings
 from freeride_operator.tasks import checkpoints, manifests, profiling
 from freeride_operator.tasks.attempts import follow_attempts, report_stalls
-from freeride_operator.tasks.endings import Cause
 from freeride_operator.tasks.indexes import parse_indexes
 from freeride_operator.tasks.starting import forget_start_failure, trust_in
 from freeride_operator.tasks.view import Claim, TaskView
@@ -113,7 +114,7 @@ def _demand(status: TaskStatus, task: SideTask, view: TaskView, settings: Settin
         priority=settings.capped(task.spec.priority),
         job_selector=task.spec.job_selector,
         needs=manifests.needs_of(task, settings, view.limit_ranges),
-        step_seconds=profile.step_seconds if profile.gate == "StepGate" else None,
+        step_seconds=profile.step_seconds if profile.gate == Gate.STEP else None,
         avoided_nodes={each.node: f"is passed over, because {each.message}" for each in status.avoided_nodes},
     )
 
