@@ -818,6 +818,26 @@ spec:
                   - message
                   type: object
                 type: array
+              unfitDevices:
+                description: Where a pod was evicted as `CannotFit`. Placement passes over them until the spec is
+                  edited.
+                items:
+                  properties:
+                    device:
+                      description: A device in whose bubbles a pod could not run.
+                      type: string
+                    trainerPodUID:
+                      description: The pod that held it. Another trainer has other bubbles.
+                      type: string
+                    message:
+                      description: What the sidecar said.
+                      type: string
+                  required:
+                  - device
+                  - trainerPodUID
+                  - message
+                  type: object
+                type: array
               obstacles:
                 description: 'While it waits: why, for up to 8 of the devices that come nearest to taking it.'
                 items:

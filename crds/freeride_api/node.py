@@ -5,14 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from freeride_api.fields import Metadata, Model
-from freeride_api.states import (
-    DeviceState,
-    EvictionReason,
-    Gate,
-    Interface,
-    Start,
-    TaskState,
-)
+from freeride_api.states import DeviceState, EvictionReason, Gate, Interface, Start, TaskState
 
 
 class Eviction(Model):

@@ -23,10 +23,7 @@ from freeride_api.fields import (
 )
 from freeride_api.node import Eviction, Progress
 from freeride_api.quantity import parse_bytes, parse_seconds
-from freeride_api.states import (
-    Gate,
-    SuspendMode,
-)
+from freeride_api.states import Gate, SuspendMode
 
 # Of a side pod's grace period; the rest is for ending it safely, before the kubelet kills it.
 CHECKPOINT_SHARE = 2 / 3
@@ -207,6 +204,15 @@ class AvoidedNode(Model):
     """What the scheduler said."""
 
 
+class UnfitDevice(Model):
+    device: str
+    """A device in whose bubbles a pod could not run."""
+    trainer_pod_uid: str
+    """The pod that held it. Another trainer has other bubbles."""
+    message: str
+    """What the sidecar said."""
+
+
 class StartFailure(Model):
     reason: str
     """Why a pod could not start, in one word."""
@@ -264,6 +270,8 @@ class TaskStatus(RunStatus):
     """Set until a later pod starts or the spec is edited. Meanwhile it tries one pod at a time."""
     avoided_nodes: tuple[AvoidedNode, ...] = ()
     """Nodes that placement passes over for now."""
+    unfit_devices: tuple[UnfitDevice, ...] = ()
+    """Where a pod was evicted as `CannotFit`. Placement passes over them until the spec is edited."""
     obstacles: tuple[Obstacle, ...] = ()
     """While it waits: why, for up to 8 of the devices that come nearest to taking it."""
 

@@ -12,6 +12,8 @@ SWITCHED_OFF = "harvesting is switched off for the whole cluster"
 
 @dataclass(frozen=True)
 class Settings:
+    """The chart's values that the planners obey."""
+
     backend: Backend = Backend.NVIDIA
     harvest: bool = True
     runtime_class: str = ""

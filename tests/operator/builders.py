@@ -7,7 +7,7 @@ from freeride_api.quantity import GIB
 from freeride_api.task import SideTask
 from freeride_operator.objects.nodes import Node
 from freeride_operator.objects.pods import Exit, Pod
-from freeride_operator.placement.hosts import Demand, Host, Resident, Site
+from freeride_operator.placement.hosts import Demand, Device, Host, SidePod
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -54,14 +54,14 @@ def exited(code, seconds=0):
     }
 
 
-def resident(gib, priority=0, name=None, **fields):
-    name = name or f"resident-{gib}-{priority}"
-    return Resident(f"{name}-uid", name, int(gib * GIB), priority, **fields)
+def side_pod(gib, priority=0, name=None, **fields):
+    name = name or f"side_pod-{gib}-{priority}"
+    return SidePod(f"{name}-uid", name, int(gib * GIB), priority, **fields)
 
 
-def site(index, gib, *residents, share=0.4, bubble_seconds=0.1, slots=4, of=None, **fields):
-    return Site(
-        device=f"GPU-{index}",
+def gpu(index, gib, *side_pods, share=0.4, bubble_seconds=0.1, slots=4, of=None, **fields):
+    return Device(
+        id=f"GPU-{index}",
         index=index,
         job=of or job(),
         trainer_pod_uid="trainer-uid",
@@ -69,13 +69,13 @@ def site(index, gib, *residents, share=0.4, bubble_seconds=0.1, slots=4, of=None
         slots=slots,
         stages=(index,),
         bubbles=((bubble_seconds, share),),
-        residents=residents,
+        side_pods=side_pods,
         **fields,
     )
 
 
-def host(*sites, name="node", free=None, **node):
-    return Host(Node(name, **node), {"cpu": 64, "memory": 512 * GIB, "pods": 100} | (free or {}), sites)
+def host(*devices, name="node", free=None, **node):
+    return Host(Node(name, **node), {"cpu": 64, "memory": 512 * GIB, "pods": 100} | (free or {}), devices)
 
 
 def demand(gib, **fields):

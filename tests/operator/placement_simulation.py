@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from freeride_api.quantity import GIB
-from freeride_operator.placement.hosts import Demand, Resident, Site
+from freeride_operator.placement.hosts import Demand, Device, SidePod
 from freeride_operator.placement.policy import Start, place
 from tests.operator.builders import host, job
 
@@ -23,7 +23,7 @@ class Work:
 
 def pipelines(rng):
     """Four 1F1B jobs of four stages. An earlier stage holds more activations, and so offers less."""
-    sites, owner = [], job()
+    devices, owner = [], job()
     for _ in range(4):
         micro_batches, forward = rng.choice((4, 8, 16, 32)), rng.uniform(0.02, 0.1)
         least, rise = rng.uniform(2, 16), rng.uniform(4, 12)
@@ -33,15 +33,17 @@ def pipelines(rng):
             lengths = filter(None, [between_iterations, first_backward, *[forward] * (3 - stage)])
             bubbles = tuple((seconds, seconds / iteration) for seconds in lengths)
             offered = int((least + rise * stage) * GIB)
-            sites.append(
-                Site(f"GPU-{len(sites)}", len(sites), owner, "trainer", offered, SLOTS, (stage,), bubbles)
+            devices.append(
+                Device(
+                    f"GPU-{len(devices)}", len(devices), owner, "trainer", offered, SLOTS, (stage,), bubbles
+                )
             )
-    return sites
+    return devices
 
 
-def arrivals(rng, sites, load):
+def arrivals(rng, devices, load):
     """Tasks with `load` times as much work as there is bubble time. A third pause only between steps."""
-    budget = load * HORIZON_MINUTES * sum(share for site in sites for _, share in site.bubbles)
+    budget = load * HORIZON_MINUTES * sum(share for device in devices for _, share in device.bubbles)
     tasks = []
     while budget > 0:
         gib = rng.choices((2, 4, 8, 16, 24), weights=(3, 3, 2, 1, 1))[0]
@@ -52,55 +54,60 @@ def arrivals(rng, sites, load):
     return tasks
 
 
-def ours(demand, sites):
-    decision = place(demand, [host(*sites)])
-    return decision.site if isinstance(decision, Start) else None
+def ours(demand, devices):
+    decision = place(demand, [host(*devices)])
+    return decision.device if isinstance(decision, Start) else None
 
 
-def papers(demand, sites):
+def papers(demand, devices):
     """Enough memory, then the fewest tasks. It is given our queue: the paper rejects what does not fit."""
     fitting = [
-        site for site in sites if site.free_bytes >= demand.memory_bytes and len(site.residents) < SLOTS
+        device
+        for device in devices
+        if device.free_bytes >= demand.memory_bytes and len(device.side_pods) < SLOTS
     ]
-    return min(fitting, key=lambda site: len(site.residents), default=None)
+    return min(fitting, key=lambda device: len(device.side_pods), default=None)
 
 
-def pace(work, site):
-    """Work done in a minute. The residents take the bubbles in turn."""
+def pace(work, device):
+    """Work done in a minute. The side_pods take the bubbles in turn."""
     step, total = work.demand.step_seconds, 0
-    for seconds, share in site.bubbles:
+    for seconds, share in device.bubbles:
         usable = seconds - SWITCH_SECONDS
         total += share * (usable // step * step if step else usable) / seconds
-    return total / len(site.residents)
+    return total / len(device.side_pods)
 
 
 def harvest(policy, seed, load):
     """The share of all bubble time that became side work."""
     rng = random.Random(seed)
-    sites = pipelines(rng)
-    coming = sorted(arrivals(rng, sites, load), key=lambda work: -work.arrival)
+    devices = pipelines(rng)
+    coming = sorted(arrivals(rng, devices, load), key=lambda work: -work.arrival)
     waiting, running, done, freed = [], {}, 0, False
     for minute in range(HORIZON_MINUTES):
         candidates, waiting = (waiting, []) if freed else ([], waiting)
         while coming and coming[-1].arrival == minute:
             candidates.append(coming.pop())
         for work in candidates:
-            if site := policy(work.demand, sites):
+            if device := policy(work.demand, devices):
                 name = work.demand.task_uid
-                resident = Resident(name, name, work.demand.memory_bytes)
-                sites[site.index], running[name] = replace(site, residents=(*site.residents, resident)), work
+                side_pod = SidePod(name, name, work.demand.memory_bytes)
+                devices[device.index], running[name] = (
+                    replace(device, side_pods=(*device.side_pods, side_pod)),
+                    work,
+                )
             else:
                 waiting.append(work)
         freed = False
-        for site in sites:
-            for resident in site.residents:
-                work = running[resident.pod]
-                progress = min(pace(work, site), work.minutes)
+        for device in devices:
+            for side_pod in device.side_pods:
+                work = running[side_pod.pod]
+                progress = min(pace(work, device), work.minutes)
                 work.minutes, done = work.minutes - progress, done + progress
-            staying = tuple(each for each in site.residents if running[each.pod].minutes > 0)
-            if len(staying) < len(site.residents):
-                sites[site.index], freed = replace(site, residents=staying), True
-    return done / (HORIZON_MINUTES * sum(share for site in sites for _, share in site.bubbles))
+            staying = tuple(each for each in device.side_pods if running[each.pod].minutes > 0)
+            if len(staying) < len(device.side_pods):
+                devices[device.index], freed = replace(device, side_pods=staying), True
+    return done / (HORIZON_MINUTES * sum(share for device in devices for _, share in device.bubbles))
 
 
 def main():

@@ -5,11 +5,11 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from freeride_operator.placement.hosts import Resident
+from freeride_operator.placement.hosts import SidePod
 from freeride_operator.settings import Settings
 from freeride_operator.tasks.planner import plan_task
 from freeride_operator.tasks.view import TaskView
-from tests.operator.builders import at, host, job, pod, site, task
+from tests.operator.builders import at, gpu, host, job, pod, task
 
 SLOTS = 2
 
@@ -26,11 +26,11 @@ class Contest:
         self.tasks[name], self.pods[name] = task(name, **spec), {}
 
     def node(self):
-        node = host(*(site(index, gib, slots=SLOTS) for index, gib in enumerate(self.offers)))
+        node = host(*(gpu(index, gib, slots=SLOTS) for index, gib in enumerate(self.offers)))
         for each in self.tasks.values():
             for placed in each.status.placements:
                 facts = each.metadata.uid, placed.pod, placed.quota_bytes, placed.priority
-                node = node.with_resident(placed.device, Resident(*facts, leaving=bool(placed.eviction)))
+                node = node.with_side_pod(placed.device, SidePod(*facts, leaving=bool(placed.eviction)))
         return node
 
     def plan(self, name):
@@ -51,7 +51,7 @@ class Contest:
                 made = replace(made, phase="Pending", trouble=self.troubles[name])
             pods[made.name] = made
             self.created.add(made.uid)
-        assert all(each.free_bytes >= 0 and len(each.residents) <= SLOTS for each in self.node().sites)
+        assert all(each.free_bytes >= 0 and len(each.side_pods) <= SLOTS for each in self.node().devices)
         assert pods.keys() <= {each.pod for each in plan.status.placements}, "a pod's memory is not counted"
         return plan.acts or plan.status != before.status or earlier != self.claims[name]
 
@@ -92,9 +92,9 @@ def test_memory_is_never_oversold_and_in_the_end_no_task_waits_behind_a_lower_pr
 
     for waiting in contest.tasks.values():
         if len(waiting.status.placements) < waiting.spec.parallelism:
-            for device in contest.node().sites:
+            for device in contest.node().devices:
                 peers = [
-                    each.quota_bytes for each in device.residents if each.priority >= waiting.spec.priority
+                    each.quota_bytes for each in device.side_pods if each.priority >= waiting.spec.priority
                 ]
                 room_bytes = device.offered_bytes - sum(peers)
                 assert len(peers) == SLOTS or room_bytes < waiting.spec.gpu_memory_bytes

@@ -9,7 +9,7 @@ from freeride_operator.controller.mps_pods import Step, steps
 from freeride_operator.objects.nodes import Node
 from freeride_operator.objects.pods import Pod, Trouble
 from freeride_operator.objects.templates import TemplateError
-from freeride_operator.placement.survey import survey
+from freeride_operator.placement.reports import host_from
 from freeride_operator.settings import Settings
 from tests.operator import test_job_planner
 from tests.operator.builders import START, exited, job, pod, template
@@ -106,8 +106,8 @@ def test_a_trainer_that_waits_for_claimed_gpus_loses_its_link_only_to_reach_a_gp
 @pytest.mark.parametrize("report", [node_with(problem="no way"), node_with().but(problems=("no way",))])
 def test_no_side_pod_is_placed_where_a_problem_is_reported(report):
     node = Node("a", allocatable={names.slot_resource(2): 4})
-    (site,) = survey(node, [], report, {"t": job()}, {}).sites
-    assert site.closed == (Reason.NODE_UNSUITABLE, "node a cannot run side tasks: no way")
+    (device,) = host_from(node, [], report, {"t": job()}, {}).devices
+    assert device.closed == (Reason.NODE_UNSUITABLE, "node a cannot run side tasks: no way")
 
 
 def refused_by_the_runtime(name, state):

@@ -8,12 +8,12 @@ from freeride_api.node import DeviceReport, NodeStatus, TaskReport
 from freeride_api.quantity import GIB
 from freeride_operator.objects.absence import Absence
 from freeride_operator.objects.pods import Exit, Trouble
-from freeride_operator.placement.hosts import Resident
+from freeride_operator.placement.hosts import SidePod
 from freeride_operator.settings import Settings
 from freeride_operator.tasks.indexes import format_indexes, parse_indexes
 from freeride_operator.tasks.planner import plan_task
 from freeride_operator.tasks.view import TaskView
-from tests.operator.builders import START, at, exited, host, job, pod, site, task, template
+from tests.operator.builders import START, at, exited, gpu, host, job, pod, task, template
 
 CHECKPOINTED = {
     "template": template(volumeMounts=[{"name": "v", "mountPath": "/ckpt"}]),
@@ -41,12 +41,12 @@ class Run:
         return self.status.placements[0]
 
     def view(self):
-        node = host(*(site(index, gib) for index, gib in enumerate(self.offers)))
+        node = host(*(gpu(index, gib) for index, gib in enumerate(self.offers)))
         for each in self.status.placements:
-            resident = Resident(
+            side_pod = SidePod(
                 self.task.metadata.uid, each.pod, each.quota_bytes, leaving=bool(each.eviction)
             )
-            node = node.with_resident(each.device, resident)
+            node = node.with_side_pod(each.device, side_pod)
         device = DeviceReport(index=0, id="GPU-0", state="Ready", tasks=tuple(self.reports.values()))
         report = NodeStatus(devices=(device.but(**self.device),), updated_at=self.reported_at, **self.node)
         return TaskView(
@@ -227,6 +227,35 @@ def test_a_task_that_cannot_fit_the_budget_fails_with_that_reason_and_stops_its_
     assert (run.status.condition("Failed").reason, run.pods) == (Reason.CANNOT_FIT, {})
 
 
+def test_a_task_that_cannot_fit_one_gpu_tries_each_other_that_is_large_enough_and_spends_no_retry():
+    run, tried = Run(offers=[10, 1, 10, 10, 10, 10], gpuMemory="2Gi", backoffLimit=0), []
+    for _ in range(5):
+        assert run.status.phase == "Running"
+        tried.append(run.placement.device_index)
+        run.evict("CannotFit")
+        run.settle(run.seconds + 300)
+    assert (sorted(tried), run.status.failed) == ([0, 2, 3, 4, 5], 0)
+    assert run.status.condition("Failed").reason == Reason.CANNOT_FIT
+
+
+def test_a_task_that_fits_nowhere_gives_up_after_eight_gpus():
+    run = Run(offers=[10] * 20, gpuMemory="2Gi")
+    while run.status.placements:
+        run.evict("CannotFit")
+        run.settle(run.seconds + 300)
+    assert (run.status.attempts, run.status.condition("Failed").reason) == (8, Reason.CANNOT_FIT)
+
+
+def test_it_waits_for_the_other_gpu_and_returns_to_the_first_only_after_an_edit():
+    run = Run(offers=[10, 10], gpuMemory="2Gi")
+    run.evict("CannotFit")
+    run.offers[1] = 1
+    run.settle(300)
+    assert [each.reason for each in run.status.obstacles] == [Reason.INSUFFICIENT_MEMORY, Reason.CANNOT_FIT]
+    run.edit(gpu_thread_percent=50)
+    assert run.placement.device_index == 0
+
+
 def test_a_task_that_has_fitted_before_is_tried_again_after_a_delay():
     run = Run(gpuMemory="1Gi", completions=2)
     run.change(report={"ended": True}, **exited(0))
@@ -321,7 +350,7 @@ def test_whatever_happens_no_index_runs_twice_at_once_or_after_success_and_memor
         active = [each.index for each in run.status.placements]
         assert len(active) == len(set(active) - done) <= 4
         assert (parse_indexes(run.status.completed_indexes), run.status.failed) == (done, failures)
-        assert all(each.free_bytes >= 0 for each in run.view().hosts()["node"].sites)
+        assert all(each.free_bytes >= 0 for each in run.view().hosts()["node"].devices)
         assert {name for name, each in run.pods.items() if not each.finished} == {
             each.pod for each in run.status.placements
         }

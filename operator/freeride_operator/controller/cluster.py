@@ -26,8 +26,8 @@ from freeride_operator.objects.nodes import Amounts, Node, remaining
 from freeride_operator.objects.pods import Pod
 from freeride_operator.objects.services import Service
 from freeride_operator.objects.templates import TemplateError
-from freeride_operator.placement.hosts import Host, Resident
-from freeride_operator.placement.survey import survey
+from freeride_operator.placement.hosts import Host, SidePod
+from freeride_operator.placement.reports import host_from
 from freeride_operator.plan import Refusal
 from freeride_operator.settings import Settings
 from freeride_operator.tasks.manifests import needs_of
@@ -153,30 +153,30 @@ class Cluster:
 
     def hosts(self) -> Mapping[str, Host]:
         for name in sorted(self._stale_hosts):
-            host = self._survey(name)
-            if host and host.sites:
+            host = self._host_named(name)
+            if host and host.devices:
                 self._hosts[name] = host
             else:
                 self._hosts.pop(name, None)
         self._stale_hosts.clear()
         return self._hosts
 
-    def _survey(self, name: str) -> Host | None:
+    def _host_named(self, name: str) -> Host | None:
         node, status = self._node_named.first(name), self._status_of(name)
         if node is None or not status.devices:
             return None
         pods = self._pods_on[name]
         jobs = {pod.uid: job for pod in pods if (job := self._harvested_job(pod.uid))}
-        residents: dict[str, list[Resident]] = {}
+        side_pods: dict[str, list[SidePod]] = {}
         placed = set()
         for task, placement in self._placements_on(name):
-            residents.setdefault(placement.device, []).append(self._resident(task, placement))
+            side_pods.setdefault(placement.device, []).append(self._side_pod(task, placement))
             placed.add((task.metadata.namespace, placement.pod))
-        return survey(
-            node, [pod for pod in pods if (pod.namespace, pod.name) not in placed], status, jobs, residents
+        return host_from(
+            node, [pod for pod in pods if (pod.namespace, pod.name) not in placed], status, jobs, side_pods
         )
 
-    def _resident(self, task: SideTask, placement: Placement) -> Resident:
+    def _side_pod(self, task: SideTask, placement: Placement) -> SidePod:
         uid = task.metadata.uid
         if uid not in self._requests:
             try:
@@ -184,7 +184,7 @@ class Cluster:
                 self._requests[uid] = needs_of(task, self._settings, ranges).requests
             except TemplateError:
                 self._requests[uid] = {}
-        return Resident(
+        return SidePod(
             task_uid=uid,
             pod=placement.pod,
             quota_bytes=placement.quota_bytes,
@@ -195,11 +195,11 @@ class Cluster:
             order=placement.placed_at.timestamp(),
         )
 
-    def _residents_of(self, task: SideTask | None) -> dict[tuple[str, str, str], Resident]:
+    def _side_pods_of(self, task: SideTask | None) -> dict[tuple[str, str, str], SidePod]:
         if task is None:
             return {}
         return {
-            (each.node, each.trainer_pod_uid, each.pod): self._resident(task, each)
+            (each.node, each.trainer_pod_uid, each.pod): self._side_pod(task, each)
             for each in task.status.placements
         }
 
@@ -262,7 +262,7 @@ class Cluster:
 
     def _task_changed(self, task: SideTask, old: SideTask | None, new: SideTask | None) -> None:
         self._listener.changed(task.metadata.uid)
-        before, after = self._residents_of(old), self._residents_of(new)
+        before, after = self._side_pods_of(old), self._side_pods_of(new)
         if before != after:
             self.namespaces.changed(task.metadata.namespace)
         for key in before.keys() | after.keys():

@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Notes:
-    """What is remembered of a resource between plans. Losing it loses nothing but time."""
+    """What the reconciler remembers of a resource between plans. Losing it loses nothing but time."""
 
     changed: bool = False
     timer: asyncio.TimerHandle | None = None

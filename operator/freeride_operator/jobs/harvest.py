@@ -10,9 +10,7 @@ from freeride_api.job import JobStatus, PipelineTrainingJob, Savings, Stage
 from freeride_api.names import ConditionType, Reason
 from freeride_api.node import DeviceReport
 from freeride_api.savings import Prices, cost_saving
-from freeride_api.states import (
-    DeviceState,
-)
+from freeride_api.states import DeviceState
 from freeride_operator.objects.absence import Absence
 from freeride_operator.objects.pods import Pod
 from freeride_operator.plan import Draft
@@ -39,6 +37,8 @@ _EXPLAINED = (DeviceState.FAULTED, DeviceState.UNSUPPORTED)
 
 @dataclass(frozen=True)
 class HeldDevice:
+    """A device that one of the job's pods holds, with the quotas of its side pods."""
+
     pod: Pod
     report: DeviceReport
     quotas_bytes: tuple[int, ...] = ()

@@ -1,4 +1,4 @@
-"""The link must never keep training from running. This tells when it does."""
+"""Tells when `freeride.dev/link`, which mounts the sidecar's socket, keeps a trainer from running."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -9,6 +9,8 @@ from freeride_operator.objects.nodes import Node
 
 @dataclass(frozen=True)
 class Absence:
+    """A node's sidecar that is away, or cannot be heard."""
+
     message: str
     since: datetime
     # If not, the sidecar may well be at work behind a broken network.

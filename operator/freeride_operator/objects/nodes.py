@@ -12,6 +12,8 @@ Amounts = Mapping[str, float]
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """What a node offers, and what keeps pods off it."""
+
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Json, ...] = ()

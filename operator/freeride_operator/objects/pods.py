@@ -33,6 +33,8 @@ _NODE_FAULT = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Trouble:
+    """Why a pod does not start."""
+
     reason: Reason
     message: str
     since: datetime | None = None
@@ -41,6 +43,8 @@ class Trouble:
 
 @dataclass(frozen=True, slots=True)
 class Exit:
+    """How a container ended."""
+
     code: int
     message: str
     at: datetime
@@ -49,6 +53,8 @@ class Exit:
 
 @dataclass(frozen=True, slots=True)
 class Pod:
+    """Any pod of the cluster, with its status already interpreted."""
+
     namespace: str
     name: str
     uid: str

@@ -11,7 +11,7 @@ from freeride_operator.settings import Settings
 
 
 class TemplateError(Exception):
-    """No pod can ever be made from the template. The message is fit for a status."""
+    """A template from which no pod can ever be made. The message is fit for a status."""
 
 
 @contextmanager

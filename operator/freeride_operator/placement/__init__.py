@@ -1,1 +1,1 @@
-"""Which device a side task should ride. Pure."""
+"""Chooses the device for a side pod. Pure."""

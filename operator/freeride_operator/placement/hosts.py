@@ -9,7 +9,7 @@ from freeride_operator.objects.nodes import Amounts, Needs, Node, remaining
 
 
 @dataclass(frozen=True, slots=True)
-class Resident:
+class SidePod:
     """A side pod that has, or is about to have, a share of a device."""
 
     task_uid: str
@@ -24,10 +24,10 @@ class Resident:
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class Device:
     """A device that a trainer holds."""
 
-    device: str
+    id: str
     index: int
     job: PipelineTrainingJob
     trainer_pod_uid: str
@@ -36,47 +36,55 @@ class Site:
     stages: tuple[int, ...] = ()
     # The length in seconds, and the share of an iteration, of each bubble.
     bubbles: tuple[tuple[float, float], ...] = ()
-    residents: tuple[Resident, ...] = ()
+    side_pods: tuple[SidePod, ...] = ()
     # Why it takes no side task at present.
     closed: tuple[Reason, str] | None = None
     free_bytes: int = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(
-            self, "free_bytes", self.offered_bytes - sum(each.quota_bytes for each in self.residents)
+            self, "free_bytes", self.offered_bytes - sum(each.quota_bytes for each in self.side_pods)
         )
 
+    @property
+    def warming_up(self) -> bool:
+        return self.closed is not None and self.closed[0] is Reason.WARMING_UP
+
     def __str__(self) -> str:
-        where = f"stage {','.join(map(str, self.stages))}" if self.stages else f"device {self.device}"
+        where = f"stage {','.join(map(str, self.stages))}" if self.stages else f"device {self.id}"
         return f"job {self.job.metadata.key}, {where}"
 
 
 @dataclass(frozen=True, slots=True)
 class Host:
+    """A node on which trainers hold devices."""
+
     node: Node
-    free: Amounts  # after every pod and every resident
-    sites: tuple[Site, ...]
+    free: Amounts  # after every pod and every placed side pod
+    devices: tuple[Device, ...]
 
-    def with_resident(self, device: str, resident: Resident) -> "Host":
-        sites = (
-            replace(site, residents=(*site.residents, resident)) if site.device == device else site
-            for site in self.sites
+    def with_side_pod(self, device_id: str, side_pod: SidePod) -> "Host":
+        devices = (
+            replace(device, side_pods=(*device.side_pods, side_pod)) if device.id == device_id else device
+            for device in self.devices
         )
-        return Host(self.node, remaining(self.free, [resident.requests]), tuple(sites))
+        return Host(self.node, remaining(self.free, [side_pod.requests]), tuple(devices))
 
-    def without_resident(self, task_uid: str, pod: str) -> "Host":
-        free, sites = dict(self.free), []
-        for site in self.sites:
-            gone = [each for each in site.residents if (each.task_uid, each.pod) == (task_uid, pod)]
+    def without_side_pod(self, task_uid: str, pod: str) -> "Host":
+        free, devices = dict(self.free), []
+        for device in self.devices:
+            gone = [each for each in device.side_pods if (each.task_uid, each.pod) == (task_uid, pod)]
             for name, amount in gone[0].requests.items() if gone else ():
                 free[name] += amount
-            sites.append(replace(site, residents=tuple(each for each in site.residents if each not in gone)))
-        return Host(self.node, free, tuple(sites))
+            devices.append(
+                replace(device, side_pods=tuple(each for each in device.side_pods if each not in gone))
+            )
+        return Host(self.node, free, tuple(devices))
 
 
 @dataclass(frozen=True, slots=True)
 class Demand:
-    """One pod of a side task."""
+    """What one pod of a side task needs of a device and its node."""
 
     task_uid: str
     namespace: str
@@ -90,7 +98,12 @@ class Demand:
     step_seconds: float | None = None
     # The scheduler's words on nodes where it could not put an earlier pod.
     avoided_nodes: dict[str, str] = field(default_factory=dict)
+    # Likewise the sidecar's on devices where one could not run, by device and trainer pod UID.
+    unfit_devices: dict[tuple[str, str], str] = field(default_factory=dict)
     may_evict: bool = True
+
+    def why_unfit(self, device: Device) -> str | None:
+        return self.unfit_devices.get((device.id, device.trainer_pod_uid))
 
     def may_ride(self, job: PipelineTrainingJob) -> bool:
         selected = self.job_selector is None or self.job_selector.matches(job.metadata.labels)

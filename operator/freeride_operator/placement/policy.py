@@ -1,4 +1,4 @@
-"""The placement policy: `place` is all of it."""
+"""Chooses a device for a side pod, or whom to evict for it, or says why it must wait."""
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from freeride_api.names import Reason
 from freeride_api.quantity import MIB, format_bytes
 from freeride_api.task import Obstacle
 from freeride_operator.objects.nodes import format_amount
-from freeride_operator.placement.hosts import Demand, Host, Resident, Site
+from freeride_operator.placement.hosts import Demand, Device, Host, SidePod
 
 # Lost from each bubble to waking the task, and to stopping it in time.
 _SWITCH_SECONDS = 0.002
@@ -29,29 +29,34 @@ _NEARNESS = (
     Reason.INSUFFICIENT_MEMORY,
     Reason.NODE_UNSUITABLE,
     Reason.HARVEST_DISABLED,
+    Reason.CANNOT_FIT,
     Reason.NO_JOB,
 )
 
 
 @dataclass(frozen=True)
 class Start:
+    """The decision to start the pod on this device."""
+
     host: Host
-    site: Site
+    device: Device
     quota_bytes: int
 
 
 @dataclass(frozen=True)
 class MakeRoom:
-    """It will fit once these, and those already leaving, have gone."""
+    """The decision to evict the victims. The pod will fit once they and those leaving have gone."""
 
     host: Host
-    site: Site
+    device: Device
     quota_bytes: int
-    victims: tuple[Resident, ...]
+    victims: tuple[SidePod, ...]
 
 
 @dataclass(frozen=True)
 class Wait:
+    """The decision that no device can take the pod, with the reasons."""
+
     reason: Reason
     message: str
     obstacles: tuple[Obstacle, ...] = ()
@@ -61,8 +66,10 @@ class Wait:
 
 
 class _Option(NamedTuple):
+    """A device, and its host."""
+
     host: Host
-    site: Site
+    device: Device
 
 
 def place(demand: Demand, hosts: Iterable[Host]) -> Start | MakeRoom | Wait:
@@ -70,15 +77,17 @@ def place(demand: Demand, hosts: Iterable[Host]) -> Start | MakeRoom | Wait:
     fitting: list[_Option] = []
     blocked: list[tuple[Reason, _Option]] = []
     for option, objection, short in _permitted(demand, hosts):
-        site = option.site
-        if objection:
+        device = option.device
+        if demand.why_unfit(device) is not None:
+            blocked.append((Reason.CANNOT_FIT, option))
+        elif objection:
             blocked.append((Reason.NODE_UNSUITABLE, option))
-        elif site.closed:
-            blocked.append((site.closed[0], option))
-        elif site.free_bytes < _needed_bytes(demand, site):
+        elif device.closed:
+            blocked.append((device.closed[0], option))
+        elif device.free_bytes < _needed_bytes(demand, device):
             usable.append(option)
             blocked.append((Reason.INSUFFICIENT_MEMORY, option))
-        elif len(site.residents) >= site.slots:
+        elif len(device.side_pods) >= device.slots:
             usable.append(option)
             blocked.append((Reason.NO_FREE_SLOT, option))
         elif short:
@@ -86,17 +95,27 @@ def place(demand: Demand, hosts: Iterable[Host]) -> Start | MakeRoom | Wait:
         else:
             fitting.append(option)
     if fitting:
-        host, site = _best(demand, fitting)
-        cap = int(site.free_bytes * _CAP_SHARE) // MIB * MIB if demand.profiling else 0
-        return Start(host, site, max(demand.memory_bytes, cap))
+        host, device = _best(demand, fitting)
+        cap = int(device.free_bytes * _CAP_SHARE) // MIB * MIB if demand.profiling else 0
+        return Start(host, device, max(demand.memory_bytes, cap))
     clearances = [found for option in usable if (found := _clearance(demand, option))]
     return min(clearances, key=_harm) if clearances else _explain(demand, blocked)
 
 
-def usable_share(site: Site, step_seconds: float | None) -> float:
+def has_untried_device(demand: Demand, hosts: Iterable[Host]) -> bool:
+    """Whether a device that it has not been found unfit for could take it, now or once it is free."""
+    return any(
+        demand.why_unfit(device) is None
+        and not demand.needs.objection_to(host.node)
+        and (device.offered_bytes >= demand.memory_bytes or device.warming_up)
+        for (host, device), _, _ in _permitted(demand, hosts)
+    )
+
+
+def usable_share(device: Device, step_seconds: float | None) -> float:
     """The fraction of the time that a task would run on this device, if it were alone there."""
     total = 0.0
-    for seconds, share in site.bubbles:
+    for seconds, share in device.bubbles:
         usable = seconds - _SWITCH_SECONDS
         if usable > 0:
             total += share * (usable - usable % step_seconds if step_seconds else usable) / seconds
@@ -108,83 +127,85 @@ def _permitted(demand: Demand, hosts: Iterable[Host]) -> Iterator[tuple[_Option,
     verdicts: dict[str, bool] = {}
     for host in hosts:
         objection, short = _objection(demand, host), bool(demand.needs.shortages(host.free))
-        for site in host.sites:
-            uid = site.job.metadata.uid
+        for device in host.devices:
+            uid = device.job.metadata.uid
             if uid not in verdicts:
-                verdicts[uid] = demand.may_ride(site.job)
+                verdicts[uid] = demand.may_ride(device.job)
             if verdicts[uid]:
-                yield _Option(host, site), objection, short
+                yield _Option(host, device), objection, short
 
 
 def _objection(demand: Demand, host: Host) -> str:
     return demand.avoided_nodes.get(host.node.name) or demand.needs.objection_to(host.node)
 
 
-def _needed_bytes(demand: Demand, site: Site) -> int:
+def _needed_bytes(demand: Demand, device: Device) -> int:
     # A task of unknown size that was profiled in the crumbs of a device would only run out of memory.
-    return max(demand.memory_bytes, site.offered_bytes // 2) if demand.profiling else demand.memory_bytes
+    return max(demand.memory_bytes, device.offered_bytes // 2) if demand.profiling else demand.memory_bytes
 
 
 def _best(demand: Demand, options: Sequence[_Option]) -> _Option:
     if demand.profiling:
-        return max(options, key=lambda option: option.site.free_bytes)
+        return max(options, key=lambda option: option.device.free_bytes)
     # Only on an idle device does a task add to the harvest. Elsewhere it shares what is already gathered.
-    idle = [option for option in options if not option.site.residents]
-    yields = [(_expected_yield(demand, option.site), option) for option in idle]
+    idle = [option for option in options if not option.device.side_pods]
+    yields = [(_expected_yield(demand, option.device), option) for option in idle]
     if not any(expected for expected, _ in yields):
-        yields = [(_expected_yield(demand, option.site), option) for option in options]
+        yields = [(_expected_yield(demand, option.device), option) for option in options]
     enough = _NEAR_ENOUGH * max(expected for expected, _ in yields)
     good = (each for each in yields if each[0] >= enough)
     # The tightest fit keeps roomy stages for large tasks.
-    return min(good, key=lambda each: (each[1].site.free_bytes, -each[0]))[1]
+    return min(good, key=lambda each: (each[1].device.free_bytes, -each[0]))[1]
 
 
-def _expected_yield(demand: Demand, site: Site) -> float:
+def _expected_yield(demand: Demand, device: Device) -> float:
     rivals = 0.0
-    for other in site.residents:
+    for other in device.side_pods:
         if other.priority == demand.priority:
             rivals += 1
         else:
             rivals += _HIGHER_RIVAL if other.priority > demand.priority else _LOWER_RIVAL
-    return usable_share(site, demand.step_seconds) / (1 + rivals)
+    return usable_share(device, demand.step_seconds) / (1 + rivals)
 
 
 def _clearance(demand: Demand, option: _Option) -> MakeRoom | None:
     """The least that must leave this device for the task to fit, if that can be done."""
-    host, site = option
-    needed = _needed_bytes(demand, site)
-    if site.offered_bytes < needed:
+    host, device = option
+    needed = _needed_bytes(demand, device)
+    if device.offered_bytes < needed:
         return None
-    staying = [each for each in site.residents if not each.leaving]
+    staying = [each for each in device.side_pods if not each.leaving]
 
-    def is_lower(resident: Resident) -> bool:
-        return resident.priority < demand.priority
+    def is_lower(side_pod: SidePod) -> bool:
+        return side_pod.priority < demand.priority
 
-    def suffices(victims: Sequence[Resident]) -> bool:
+    def suffices(victims: Sequence[SidePod]) -> bool:
         kept = [each for each in staying if each not in victims]
         # One that is only restarted for its spare memory must still fit when it comes back.
         returning = [each for each in victims if not is_lower(each)]
         taken = sum(each.quota_bytes for each in kept)
         taken += sum(each.quota_bytes - each.spare_bytes for each in returning)
-        return site.offered_bytes - taken >= needed and len(kept + returning) < site.slots
+        return device.offered_bytes - taken >= needed and len(kept + returning) < device.slots
 
     others = [each for each in staying if each.task_uid != demand.task_uid and demand.may_evict]
     victims = [each for each in others if is_lower(each) or each.spare_bytes]
     if not suffices(victims):
         return None
     # Spare the most important first, and among equals the one that has run longest.
-    for resident in sorted(victims, key=lambda each: (-each.priority, each.order)):
-        if suffices(fewer := [each for each in victims if each is not resident]):
+    for side_pod in sorted(victims, key=lambda each: (-each.priority, each.order)):
+        if suffices(fewer := [each for each in victims if each is not side_pod]):
             victims = fewer
-    for resident in site.residents:
-        if resident.leaving or resident in victims:
-            host = host.without_resident(resident.task_uid, resident.pod)
-    return None if demand.needs.shortages(host.free) else MakeRoom(option.host, site, needed, tuple(victims))
+    for side_pod in device.side_pods:
+        if side_pod.leaving or side_pod in victims:
+            host = host.without_side_pod(side_pod.task_uid, side_pod.pod)
+    return (
+        None if demand.needs.shortages(host.free) else MakeRoom(option.host, device, needed, tuple(victims))
+    )
 
 
 def _harm(clearance: MakeRoom) -> tuple[bool, int, int, int]:
     priorities = [victim.priority for victim in clearance.victims]
-    return bool(priorities), max(priorities, default=0), len(priorities), clearance.site.offered_bytes
+    return bool(priorities), max(priorities, default=0), len(priorities), clearance.device.offered_bytes
 
 
 def _explain(demand: Demand, blocked: Sequence[tuple[Reason, _Option]]) -> Wait:
@@ -197,37 +218,39 @@ def _explain(demand: Demand, blocked: Sequence[tuple[Reason, _Option]]) -> Wait:
         )
 
     def distance(entry: tuple[Reason, _Option]) -> tuple[int, bool, int, int]:
-        reason, (_, site) = entry
-        too_small = site.offered_bytes < demand.memory_bytes
-        return _NEARNESS.index(reason), too_small, -site.offered_bytes * too_small, -site.free_bytes
+        reason, (_, device) = entry
+        too_small = device.offered_bytes < demand.memory_bytes
+        return _NEARNESS.index(reason), too_small, -device.offered_bytes * too_small, -device.free_bytes
 
     nearest = heapq.nsmallest(_MAX_OBSTACLES, blocked, key=distance)
     obstacles = tuple(
         Obstacle(
             node=host.node.name,
-            device=site.device,
-            job=site.job.metadata.key,
+            device=device.id,
+            job=device.job.metadata.key,
             reason=reason,
-            message=_describe(demand, reason, host, site),
+            message=_describe(demand, reason, host, device),
         )
-        for reason, (host, site) in nearest
+        for reason, (host, device) in nearest
     )
-    reason, (_, site) = nearest[0]
+    reason, (_, device) = nearest[0]
     message = obstacles[0].message
     if reason is Reason.INSUFFICIENT_MEMORY:
-        needed = _need_in_words(demand, site)
-        if site.offered_bytes < demand.memory_bytes:
-            message = f"{needed}; the most any GPU offers is {format_bytes(site.offered_bytes)}"
+        needed = _need_in_words(demand, device)
+        if device.offered_bytes < demand.memory_bytes:
+            message = f"{needed}; the most any GPU offers is {format_bytes(device.offered_bytes)}"
         else:
-            message = f"{needed}; the most that is free on a GPU large enough is {_free_in_words(site)}"
-    return Wait(reason, f"{message} ({site})", obstacles)
+            message = f"{needed}; the most that is free on a GPU large enough is {_free_in_words(device)}"
+    return Wait(reason, f"{message} ({device})", obstacles)
 
 
-def _describe(demand: Demand, reason: Reason, host: Host, site: Site) -> str:
+def _describe(demand: Demand, reason: Reason, host: Host, device: Device) -> str:
     if reason is Reason.INSUFFICIENT_MEMORY:
-        return f"{_need_in_words(demand, site)}; free is {_free_in_words(site)}"
+        return f"{_need_in_words(demand, device)}; free is {_free_in_words(device)}"
+    if reason is Reason.CANNOT_FIT:
+        return f"it could not run there: {demand.why_unfit(device)}"
     if reason is Reason.NO_FREE_SLOT:
-        return f"all {site.slots} slots for side pods are taken"
+        return f"all {device.slots} slots for side pods are taken"
     if reason is Reason.INSUFFICIENT_NODE_RESOURCES:
         return "; ".join(
             f"needs {format_amount(name, demand.needs.requests[name])} {name}, and node {host.node.name}"
@@ -236,15 +259,15 @@ def _describe(demand: Demand, reason: Reason, host: Host, site: Site) -> str:
         )
     if objection := _objection(demand, host):
         return f"node {host.node.name} {objection}"
-    assert site.closed is not None
-    return site.closed[1]
+    assert device.closed is not None
+    return device.closed[1]
 
 
-def _need_in_words(demand: Demand, site: Site) -> str:
-    return f"needs {format_bytes(_needed_bytes(demand, site))}" + (
+def _need_in_words(demand: Demand, device: Device) -> str:
+    return f"needs {format_bytes(_needed_bytes(demand, device))}" + (
         " to be profiled" if demand.profiling else ""
     )
 
 
-def _free_in_words(site: Site) -> str:
-    return f"{format_bytes(max(site.free_bytes, 0))} of {format_bytes(site.offered_bytes)}"
+def _free_in_words(device: Device) -> str:
+    return f"{format_bytes(max(device.free_bytes, 0))} of {format_bytes(device.offered_bytes)}"

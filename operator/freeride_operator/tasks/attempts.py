@@ -6,10 +6,8 @@ from freeride_api.names import ConditionType, Reason
 from freeride_api.node import Progress
 from freeride_api.quantity import format_bytes
 from freeride_api.states import EvictionReason as Cause
-from freeride_api.states import (
-    Interface,
-)
-from freeride_api.task import AvoidedNode, Placement, Retry, SideTask, StartFailure, TaskStatus
+from freeride_api.states import Interface
+from freeride_api.task import AvoidedNode, Placement, Retry, SideTask, StartFailure, TaskStatus, UnfitDevice
 from freeride_operator.plan import Draft, backoff
 from freeride_operator.settings import Settings
 from freeride_operator.tasks import checkpoints, profiling
@@ -108,7 +106,14 @@ def _account(draft: Draft[TaskStatus], task: SideTask, placement: Placement, end
     elif ending.outcome is Outcome.EVICTED:
         _count_eviction(draft, task, placement, ending)
         repeated = earlier is not None and earlier.reason == ending.reason
-        if repeated and ending.reason in _MISCONDUCT and retry.evictions > _STALLED_AFTER_EVICTIONS:
+        # Until an index has succeeded, each CannotFit is on another device.
+        searching = ending.reason == Cause.CANNOT_FIT and not status.succeeded
+        if (
+            repeated
+            and not searching
+            and ending.reason in _MISCONDUCT
+            and retry.evictions > _STALLED_AFTER_EVICTIONS
+        ):
             _spend_retry(
                 draft, task, f"pod {placement.pod} was evicted again for {ending.reason}: {ending.message}"
             )
@@ -139,9 +144,11 @@ def _spend_retry(draft: Draft[TaskStatus], task: SideTask, message: str) -> None
 
 def _count_eviction(draft: Draft[TaskStatus], task: SideTask, placement: Placement, ending: Ending) -> None:
     draft.set(evictions=draft.status.evictions + 1)
-    # One index that has succeeded shows that the task can fit, if not on that device at that time.
-    if ending.reason == Cause.CANNOT_FIT and not draft.status.succeeded:
-        draft.fail(Reason.CANNOT_FIT, ending.message)
+    if ending.reason == Cause.CANNOT_FIT:
+        unfit = UnfitDevice(
+            device=placement.device, trainer_pod_uid=placement.trainer_pod_uid, message=ending.message
+        )
+        draft.set(unfit_devices=(*draft.status.unfit_devices, unfit))
     elif ending.reason == Cause.QUOTA_EXCEEDED and task.spec.gpu_memory is None:
         draft.set(profile=profiling.outgrown(draft.status.profile, placement))
     elif ending.reason in _CANNOT_START:

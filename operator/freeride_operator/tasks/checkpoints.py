@@ -9,9 +9,7 @@ from freeride_api import names
 from freeride_api.fields import Json
 from freeride_api.names import Reason
 from freeride_api.quantity import parse_seconds
-from freeride_api.states import (
-    Start,
-)
+from freeride_api.states import Start
 from freeride_api.task import CHECKPOINT_SHARE, Placement, SideTask, TaskStatus
 from freeride_operator.plan import Draft
 from freeride_operator.settings import Settings

@@ -8,9 +8,7 @@ from freeride_api import names
 from freeride_api.names import Reason
 from freeride_api.node import Eviction, NodeStatus
 from freeride_api.quantity import format_bytes
-from freeride_api.states import (
-    DeviceState,
-)
+from freeride_api.states import DeviceState
 from freeride_api.states import EvictionReason as Cause
 from freeride_api.task import Placement, SideTask, TaskStatus
 from freeride_operator.objects.pods import Pod, Trouble
@@ -36,6 +34,8 @@ _HOPELESS_START, _TROUBLED_START, _SILENT_START = (
 
 
 class Outcome(Enum):
+    """What an attempt counts as."""
+
     SUCCEEDED = auto()
     FAILED = auto()
     EVICTED = auto()
@@ -44,6 +44,8 @@ class Outcome(Enum):
 
 @dataclass(frozen=True)
 class Ending:
+    """How an attempt ended, and why."""
+
     outcome: Outcome
     reason: str = ""
     message: str = ""

@@ -92,8 +92,8 @@ def _unplaced_spec(
     )
     spec["tolerations"] = [*(spec.get("tolerations") or ()), *settings.side_tolerations]
     # On the cpu back end the quota is host memory, which the container's limit must leave room for.
-    resident_bytes = 0 if settings.backend is Backend.NVIDIA else quota_bytes
-    limit_memory(spec, ranges, settings.side_memory_limit_bytes, resident_bytes)
+    host_memory_bytes = 0 if settings.backend is Backend.NVIDIA else quota_bytes
+    limit_memory(spec, ranges, settings.side_memory_limit_bytes, host_memory_bytes)
     return spec
 
 

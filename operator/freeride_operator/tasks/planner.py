@@ -13,8 +13,8 @@ from freeride_api.task import Placement, Profile, SideTask, TaskStatus
 from freeride_operator.objects.charges import Charge
 from freeride_operator.objects.pods import first_trouble
 from freeride_operator.objects.templates import TemplateError, pod_name
-from freeride_operator.placement.hosts import Demand, Host, Resident
-from freeride_operator.placement.policy import MakeRoom, Start, Wait, place
+from freeride_operator.placement.hosts import Demand, Host, SidePod
+from freeride_operator.placement.policy import MakeRoom, Start, Wait, has_untried_device, place
 from freeride_operator.plan import Draft, Plan
 from freeride_operator.quotas.allowance import Allowance
 from freeride_operator.settings import SWITCHED_OFF, Settings
@@ -26,6 +26,7 @@ from freeride_operator.tasks.view import Claim, TaskView
 
 # A wide task is placed over several plans, so that others get their turn between them.
 _PLACEMENTS_PER_PLAN = 16
+_MAX_UNFIT_DEVICES = 8
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ def plan_task(
         draft.set(
             retries=tuple(retry.but(not_before=min(now, retry.not_before)) for retry in task.status.retries),
             start_failure=None,
+            unfit_devices=(),
         )
     forget_start_failure(draft, view)
     follow_attempts(draft, task, view, settings)
@@ -86,6 +88,13 @@ def _run(draft: Draft[TaskStatus], task: SideTask, view: TaskView, settings: Set
         avoided_nodes=tuple(each for each in draft.status.avoided_nodes if not draft.reached(each.until))
     )
     demand = _demand(draft.status, task, view, settings)
+    if draft.status.unfit_devices not in ((), draft.before.unfit_devices) and _fits_nowhere(demand, view):
+        if not draft.status.succeeded:
+            draft.fail(Reason.CANNOT_FIT, draft.status.unfit_devices[-1].message)
+            return None
+        # An index that has succeeded shows that it can fit, if not everywhere and always.
+        draft.set(unfit_devices=())
+        demand = replace(demand, unfit_devices={})
     checkpoints.warn_of_capped_grace(draft, task, settings)
     due, wait = _unplaced_indexes(draft, task)
     queued = None
@@ -103,6 +112,11 @@ def _run(draft: Draft[TaskStatus], task: SideTask, view: TaskView, settings: Set
     return queued
 
 
+def _fits_nowhere(demand: Demand, view: TaskView) -> bool:
+    tried = len(demand.unfit_devices)
+    return tried >= _MAX_UNFIT_DEVICES or not has_untried_device(demand, view.hosts().values())
+
+
 def _demand(status: TaskStatus, task: SideTask, view: TaskView, settings: Settings) -> Demand:
     profile = status.profile or Profile()
     memory_bytes, unknown = profiling.wanted_bytes(task, profile)
@@ -116,6 +130,7 @@ def _demand(status: TaskStatus, task: SideTask, view: TaskView, settings: Settin
         needs=manifests.needs_of(task, settings, view.limit_ranges),
         step_seconds=profile.step_seconds if profile.gate == Gate.STEP else None,
         avoided_nodes={each.node: f"is passed over, because {each.message}" for each in status.avoided_nodes},
+        unfit_devices={(each.device, each.trainer_pod_uid): each.message for each in status.unfit_devices},
     )
 
 
@@ -172,18 +187,16 @@ def _place(
             allowance = allowance.with_pod(charge)
         if isinstance(decision, Wait):
             return blocked(decision)
-        name, device = decision.host.node.name, decision.site.device
+        name, device_id = decision.host.node.name, decision.device.id
         pod = pod_name(task.metadata, index, draft.status.attempts + 1)
-        resident = Resident(
-            demand.task_uid, pod, decision.quota_bytes, demand.priority, demand.needs.requests
-        )
-        hosts[name], trust = decision.host.with_resident(device, resident), trust.after_one()
+        side_pod = SidePod(demand.task_uid, pod, decision.quota_bytes, demand.priority, demand.needs.requests)
+        hosts[name], trust = decision.host.with_side_pod(device_id, side_pod), trust.after_one()
         if isinstance(decision, Start):
-            _record(draft, task, index, resident, decision, profiled=demand.profiling)
+            _record(draft, task, index, side_pod, decision, profiled=demand.profiling)
             draft.enforce_deadline(task.spec.active_deadline_seconds)
         else:
             notices = tuple((victim, _notice(victim, demand)) for victim in decision.victims)
-            claims.append(Claim(name, device, resident, notices))
+            claims.append(Claim(name, device_id, side_pod, notices))
             awaiting = awaiting or _awaiting(decision)
     return blocked(awaiting) if awaiting else (None, None)
 
@@ -215,7 +228,7 @@ def _charge(
         charge = manifests.charge_of(task, settings, view.limit_ranges, demand.memory_bytes)
     else:
         charge = manifests.charge_of(
-            task, settings, view.limit_ranges, decision.quota_bytes, decision.site.index
+            task, settings, view.limit_ranges, decision.quota_bytes, decision.device.index
         )
     # Webhooks may add to a pod, which only a refusal tells.
     for retry in draft.status.retries:
@@ -226,7 +239,7 @@ def _charge(
 def _once_room_is_made(allowance: Allowance, decision: Start | MakeRoom | Wait) -> Allowance:
     if not isinstance(decision, MakeRoom):
         return allowance
-    leaving = [each for each in decision.site.residents if each.leaving]
+    leaving = [each for each in decision.device.side_pods if each.leaving]
     return allowance.without_pods({each.pod for each in (*decision.victims, *leaving)})
 
 
@@ -235,29 +248,29 @@ def _hosts_for(draft: Draft[TaskStatus], demand: Demand, view: TaskView) -> dict
     kept = {placement.pod for placement in draft.status.placements}
     for ended in draft.before.placements:
         if ended.pod not in kept and ended.node in hosts:
-            hosts[ended.node] = hosts[ended.node].without_resident(demand.task_uid, ended.pod)
+            hosts[ended.node] = hosts[ended.node].without_side_pod(demand.task_uid, ended.pod)
     for claim in view.claims:
-        if claim.resident.priority >= demand.priority and claim.node in hosts:
-            hosts[claim.node] = hosts[claim.node].with_resident(claim.device, claim.resident)
+        if claim.side_pod.priority >= demand.priority and claim.node in hosts:
+            hosts[claim.node] = hosts[claim.node].with_side_pod(claim.device, claim.side_pod)
     return hosts
 
 
 def _record(
-    draft: Draft[TaskStatus], task: SideTask, index: int, resident: Resident, start: Start, *, profiled: bool
+    draft: Draft[TaskStatus], task: SideTask, index: int, side_pod: SidePod, start: Start, *, profiled: bool
 ) -> None:
-    site = start.site
+    device = start.device
     placement = Placement(
         index=index,
-        pod=resident.pod,
+        pod=side_pod.pod,
         node=start.host.node.name,
-        device=site.device,
-        device_index=site.index,
-        job=site.job.metadata.key,
-        trainer_pod_uid=site.trainer_pod_uid,
-        stages=site.stages,
+        device=device.id,
+        device_index=device.index,
+        job=device.job.metadata.key,
+        trainer_pod_uid=device.trainer_pod_uid,
+        stages=device.stages,
         quota_bytes=start.quota_bytes,
         thread_percent=task.spec.gpu_thread_percent,
-        priority=resident.priority,
+        priority=side_pod.priority,
         pause_timeout=task.spec.pause_timeout,
         suspend_mode=task.spec.suspend_mode,
         profiling=profiled,
@@ -267,10 +280,10 @@ def _record(
     draft.set(placements=(*draft.status.placements, placement), attempts=draft.status.attempts + 1)
     size = format_bytes(start.quota_bytes)
     quota = f"to be profiled under a cap of {size}" if profiled else f"with a quota of {size}"
-    draft.event(Reason.PLACED, f"index {index} rides {site} ({site.device} on {placement.node}), {quota}")
+    draft.event(Reason.PLACED, f"index {index} rides {device} ({device.id} on {placement.node}), {quota}")
 
 
-def _notice(victim: Resident, demand: Demand) -> Eviction:
+def _notice(victim: SidePod, demand: Demand) -> Eviction:
     # The other task goes unnamed: it may be another tenant's.
     if victim.priority < demand.priority:
         return Eviction(
@@ -281,10 +294,10 @@ def _notice(victim: Resident, demand: Demand) -> Eviction:
 
 
 def _awaiting(decision: MakeRoom) -> Wait:
-    count = len(decision.victims) + sum(resident.leaving for resident in decision.site.residents)
+    count = len(decision.victims) + sum(side_pod.leaving for side_pod in decision.device.side_pods)
     needed = format_bytes(decision.quota_bytes)
     return Wait(
-        Reason.AWAITING_EVICTION, f"needs {needed}; side pods still to leave: {count} ({decision.site})"
+        Reason.AWAITING_EVICTION, f"needs {needed}; side pods still to leave: {count} ({decision.device})"
     )
 
 

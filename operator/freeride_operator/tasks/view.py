@@ -9,7 +9,7 @@ from freeride_api.task import Placement
 from freeride_operator.objects.absence import Absence
 from freeride_operator.objects.limit_ranges import LimitRange
 from freeride_operator.objects.pods import Pod
-from freeride_operator.placement.hosts import Host, Resident
+from freeride_operator.placement.hosts import Host, SidePod
 from freeride_operator.plan import Refusal
 from freeride_operator.quotas.allowance import Allowance
 
@@ -20,12 +20,14 @@ class Claim:
 
     node: str
     device: str
-    resident: Resident
-    victims: tuple[tuple[Resident, Eviction], ...]
+    side_pod: SidePod
+    victims: tuple[tuple[SidePod, Eviction], ...]
 
 
 @dataclass(frozen=True)
 class TaskView:
+    """What the task planner is shown of the cluster."""
+
     pods: Mapping[str, Pod] = field(default_factory=dict)  # those that name the task as their owner, by name
     created: Container[str] = frozenset()  # the UIDs of the pods that this process created
     node_status: Callable[[str], NodeStatus] = lambda node: NodeStatus()
