@@ -68,6 +68,7 @@ def test_a_job_that_started_before_the_limit_restarts_and_a_new_one_fails_with_t
         tenant.workers("gpt", attempt=2)
 
 
+@pytest.mark.slow
 def test_the_operators_memory_is_bounded_whatever_templates_are_stored(api, tenant):
     huge = weighing(1_200_000)
     # Parsed, this one takes twenty times its size.

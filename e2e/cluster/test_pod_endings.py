@@ -104,7 +104,8 @@ def test_a_drain_moves_a_job_and_spends_no_restart(kube, light):
     kube.apply(light.job(name, maxRestarts=0))
     (before,) = kube.await_stages(name, 1)
     try:
-        kube("drain", before["node"], f"--pod-selector=freeride.dev/job={name}", "--timeout=100s")
+        options = f"--pod-selector=freeride.dev/job={name}", "--delete-emptydir-data", "--timeout=100s"
+        kube("drain", before["node"], *options)
         eventually(lambda: kube.status("ptj", name)["attempt"] == 2, "new pods")
         (after,) = kube.await_stages(name, 1)
     finally:
