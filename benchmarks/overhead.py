@@ -102,10 +102,11 @@ def ride():
 
 
 def main(part="both"):
+    from freeride_api.states import DeviceState
     from freeride_cli.local.child import held, shell
     from freeride_cli.local.machine import open_machine
     from freeride_cli.local.node import Node
-    from freeride_sidecar.model import DeviceState, Harvest, Task
+    from freeride_sidecar.model import Harvest, Task
 
     with open_machine("nvidia") as machine:
         gpu = machine.backend.devices()[0]

@@ -127,6 +127,12 @@ class EvictionReason(OpenEnum):
     UNVERIFIED = "Unverified"
     INTERRUPTED = "Interrupted"
 
+    @classmethod
+    def of_sidecar(cls) -> list["EvictionReason"]:
+        """Those that a sidecar can give."""
+        every = list(EvictionReason)
+        return every[: every.index(cls.SUSPENDED)]
+
     @property
     def is_tasks_own(self) -> bool:
         """Whether the task brought it about, so that starting it again unchanged is likely to repeat it."""

@@ -5,8 +5,17 @@ An *owner* is the name under which a process is known: a pod's UID in a cluster.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Protocol
+
+from freeride_api.states import (
+    DeviceState,
+    EvictionReason,
+    Gate,
+    Interface,
+    Sharing,
+    SuspendMode,
+    Unharvested,
+)
 
 
 class DeviceError(Exception):
@@ -53,20 +62,6 @@ class ProcessGroup(Protocol):
 
     def kill(self) -> None:
         """SIGKILL every process, frozen or not."""
-
-
-class Sharing(StrEnum):
-    """Whether a trainer is a client of its side tasks' MPS server."""
-
-    ISOLATED = "Isolated"
-    SHARED = "Shared"
-
-
-class SuspendMode(StrEnum):
-    """What is paused between bubbles: all of a side task, or only its GPU work."""
-
-    POD = "Pod"
-    GPU = "GPU"
 
 
 @dataclass(frozen=True)
@@ -145,71 +140,6 @@ class Reading:
     usage: Usage = field(default_factory=lambda: Usage(0, {}))
     outside_quota: frozenset[int] = frozenset()
     error: str = ""
-
-
-class DeviceState(StrEnum):
-    """Whether a device can be harvested, or why not."""
-
-    FREE = "Free"  # no trainer holds it
-    NO_SIGNALS = "NoSignals"  # a trainer holds it, but no hook has connected
-    UNSUPPORTED = "Unsupported"  # the hook cannot attach to this trainer
-    WARMING_UP = "WarmingUp"
-    MEASURING = "Measuring"  # harvesting is switched off
-    EXCLUSIVE = "Exclusive"
-    READY = "Ready"
-    FAULTED = "Faulted"
-
-
-class Unharvested(StrEnum):
-    """Why a stretch of bubble went unused."""
-
-    TOO_SHORT = "too_short"
-    NO_TASK = "no_task"
-    OVERHEAD = "overhead"
-
-
-class Interface(StrEnum):
-    """Whether a side task is an unchanged program, or tells the SDK of its steps."""
-
-    IMPERATIVE = "Imperative"
-    ITERATIVE = "Iterative"
-
-
-class Gate(StrEnum):
-    """The finest layer that pauses a task."""
-
-    LAUNCH = "LaunchGate"
-    STEP = "StepGate"
-    FREEZER = "Freezer"
-
-
-class EvictionReason(StrEnum):
-    """Why a side task was evicted. These names reach status and metrics."""
-
-    TRAINER_ENDED = "TrainerEnded"
-    MEMORY_PRESSURE = "MemoryPressure"
-    OFFER_SHRANK = "OfferShrank"
-    EXCLUSIVE = "Exclusive"
-    HARVEST_DISABLED = "HarvestDisabled"
-    DEVICE_FAULT = "DeviceFault"
-    SIDECAR_LOST = "SidecarLost"
-    DELETED = "Deleted"
-    PAUSE_TIMEOUT = "PauseTimeout"
-    QUOTA_EXCEEDED = "QuotaExceeded"
-    MPS_NOT_ATTACHED = "MpsNotAttached"
-    CANNOT_FIT = "CannotFit"
-    FLOODING = "Flooding"
-
-    @property
-    def is_tasks_own(self) -> bool:
-        """Whether the task brought it about, so that starting it again unchanged is likely to repeat it."""
-        return self in (
-            self.PAUSE_TIMEOUT,
-            self.QUOTA_EXCEEDED,
-            self.MPS_NOT_ATTACHED,
-            self.CANNOT_FIT,
-            self.FLOODING,
-        )
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from pydantic import ValidationError
 from freeride import State, pages
 from freeride_api import states
 from freeride_api.node import DeviceReport
-from freeride_sidecar import model
 
 
 def report(state, **task):
@@ -32,10 +31,3 @@ def test_a_newer_sidecars_values_are_read_and_written_back_as_they_are():
 def test_the_sdks_states_and_starts_all_have_a_name_in_status():
     assert list(states.TaskState) == [each.name for each in State]
     assert list(states.Start) == [each.name for each in pages.Start if each is not pages.Start.NEW]
-
-
-@pytest.mark.parametrize(
-    "name", ["Sharing", "SuspendMode", "DeviceState", "Unharvested", "Interface", "Gate", "EvictionReason"]
-)
-def test_the_operator_knows_every_value_that_the_sidecar_reports(name):
-    assert set(getattr(model, name)) <= set(getattr(states, name))

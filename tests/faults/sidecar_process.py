@@ -13,10 +13,11 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
+from freeride_api.states import SuspendMode
 from freeride_sidecar.daemon import Sidecar
 from freeride_sidecar.host.cpu import CpuBackend
 from freeride_sidecar.host.mps import MpsControl
-from freeride_sidecar.model import Assignment, Harvest, SuspendMode, Task, Trainer
+from freeride_sidecar.model import Assignment, Harvest, Task, Trainer
 from freeride_sidecar.recovery.ledger import Entry
 
 folder, backend_name, port = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])

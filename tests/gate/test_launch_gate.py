@@ -11,9 +11,9 @@ import time
 import pytest
 
 from freeride.pages import GrantWord, ReportWord
+from freeride_api.states import Gate
 from freeride_sidecar.ipc.gates import Gates
 from freeride_sidecar.ipc.server import Server
-from freeride_sidecar.model import Gate
 from tests.gate import gpu
 from tests.waiting import until
 

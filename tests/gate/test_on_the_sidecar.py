@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from freeride_sidecar.model import Device, DeviceError, DeviceState, EvictionReason, Gate, SuspendMode, Usage
+from freeride_api.states import DeviceState, EvictionReason, Gate, SuspendMode
+from freeride_sidecar.model import Device, DeviceError, Usage
 from tests.gate import gpu
 from tests.sidecar.rig import MIB, open_rig, share_in_bubbles
 from tests.waiting import until

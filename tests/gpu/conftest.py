@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from freeride_api.states import DeviceState
 from freeride_cli.local.child import held
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import Node
-from freeride_sidecar.model import DeviceState, Harvest, Task
+from freeride_sidecar.model import Harvest, Task
 from tests.waiting import until
 
 PROGRAMS = Path(__file__).with_name("programs")

@@ -3,7 +3,8 @@ import time
 
 import pytest
 
-from freeride_sidecar.model import EvictionReason, Harvest
+from freeride_api.states import EvictionReason
+from freeride_sidecar.model import Harvest
 from tests.waiting import until
 
 GIB = 1 << 30

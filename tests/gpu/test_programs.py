@@ -2,7 +2,7 @@ import contextlib
 import subprocess
 import sys
 
-from freeride_sidecar.model import Gate, SuspendMode
+from freeride_api.states import Gate, SuspendMode
 from tests.gpu.conftest import PROGRAMS
 from tests.waiting import until
 

@@ -6,11 +6,12 @@ import os
 import sys
 from dataclasses import replace
 
+from freeride_api.states import DeviceState
 from freeride_cli.local.child import held
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import Node
 from freeride_sidecar.host.cpu import CpuBackend
-from freeride_sidecar.model import DeviceState, Harvest, Task
+from freeride_sidecar.model import Harvest, Task
 from tests.sidecar import programs
 from tests.waiting import until
 

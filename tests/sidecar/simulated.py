@@ -4,20 +4,12 @@ import os
 
 from freeride import pages
 from freeride.pages import Event, GrantWord, ReportWord
+from freeride_api.states import Gate
 from freeride_sidecar.harvest.device import Harvester
 from freeride_sidecar.harvest.phase import Phase
 from freeride_sidecar.harvest.training import Rank
 from freeride_sidecar.ipc.signal_page import SignalPage
-from freeride_sidecar.model import (
-    Device,
-    Gate,
-    GroupReading,
-    Harvest,
-    Reading,
-    Task,
-    Trainer,
-    Usage,
-)
+from freeride_sidecar.model import Device, GroupReading, Harvest, Reading, Task, Trainer, Usage
 from freeride_sidecar.recovery.ledger import Ledger
 from freeride_sidecar.scheduling.arbiter import Tuning
 

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freeride import pages, wire
+from freeride_api.states import DeviceState
 from freeride_sidecar.daemon import Sidecar
-from freeride_sidecar.model import Assignment, DeviceState, Task, Trainer
+from freeride_sidecar.model import Assignment, Task, Trainer
 from tests.sidecar.rig import UnpinnedCpu
 from tests.sidecar.strategies import JSON
 from tests.waiting import until

@@ -5,7 +5,7 @@ import threading
 from dataclasses import replace
 
 from freeride.side_task import EVICTED_STATUS
-from freeride_sidecar.model import DeviceState, EvictionReason, SuspendMode
+from freeride_api.states import DeviceState, EvictionReason, SuspendMode
 from freeride_sidecar.recovery import warden
 from freeride_sidecar.recovery.heartbeat import Heartbeat
 from freeride_sidecar.scheduling.arbiter import Tuning

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from freeride.pages import Page, ReportWord, Start
+from freeride_api.states import Gate
 from freeride_sidecar.ipc.gates import Gates
-from freeride_sidecar.model import Gate
 
 
 @pytest.fixture

@@ -1,12 +1,14 @@
 import contextlib
 import os
+import subprocess
+import sys
 
 import pytest
 
+from freeride_api.states import Gate, Interface, SuspendMode
 from freeride_sidecar.host.cgroup import Cgroup
 from freeride_sidecar.host.cpu import CpuBackend
 from freeride_sidecar.host.process_tree import ProcessTree
-from freeride_sidecar.model import Gate, Interface, SuspendMode
 from tests.sidecar import programs
 from tests.sidecar.rig import open_rig, share_in_bubbles
 from tests.waiting import until
@@ -98,3 +100,16 @@ def test_the_cpu_back_end_pins_a_stage_and_its_side_task_to_one_core(tmp_path):
         pids = [rig.trainer.process.pid, rig.side(programs.PLAIN).child.process.pid]
         until(lambda: all(os.sched_getaffinity(pid) == {core} for pid in pids))
         assert [os.sched_getscheduler(pid) for pid in pids] == [os.sched_getscheduler(0), os.SCHED_IDLE]
+
+
+def test_the_cpu_back_end_counts_what_forked_workers_share_once():
+    program = (
+        "import os, sys\nheld = b'x' * (200 << 20)\n"
+        "if not os.fork() or not os.fork(): own = b'y' * (50 << 20)\n"
+        "os.write(1, b'%d\\n' % os.getpid()); sys.stdin.read()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as parent:
+        pids, backend = frozenset(int(parent.stdout.readline()) for _ in range(3)), CpuBackend()
+        assert 300 < backend.usage(backend.devices()[0], pids).used_bytes >> 20 < 330

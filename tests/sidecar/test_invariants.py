@@ -12,12 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freeride.pages import Event, GrantWord, ReportWord
+from freeride_api.states import EvictionReason, Gate
 from freeride_sidecar.ipc.gates import Gates
-from freeride_sidecar.model import (
-    EvictionReason,
-    Gate,
-    Harvest,
-)
+from freeride_sidecar.model import Harvest
 from freeride_sidecar.scheduling.evictions import UNASSIGNED, Holding, for_memory
 from freeride_sidecar.scheduling.memory import Memory
 from freeride_sidecar.scheduling.predictor import MAX_WAITS, MIN_SAMPLES, Predictor

@@ -1,7 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from freeride_sidecar.model import EvictionReason, Harvest
+from freeride_api.states import EvictionReason
+from freeride_sidecar.model import Harvest
 from freeride_sidecar.scheduling.evictions import Holding, for_memory
 from freeride_sidecar.scheduling.memory import Memory, MemoryTracker
 

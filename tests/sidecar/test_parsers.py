@@ -11,9 +11,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from freeride import pages, wire
+from freeride_api.states import EvictionReason
 from freeride_sidecar.host import mps, processes
 from freeride_sidecar.ipc.signal_page import SignalPage
-from freeride_sidecar.model import Eviction, EvictionReason
+from freeride_sidecar.model import Eviction
 from freeride_sidecar.recovery.ledger import Entry, Ledger, TrainerMemory
 from freeride_sidecar.scheduling.arbiter import Arbiter, Claim, Tuning
 from tests.sidecar.strategies import JSON, WORDS

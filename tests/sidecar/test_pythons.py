@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import freeride
-from freeride_sidecar.model import DeviceState, Gate
+from freeride_api.states import DeviceState, Gate
 from tests.sidecar import programs
 from tests.sidecar.rig import open_rig
 from tests.waiting import until

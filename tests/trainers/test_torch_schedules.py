@@ -3,7 +3,7 @@ import time
 import pytest
 import torch
 
-from freeride_sidecar.model import DeviceState
+from freeride_api.states import DeviceState
 from tests.trainers.harvesting import harvested
 from tests.trainers.rig import Rig
 from tests.trainers.torch_pipeline import V_SHAPED

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from freeride import wire
+from freeride_api.states import DeviceState, SuspendMode
 from freeride_cli.bench import figures
 from freeride_cli.bench.figures import Blocks, Figures
 from freeride_cli.bench.modes import Mode
@@ -18,7 +19,7 @@ from freeride_cli.errors import UserError
 from freeride_cli.local.child import Child
 from freeride_cli.local.machine import Machine
 from freeride_cli.local.node import Node
-from freeride_sidecar.model import DeviceSnapshot, DeviceState, Harvest, Span, SuspendMode, Task
+from freeride_sidecar.model import DeviceSnapshot, Harvest, Span, Task
 from freeride_sidecar.scheduling.arbiter import Tuning
 
 SETTLE_ITERATIONS = 26  # outlasts the guard's first, frequent rests

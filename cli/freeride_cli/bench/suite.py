@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from freeride_api.savings import Prices, cost_saving
+from freeride_api.states import Sharing
 from freeride_cli.bench import figures
 from freeride_cli.bench.modes import Mode
 from freeride_cli.bench.session import Plan, Session, Trial, open_session
 from freeride_cli.local.machine import Machine
 from freeride_sidecar.host import mps
-from freeride_sidecar.model import Harvest, Sharing
+from freeride_sidecar.model import Harvest
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import typer
 from rich.console import Console
 
 from freeride_api.savings import Prices
+from freeride_api.states import Sharing, SuspendMode
 from freeride_cli.bench.figures import Blocks
 from freeride_cli.bench.modes import Mode, TaskName
 from freeride_cli.bench.session import SETTLE_ITERATIONS, Plan
@@ -20,7 +21,7 @@ from freeride_cli.commands import options
 from freeride_cli.errors import UserError, require
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import interrupt_on_sigterm
-from freeride_sidecar.model import Harvest, Sharing, SuspendMode
+from freeride_sidecar.model import Harvest
 
 _FORMAT = 1
 _MOST_ITERATIONS = 1_000_000

@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from freeride_api.quantity import format_bytes
+from freeride_api.states import EvictionReason
 from freeride_cli.commands import options
 from freeride_cli.errors import UserError
 from freeride_cli.local import profiler
 from freeride_cli.local.child import command_line
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import interrupt_on_sigterm
-from freeride_sidecar.model import EvictionReason
 
 _MARGIN = 1.2
 _STEP_MIB = 256

@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 
 from freeride_api.savings import Prices
+from freeride_api.states import Sharing, SuspendMode
 from freeride_cli.commands import options
 from freeride_cli.errors import UserError
 from freeride_cli.local import trainer
 from freeride_cli.local.background import Background
 from freeride_cli.local.harvesting import Harvesting, Outputs
 from freeride_cli.local.launcher import SideSettings, side_name
-from freeride_sidecar.model import Harvest, Sharing, SuspendMode
+from freeride_sidecar.model import Harvest
 
 
 def run(

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from freeride_api.states import Interface
 from freeride_sidecar.harvest.report import out_of_time
-from freeride_sidecar.model import Interface, TaskSnapshot
+from freeride_sidecar.model import TaskSnapshot
 
 
 def describe(task: TaskSnapshot, folder: Path | None, grace_ns: int) -> str:

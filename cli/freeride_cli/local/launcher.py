@@ -9,17 +9,11 @@ from pathlib import Path
 
 from freeride import checkpoints, ownership
 from freeride_api.quantity import format_bytes
+from freeride_api.states import DeviceState, EvictionReason, SuspendMode
 from freeride_cli.local import kept
 from freeride_cli.local.child import Child, command_line, held
 from freeride_cli.local.node import Node
-from freeride_sidecar.model import (
-    DeviceSnapshot,
-    DeviceState,
-    EvictionReason,
-    SuspendMode,
-    Task,
-    TaskSnapshot,
-)
+from freeride_sidecar.model import DeviceSnapshot, Task, TaskSnapshot
 
 log = logging.getLogger(__name__)
 

@@ -14,11 +14,12 @@ from typing import IO, Self
 
 from freeride import wire
 from freeride_api import names
+from freeride_api.states import Sharing
 from freeride_cli.local.child import Child
 from freeride_cli.local.machine import Machine
 from freeride_sidecar.daemon import Sidecar
 from freeride_sidecar.host import ending, mps, processes
-from freeride_sidecar.model import Assignment, Harvest, Sharing, Task, TaskSnapshot, Trainer
+from freeride_sidecar.model import Assignment, Harvest, Task, TaskSnapshot, Trainer
 from freeride_sidecar.scheduling.arbiter import Tuning
 
 log = logging.getLogger(__name__)

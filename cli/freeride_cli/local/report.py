@@ -11,9 +11,10 @@ from rich.text import Text
 from freeride.pages import Start
 from freeride_api.quantity import format_bytes
 from freeride_api.savings import HOURS_A_MONTH, Prices, cost_saving
+from freeride_api.states import Unharvested
 from freeride_cli.formats import percent
 from freeride_cli.local.launcher import Side
-from freeride_sidecar.model import DeviceSnapshot, Unharvested
+from freeride_sidecar.model import DeviceSnapshot
 
 FORMAT = 1
 

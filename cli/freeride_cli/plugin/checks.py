@@ -9,6 +9,7 @@ from freeride_api.fields import Json
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.names import Backend, ConditionType, Reason
 from freeride_api.node import HarvestNode
+from freeride_api.states import DeviceState
 
 
 class Result(StrEnum):
@@ -90,7 +91,9 @@ def of_report(node: HarvestNode) -> Iterator[Finding]:
     name, status = node.metadata.name, node.status
     yield from (_as_told("node", name, Result.FAILED, problem) for problem in status.problems)
     yield from (_as_told("node", name, Result.WARNING, limit) for limit in status.limits)
-    faults = [f"{device.id}: {device.message}" for device in status.devices if device.state == "Faulted"]
+    faults = [
+        f"{device.id}: {device.message}" for device in status.devices if device.state is DeviceState.FAULTED
+    ]
     if status.devices or not status.problems:
         version = status.driver and f", driver {status.driver}"
         yield _judge(

@@ -12,6 +12,7 @@ from pathlib import Path
 from freeride_api import names
 from freeride_api.client import Api
 from freeride_api.node import DeviceReport, NodeStatus
+from freeride_api.states import Sharing
 from freeride_sidecar.cluster import resources
 from freeride_sidecar.cluster.delivery import Deliveries, Delivery, Way
 from freeride_sidecar.cluster.gpu_names import GpuNames
@@ -25,7 +26,7 @@ from freeride_sidecar.cluster.trainers import Hold
 from freeride_sidecar.host import driver, mps
 from freeride_sidecar.host.mps_pipes import MpsPipes
 from freeride_sidecar.host.nvidia import NvidiaBackend
-from freeride_sidecar.model import Assignment, Device, DeviceError, Sharing, Trainer
+from freeride_sidecar.model import Assignment, Device, DeviceError, Trainer
 
 _MPS_POD = {"app.kubernetes.io/name": "freeride", "app.kubernetes.io/component": "mps"}
 _NO_DRIVER = (

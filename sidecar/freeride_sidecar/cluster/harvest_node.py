@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from freeride_api import kinds, names
 from freeride_api.client import Api, ApiError
 from freeride_api.node import DeviceReport, NodeStatus
-from freeride_sidecar.model import DeviceSnapshot, DeviceState
+from freeride_api.states import DeviceState
+from freeride_sidecar.model import DeviceSnapshot
 
 _FIGURES_SECONDS = 3
 _EXISTENCE_SECONDS = 30

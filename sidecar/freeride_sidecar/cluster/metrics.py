@@ -7,7 +7,8 @@ from dataclasses import replace
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from freeride_sidecar.model import DeviceSnapshot, EvictionReason, TaskSnapshot, Unharvested
+from freeride_api.states import EvictionReason, Unharvested
+from freeride_sidecar.model import DeviceSnapshot, TaskSnapshot
 
 _Labels = dict[str, str]
 
@@ -43,7 +44,7 @@ class Metrics(Collector):
     def __init__(self, version: str, backend: str) -> None:
         self._build = {"version": version, "backend": backend}
         self._latest: tuple[Sequence[DeviceSnapshot], Mapping[str, str]] = (), {}
-        self._evictions = Counter(dict.fromkeys(EvictionReason, 0))
+        self._evictions = Counter(dict.fromkeys(EvictionReason.of_sidecar(), 0))
         self._counted: set[str] | None = None
 
     def update(self, devices: Sequence[DeviceSnapshot], pod_names: Mapping[str, str]) -> None:

@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from freeride_api import names
 from freeride_api.client import Api, ApiError
 from freeride_api.node import NodeStatus
+from freeride_api.states import DeviceState
 from freeride_sidecar.cluster import cgroups, endpoints, resources
 from freeride_sidecar.cluster.gpu_node import GpuNode
 from freeride_sidecar.cluster.harvest_node import HarvestNodeWriter, with_devices
@@ -24,7 +25,7 @@ from freeride_sidecar.cluster.settings import SOCKET_PATH, STATE_DIR, Settings
 from freeride_sidecar.daemon import Sidecar
 from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.host.cpu import CpuBackend
-from freeride_sidecar.model import Device, DeviceError, DeviceSnapshot, DeviceState, Span
+from freeride_sidecar.model import Device, DeviceError, DeviceSnapshot, Span
 
 logger = logging.getLogger(__name__)
 

@@ -11,11 +11,12 @@ from pydantic import ValidationError
 
 from freeride_api import kinds, names
 from freeride_api.client import Api
+from freeride_api.states import SuspendMode
 from freeride_api.task import CHECKPOINT_SHARE, Placement, SideTask
 from freeride_sidecar.cluster.cgroups import container_cgroup
 from freeride_sidecar.cluster.pods import Pod
 from freeride_sidecar.host.cgroup import Cgroup
-from freeride_sidecar.model import ProcessGroup, SuspendMode, Task, Trainer
+from freeride_sidecar.model import ProcessGroup, Task, Trainer
 
 logger = logging.getLogger(__name__)
 

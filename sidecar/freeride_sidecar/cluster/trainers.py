@@ -13,11 +13,12 @@ from freeride_api.client import Api
 from freeride_api.fields import Json
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.matching import job_of
+from freeride_api.states import Sharing
 from freeride_sidecar.cluster.gpu_names import DRA_DRIVER, is_share
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
 from freeride_sidecar.cluster.pods import Pod
-from freeride_sidecar.model import Harvest, Sharing, Trainer
+from freeride_sidecar.model import Harvest, Trainer
 
 logger = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from freeride import wire
 from freeride.wire import WireError
+from freeride_api.states import Gate
 from freeride_sidecar.harvest.device import Harvester
 from freeride_sidecar.harvest.training import Rank
 from freeride_sidecar.ipc.server import Connection
 from freeride_sidecar.ipc.signal_page import SignalPage
-from freeride_sidecar.model import Gate
 from freeride_sidecar.scheduling import evictions
 
 MAX_RANKS = 32

@@ -4,22 +4,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from freeride.pages import Event
+from freeride_api.states import DeviceState, Sharing
 from freeride_sidecar.harvest import report
 from freeride_sidecar.harvest.phase import Phase
 from freeride_sidecar.harvest.task import SideTask
 from freeride_sidecar.harvest.training import Rank, Training
 from freeride_sidecar.host.backend import Backend
-from freeride_sidecar.model import (
-    Device,
-    DeviceSnapshot,
-    DeviceState,
-    Harvest,
-    Reading,
-    Sharing,
-    Subject,
-    Task,
-    Trainer,
-)
+from freeride_sidecar.model import Device, DeviceSnapshot, Harvest, Reading, Subject, Task, Trainer
 from freeride_sidecar.recovery.ledger import Ledger, TrainerMemory
 from freeride_sidecar.scheduling import evictions
 from freeride_sidecar.scheduling.arbiter import Arbiter, Grant, Tuning

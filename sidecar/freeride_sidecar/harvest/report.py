@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from freeride.pages import ReportWord, State
+from freeride_api.states import DeviceState, Gate, Interface
 from freeride_sidecar.harvest.phase import Phase
 from freeride_sidecar.harvest.task import SideTask
 from freeride_sidecar.harvest.training import Training
-from freeride_sidecar.model import DeviceSnapshot, DeviceState, Gate, Interface, TaskSnapshot
+from freeride_sidecar.model import DeviceSnapshot, TaskSnapshot
 from freeride_sidecar.scheduling.arbiter import Arbiter
 from freeride_sidecar.scheduling.memory import Memory
 

@@ -4,11 +4,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from freeride.pages import Busy, GrantFlag, GrantWord, ReportWord
+from freeride_api.states import Gate, SuspendMode
 from freeride_sidecar.harvest.freezer import Freezer
 from freeride_sidecar.harvest.overruns import Overruns
 from freeride_sidecar.harvest.phase import Phase
 from freeride_sidecar.ipc.gates import Gates
-from freeride_sidecar.model import Gate, SuspendMode
 from freeride_sidecar.scheduling.accounts import Accounts
 from freeride_sidecar.scheduling.arbiter import Grant
 

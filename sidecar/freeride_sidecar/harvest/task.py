@@ -5,13 +5,14 @@ import threading
 from dataclasses import replace
 
 from freeride.pages import ReportWord
+from freeride_api.states import Gate
 from freeride_sidecar.harvest.phase import Phase
 from freeride_sidecar.harvest.suspension import Suspension
 from freeride_sidecar.harvest.usage import TaskUsage
 from freeride_sidecar.host import ending
 from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.host.grace import Grace
-from freeride_sidecar.model import Eviction, Gate, ProcessGroup, Reading, Task
+from freeride_sidecar.model import Eviction, ProcessGroup, Reading, Task
 from freeride_sidecar.recovery.ledger import Entry, Ledger
 from freeride_sidecar.scheduling import evictions
 from freeride_sidecar.scheduling.arbiter import Arbiter, Claim

@@ -3,8 +3,9 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from freeride_api.states import DeviceState
 from freeride_sidecar.ipc.signal_page import SignalPage
-from freeride_sidecar.model import Device, DeviceState, Harvest, Trainer
+from freeride_sidecar.model import Device, Harvest, Trainer
 from freeride_sidecar.scheduling.evictions import Occupancy
 
 _MESSAGES = {

@@ -81,7 +81,12 @@ def _open_file(pid: int, descriptor: str) -> str:
 
 
 def own_memory_bytes(pid: int) -> int:
-    """Resident memory less mapped files, which the kernel can drop and other processes share."""
+    """Resident memory less mapped files, which the kernel can drop and other processes share.
+
+    A fork, such as a loader's worker, counts only what it no longer shares with its parent.
+    """
+    if (process := describe(pid)) and process.is_copy:
+        return int(_read(pid, "smaps_rollup").partition(b"Private_Dirty:")[2].partition(b"kB")[0] or 0) << 10
     pages = _read(pid, "statm").split()
     return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE") if pages else 0
 

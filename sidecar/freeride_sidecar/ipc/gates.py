@@ -9,7 +9,7 @@ from functools import partial
 from freeride import pages
 from freeride.pages import GrantWord, Page, ReportWord, Start
 from freeride.wire import WireError
-from freeride_sidecar.model import Gate
+from freeride_api.states import Gate
 
 MAX_GATES = 64
 

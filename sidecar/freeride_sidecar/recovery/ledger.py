@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from freeride_api.states import EvictionReason
 from freeride_sidecar.host import processes
 from freeride_sidecar.host.cgroup import Cgroup
 from freeride_sidecar.host.process_tree import ProcessTree
-from freeride_sidecar.model import Eviction, EvictionReason, ProcessGroup
+from freeride_sidecar.model import Eviction, ProcessGroup
 
 log = logging.getLogger(__name__)
 

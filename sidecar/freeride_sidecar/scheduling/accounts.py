@@ -3,7 +3,8 @@
 import statistics
 from collections import Counter, deque
 
-from freeride_sidecar.model import BubbleSnapshot, Unharvested
+from freeride_api.states import Unharvested
+from freeride_sidecar.model import BubbleSnapshot
 from freeride_sidecar.scheduling.stage import Marker
 
 _NOTABLE_NS = 1_000_000

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from freeride.pages import Event
-from freeride_sidecar.model import Unharvested
+from freeride_api.states import Unharvested
 from freeride_sidecar.scheduling.accounts import Accounts
 from freeride_sidecar.scheduling.guard import Guard
 from freeride_sidecar.scheduling.predictor import MAX_WAITS

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from freeride_sidecar.model import DeviceState, Eviction, Gate, Harvest
-from freeride_sidecar.model import EvictionReason as Reason
+from freeride_api.states import DeviceState, Gate
+from freeride_api.states import EvictionReason as Reason
+from freeride_sidecar.model import Eviction, Harvest
 from freeride_sidecar.scheduling.memory import Memory, size
 
 # A running trainer reconnects to a new sidecar within a second.

@@ -6,11 +6,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from freeride_api.client import ApiError
 from freeride_api.node import NodeStatus
+from freeride_api.states import EvictionReason, Unharvested
 from freeride_sidecar.cluster.harvest_node import HarvestNodeWriter, with_devices
 from freeride_sidecar.cluster.metrics import Metrics
 from freeride_sidecar.harvest.device import Harvester
 from freeride_sidecar.host.cpu import CpuBackend
-from freeride_sidecar.model import Eviction, EvictionReason, Task, Trainer, Unharvested
+from freeride_sidecar.model import Eviction, Task, Trainer
 from freeride_sidecar.recovery.ledger import Ledger
 from freeride_sidecar.scheduling.arbiter import Tuning
 

@@ -1,10 +1,11 @@
 import pytest
 
 from freeride_api.names import Backend
+from freeride_api.states import Sharing
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
 from freeride_sidecar.cluster.trainers import Trainers
-from freeride_sidecar.model import Harvest, Sharing, Trainer
+from freeride_sidecar.model import Harvest, Trainer
 from tests.sidecar.cluster.builders import Stored, job, pod, uid
 
 JOB = job()
