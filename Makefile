@@ -12,7 +12,10 @@ demo: $(INSTALLED)
 test: lint
 	$(BIN)/pytest -m 'not slow'
 
-.PHONY: faults soak test-gpu
+.PHONY: test-slow faults soak test-gpu
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -m slow --ignore tests/faults
+
 faults: $(INSTALLED)
 	$(BIN)/pytest tests/faults --ignore tests/faults/test_soak.py
 	$(MAKE) cluster-faults

@@ -38,6 +38,17 @@ def step_alone_ns(steps):
     return (ends_ns[-1] - ends_ns[0]) / (len(ends_ns) - 1)
 
 
+def working_seconds(step_ends_ns, start_ns, end_ns):
+    """How long a side task worked between two times, by its own clock.
+
+    A step that was paused counts for as long as the others took. That is longer than a step takes alone.
+    """
+    ends_ns = [each for each in step_ends_ns if start_ns < each <= end_ns]
+    lengths_ns = [b - a for a, b in pairwise(ends_ns)]
+    paused_ns = 2 * min(lengths_ns)
+    return len(ends_ns) * statistics.fmean(each for each in lengths_ns if each < paused_ns) / 1e9
+
+
 def harvest_figures(windows, records, step_ends_ns, alone_step_ns):
     """The bench's figures, with the slowdown's standard error and what shows how far to trust it."""
     by_number = {record["iteration"]: TrainedIteration.from_record(record) for record in records}

@@ -17,6 +17,7 @@ from freeride_cli.bench.traces import TrainedIteration
 class Harvest:
     figures: dict
     iterations: list[TrainedIteration]  # those that were measured with the side task
+    step_ends_ns: list[int]
 
     @property
     def seconds(self):
@@ -35,11 +36,16 @@ def prometheus(chart, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def harvest(prometheus, trainer, alone, user, report):
+def harvest(prometheus, trainer, alone, user, node, report):
+    def note_heat(when):
+        if user.on_gpu:
+            report.figures(**{f"celsius_{when}": node.gpu("temperature.gpu")})
+
     plan = measure.Plan()
     user.wait(lambda: trainer.status()["stages"][0]["state"] == "Ready", "the bubbles to be on offer", 20)
     trainer.await_done(plan.warm_up + plan.baseline)
     applied = trainer.done()
+    note_heat("before")
     user.start_task("resnet18", [*RESNET18, "--steps=0"])
     try:
         pod = user.await_steps("resnet18")["pod"]
@@ -47,11 +53,13 @@ def harvest(prometheus, trainer, alone, user, report):
         # A step's line is written a little after the step.
         trainer.await_done(first + plan.harvest + 1)
         step_ends_ns = [step["end_ns"] for step in user.kube.json_log(pod)]
+        note_heat("with_side_task")
         report.figures(placement=user.placement("resnet18"), job=trainer.status())
     finally:
         user.delete("sidetasks", "resnet18")
     cool = trainer.done() + plan.cool_down
     trainer.await_done(cool + plan.baseline)
+    note_heat("after")
 
     windows = measure.Windows(
         before=range(applied - plan.baseline, applied),
@@ -67,7 +75,7 @@ def harvest(prometheus, trainer, alone, user, report):
     report.samples("harvest-samples", samples | {"step_ends_ns": step_ends_ns})
     figures = measure.harvest_figures(windows, records, step_ends_ns, alone.step_ns)
     report.figures(harvest=figures)
-    return Harvest(figures, [each for each in iterations if each.number in windows.harvest])
+    return Harvest(figures, [each for each in iterations if each.number in windows.harvest], step_ends_ns)
 
 
 def test_the_yield_is_at_least_70_percent(harvest, on_gpu):
@@ -92,7 +100,9 @@ def test_prometheus_agrees_with_the_programs(metric, harvest, prometheus, report
         "iterations": len(harvest.iterations),
         "training_seconds": harvest.seconds,
         "bubble_seconds": sum(each.total_ns - each.busy_ns for each in harvest.iterations) / 1e9,
-        "harvested_seconds": harvest.figures["side_share"] * harvest.seconds,
+        "harvested_seconds": measure.working_seconds(
+            harvest.step_ends_ns, harvest.iterations[0].start_ns, harvest.iterations[-1].end_ns
+        ),
     }[metric]
     ended = time.time() - time.monotonic() + harvest.iterations[-1].end_ns / 1e9
     window = f"[{round(harvest.seconds * 1000)}ms] @ {ended:.3f}"

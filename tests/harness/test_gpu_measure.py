@@ -57,3 +57,10 @@ def test_one_changed_loss_or_one_stall_is_found():
 
     assert measure.wrong_losses(records, [0.0, 1.0, 2.0]) == [100]
     assert measure.longest_over_usual(records) == pytest.approx(2)
+
+
+def test_a_paused_step_counts_for_as_long_as_the_others_took():
+    ends_ms = [5, 115, 125, 137, 300, 314, 999]
+    assert measure.working_seconds([each * 10**6 for each in ends_ms], 10**8, 4 * 10**8) == pytest.approx(
+        0.06
+    )
