@@ -1,6 +1,7 @@
 PYTHON ?= python3
 # Add ',trainers' to test the hooks against DeepSpeed and Megatron-Core too.
 EXTRAS ?= dev
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
@@ -31,6 +32,26 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+.PHONY: version constraints release
+version:
+	sed -i -E 's/^(version|appVersion): .*/\1: $(VERSION)/' helm/freeride/Chart.yaml
+	sed -i -E 's/(image: freeride-workloads):[^ ]*/\1:$(VERSION)/' examples/*.yaml
+
+# The newest of everything but torch and torchvision, which stay those that the tests run on.
+constraints: $(INSTALLED)
+	$(BIN)/pip list --format=freeze | grep -oE '^torch(vision)?==[0-9.]*' | $(BIN)/uv pip compile pyproject.toml \
+		--extra operator --extra sidecar --extra workloads --constraints - \
+		--universal --python-version 3.11 --upgrade --quiet --no-annotate \
+		--custom-compile-command 'make constraints' --output-file images/constraints.txt
+
+release: version $(INSTALLED)
+	rm -rf dist
+	$(BIN)/python -m build --wheel --outdir dist
+	$(BIN)/python -m zipfile --list dist/*.whl | grep -q libfreeride_gate.so \
+		|| { echo 'The wheel has no launch gate: install a C compiler' >&2; exit 1; }
+	helm package helm/freeride --app-version $(TAG) --destination dist
+	$(MAKE) images
 
 $(INSTALLED): pyproject.toml $(wildcard sdk/freeride/gate/*.[ch])
 	$(PYTHON) -m venv $(VENV)

@@ -1,7 +1,8 @@
 # Images and tests on a real cluster. See docs/install.md and docs/development.md.
 BUILDER ?= docker
 REGISTRY ?=
-TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+BUILD_FLAGS ?=
+TAG ?= $(VERSION)
 BASE_IMAGE ?= python:3.11-slim-bookworm
 WORKLOADS_BASE_IMAGE ?= $(BASE_IMAGE)
 IMAGES := freeride freeride-workloads
@@ -23,9 +24,9 @@ cluster-faults: $(INSTALLED)
 	$(BIN)/python -m e2e.harness faults
 
 images:
-	$(BUILDER) build --build-arg BASE_IMAGE=$(BASE_IMAGE) \
+	$(BUILDER) build $(BUILD_FLAGS) --build-arg BASE_IMAGE=$(BASE_IMAGE) \
 		-f images/freeride.Dockerfile -t freeride:$(TAG) .
-	$(BUILDER) build --build-arg BASE_IMAGE=$(WORKLOADS_BASE_IMAGE) \
+	$(BUILDER) build $(BUILD_FLAGS) --build-arg BASE_IMAGE=$(WORKLOADS_BASE_IMAGE) \
 		-f images/workloads.Dockerfile -t freeride-workloads:$(TAG) .
 
 push:

@@ -7,7 +7,7 @@ RUN command -v cc || (apt-get update -qq && apt-get install -y -qq --no-install-
 COPY . /source
 RUN python3 -m venv --without-pip /opt/freeride-venv \
     && python3 -m pip --python /opt/freeride-venv install --quiet --no-cache-dir --no-compile \
-        '/source[operator,sidecar]' \
+        --constraint /source/images/constraints.txt '/source[operator,sidecar]' \
     && /opt/freeride-venv/bin/python -c 'import freeride.gate as gate; assert gate.library_path(), "no launch gate"'
 # The root is read-only at run time, so compile now; but only what is used, which is a small part.
 RUN /opt/freeride-venv/bin/python -c 'import freeride_operator.__main__, kubernetes.config, \
