@@ -5,6 +5,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
@@ -13,7 +14,7 @@ import pytest
 from freeride_api.names import Backend
 from freeride_sidecar.cluster.kubelet import wire
 from freeride_sidecar.cluster.kubelet.plugin import Allocation, DevicePlugin, Refusal, Resource
-from freeride_sidecar.cluster.kubelet.pod_resources import Holding, kubelet_root, list_holdings
+from freeride_sidecar.cluster.kubelet.pod_resources import Holding, kubelet_root, list_holdings, list_offers
 from freeride_sidecar.cluster.service import Service
 from freeride_sidecar.cluster.settings import Settings
 from tests.sidecar.cluster.sockets import serving
@@ -54,6 +55,36 @@ def test_each_device_of_a_claim_has_only_its_own_cdi_names(directory):
         ("node1/gpu-1", ("k8s.gpu.nvidia.com/claim=uid-gpu-1",)),
         ("node1/gpu-11", ("k8s.gpu.nvidia.com/claim=uid-gpu-11",)),
     ]
+
+
+def recorded(directory, method):
+    """Serves what kubelet 1.34 answered on a test node, whose trainer had claimed two GPUs by DRA."""
+    reply = (Path(__file__).with_name("recorded") / f"{method}.bin").read_bytes()
+    return serving(directory / "kubelet.sock", "v1.PodResourcesLister", method, lambda _: reply)
+
+
+def test_a_real_kubelets_holdings_are_read(directory):
+    claim, gpu = (
+        "k8s.gpu.nvidia.com/claim=a86ea8b8-c8ab-4ef1-82ea-942d3ed47e73",
+        "GPU-8dcfeea5-96b7-5394-998d-2fea30cf75ff",
+    )
+    with recorded(directory, "List") as path:
+        holdings = list_holdings(path)
+    assert {(each.namespace, each.container) for each in holdings} == {("e2e-8afd58", "main")}
+    assert [(each.pod, each.resource, each.id, each.cdi_devices) for each in holdings] == [
+        ("job-0-460140", "freeride.dev/link", "101", ()),
+        ("job-0-460140", "gpu.nvidia.com", "node1/gpu-1", (f"{claim}-gpu-1",)),
+        ("job-0-460140", "gpu.nvidia.com", "node1/gpu-3", (f"{claim}-gpu-3",)),
+        ("job-1-6f69f3", "freeride.dev/gpu-1", f"{gpu}/2", ()),
+        ("job-0-705afd", "freeride.dev/gpu-1", f"{gpu}/0", ()),
+    ]
+
+
+def test_a_real_kubelets_offers_are_read(directory):
+    with recorded(directory, "GetAllocatableResources") as path:
+        offers = list_offers(path)
+    slots = sorted(slot for resource, slot in offers if resource == "freeride.dev/gpu-3")
+    assert slots == [f"GPU-4544e213-a2f9-53e2-a9cc-c29e84632e91/{slot}" for slot in range(4)]
 
 
 def test_the_kubelets_root_is_read_from_its_listening_socket(directory):
