@@ -249,3 +249,17 @@ def test_ratings_read_the_same_however_they_were_saved(save, content):
 def test_an_unusable_rating_is_named_with_its_line(save, rating):
     with pytest.raises(InputError, match="line 2:"):
         graphs.read_ratings(save(f"1;10;4\n1;7;{rating}\n2;7;1\n"), print)
+
+
+@pytest.mark.parametrize(("first", "words"), [("0,1\n", "as pandas does"), ("4,3\n", "counts the rows")])
+def test_a_first_line_of_numbers_that_may_be_no_edge_is_pointed_out(save, capsys, first, words):
+    assert len(edges_in(save(first + COMMAS))) == 4
+    assert words in capsys.readouterr().out
+    assert set(edges_in(save(first + COMMAS), header=True)) == EDGES
+    assert words not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("one", ["1", "1.000000000000000000e+00"])
+def test_an_adjacency_matrix_is_refused_by_name(save, one):
+    with pytest.raises(InputError, match="adjacency matrix"):
+        edges_in(save("0 1 0\n0 0 1\n1 0 0\n".replace("1", one)))

@@ -211,3 +211,14 @@ def test_the_watermark_never_writes_among_the_originals(pictures, refusal, place
 def test_the_watermark_refuses_text_that_its_font_cannot_draw(pictures, refusal):
     assert "no '水'" in refusal(watermark, "--text", "a 水")
     assert "cannot read the font" in refusal(watermark, "--font", pictures / "left" / "0.png")
+
+
+def test_the_images_digest_follows_their_contents_and_not_their_folder(pictures):
+    def digest(folder):
+        return class_folders.digest(folder, class_folders.find_samples(folder, print)[1])
+
+    before = digest(pictures)
+    moved = pictures.rename(pictures.with_name("moved"))
+    assert digest(moved) == before
+    Image.new("RGB", (48, 40)).save(moved / "left" / "0.png")
+    assert digest(moved) != before

@@ -1,6 +1,7 @@
 """Labelled images: a folder for each class, perhaps inside a folder for each split."""
 
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -37,6 +38,15 @@ def find_samples(folder: Path, say: Callable[[str], None]) -> tuple[list[str], l
         )
     labels = {name: label for label, name in enumerate(names)}
     return names, [(folder / path, labels[path.parts[0]]) for path in filed]
+
+
+def digest(folder: Path, samples: Sequence[tuple[Path, int]]) -> int:
+    """Changes with the images' names and sizes, but not when their folder is copied or moved."""
+    found = 0
+    for path, _ in samples:
+        size = path.stat().st_size if path.exists() else 0  # a broken link is named when it is read
+        found = zlib.crc32(b"%s %d" % (bytes(path.relative_to(folder)), size), found)
+    return found
 
 
 def _inner_folders(found: Sequence[Path]) -> dict[str, set[str]]:

@@ -85,12 +85,13 @@ class Classifier(Workload):
             raise InputError("--batch 1 leaves nothing to normalise over; pass 2 or more")
         if self.settings.output:
             files.check_writable(self.settings.output)
-        folder = self.settings.data
+        folder, self._images_digest = self.settings.data, 0
         if folder is None:
             self.say("no --data: training on generated input")
             self._classes = [f"generated-{label}" for label in range(_GENERATED_CLASSES)]
             return
         self._classes, self._samples = class_folders.find_samples(folder, self.say)
+        self._images_digest = class_folders.digest(folder, self._samples)
         self.say(f"{len(self._samples)} images in {len(self._classes)} classes")
 
     def place(self) -> None:
@@ -175,6 +176,7 @@ class Classifier(Workload):
     def state(self) -> dict[str, Any]:
         on_gpu = self.device.type == "cuda"
         return {
+            "images": self._images_digest,
             "network": self._network.state_dict(),
             "optimizer": self._optimizer.state_dict(),
             "first_losses": self._first_losses,
@@ -183,6 +185,10 @@ class Classifier(Workload):
         }
 
     def restore(self, state: dict[str, Any]) -> None:
+        if state.get("images", self._images_digest) != self._images_digest:
+            self.say(
+                "the images have changed since the checkpoint: the model will have learned from both sets"
+            )
         self._network.load_state_dict(state["network"])
         self._optimizer.load_state_dict(state["optimizer"])
         for group in self._optimizer.param_groups:

@@ -12,6 +12,7 @@ _ROW_NUMBERS = re.compile(
     r"|unnamed0|index|idx|no|nr|(row|line|edge|record|rating)(id|no|num|number|names?)|row"
 )
 _ARROW = re.compile(r"(^|\s)(<?[-=]{1,2}>|<-{1,2}|--|[→←↔⇒])(\s|$)")
+_BIT = re.compile(r"[01](\.0*(e\+00)?)?")
 _FORWARD = ("->", "-->", "=>", "→", "⇒")
 
 Rows = Sequence[list[str]]
@@ -67,6 +68,12 @@ def aligned(heading: list[str], data: Sequence[Record]) -> list[str]:
 
 def counts_rows(values: Sequence[str]) -> bool:
     return any(list(values) == [str(first + n) for n in range(len(values))] for first in (0, 1))
+
+
+def is_matrix(rows: Rows) -> bool:
+    """Whether these are several rows of several fields, all 0 or 1."""
+    values = {value for row in rows for value in row}
+    return min(len(rows), len(rows[0])) > 2 and all(map(_BIT.fullmatch, values))
 
 
 def locate(columns: Sequence[Column], heading: Sequence[str], rows: Rows) -> list[int]:

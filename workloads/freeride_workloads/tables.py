@@ -37,6 +37,7 @@ class Table:
         self._rest = iter(self._records)
         self._told: set[bool] = set()
         self._heading: list[str] = []
+        self._first_row: Record | None = None  # unless a header, or the user, has said that it is data
         data = self._read_head(header, chosen, text_ids)
         rows = [record.fields for record in data]
         self._width = max(_usual_width(data), len(self._heading), len(columns))
@@ -67,6 +68,8 @@ class Table:
             if not all(values):
                 raise self.fault(number, f"the {self._columns[values.index('')].role} is empty; fill it in")
             yield number, values
+        if self._first_row and count > 1 and self._first_row.fields[-1] == str(count - 1):
+            self._doubt_first_row(self._first_row, "if it counts the rows below it")
 
     def fault(self, number: int, cause: str) -> InputError:
         return InputError(f"{self.path}, line {number}: {cause}")
@@ -102,9 +105,16 @@ class Table:
             heading = above[-1][1:] if above[-1][0] in ("#", "%") else above[-1]
             if len(heading) == self._width and layout.names_all(heading, self._columns):
                 self._heading = heading
-        if header is None and not self._heading and not any(map(NUMBER.fullmatch, data[0].fields)):
-            self._say(f"{self.path}: taking line {data[0].number} as data; if it is a header, pass --header")
+        if header is None and not self._heading:
+            self._first_row = first = data[0]
+            if not any(map(NUMBER.fullmatch, first.fields)):
+                self._doubt_first_row(first, "if it is a header")
+            elif "," in first.line and first.fields == [str(at) for at in range(len(first.fields))]:
+                self._doubt_first_row(first, "if it numbers the columns, as pandas does")
         return data
+
+    def _doubt_first_row(self, row: Record, condition: str) -> None:
+        self._say(f"{self.path}: taking line {row.number} as data; {condition}, pass --header")
 
     def _locate(self, chosen: Sequence[str], rows: Sequence[list[str]]) -> list[int]:
         if chosen:
@@ -114,6 +124,8 @@ class Table:
                 raise InputError("its rows hold arrows")
             self._arrow, self._width = arrow, 3
             return [0, 2]
+        if layout.is_matrix(rows) and not layout.names_all(self._heading, self._columns):
+            raise InputError("it looks like an adjacency matrix, which is not read: save a row for each edge")
         positions = layout.locate(self._columns, self._heading, rows)
         if self._width > len(self._columns):
             used = ", ".join(
