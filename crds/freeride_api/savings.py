@@ -32,7 +32,9 @@ def cost_saving(prices: Prices, *, side_seconds: float, device_seconds: float, t
     """S: the price of the side work, less that of the extra training time, over that of training alone.
 
     `side_seconds` is how long the side work would take on a device of its own. `device_seconds` is how
-    long training ran beside it, summed over all of the job's devices.
+    long training ran beside it, summed over all of the job's devices. Side work cannot speed training
+    up, so a negative `time_increase` is noise, and saves nothing.
     """
+    time_increase = max(time_increase, 0)
     alone = prices.training_per_hour * device_seconds / (1 + time_increase)
     return prices.side_per_hour * side_seconds / alone - time_increase

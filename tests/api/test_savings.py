@@ -15,6 +15,12 @@ def test_the_saving_is_the_side_works_price_less_the_extra_training_over_the_pri
     assert saving == pytest.approx((40 * 1 - 1 * 4) / (100 * 4))
 
 
+def test_training_that_seems_to_have_sped_up_saves_nothing():
+    assert cost_saving(Prices(), side_seconds=3, device_seconds=100, time_increase=-0.112) == pytest.approx(
+        0.03
+    )
+
+
 @pytest.mark.parametrize("prices", [(0, 1), (1, -1), (float("nan"), 1)])
 def test_impossible_prices_are_refused(prices):
     with pytest.raises(ValueError, match="price"):

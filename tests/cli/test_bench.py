@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 import statistics
@@ -6,7 +7,7 @@ import sys
 
 import pytest
 
-from freeride_cli.bench.figures import Blocks, mean, measure, slowdown_error
+from freeride_cli.bench.figures import Blocks, mean, measure, slowdown_error, steady_step_ns
 from freeride_cli.bench.lanes import lane
 from freeride_cli.bench.traces import TrainedIteration
 from freeride_workloads.modelled_stage import order
@@ -33,6 +34,13 @@ def test_the_error_given_is_how_far_the_slowdown_varies_from_run_to_run(blocks):
         slowdowns.append(mean(measure(blocks, iterations, [], 1)).slowdown)
         errors.append(slowdown_error(blocks, iterations))
     assert statistics.fmean(errors) == pytest.approx(statistics.stdev(slowdowns), rel=0.15)
+
+
+@pytest.mark.parametrize("warm_up", [[], [10] * 120 + [900], [600] * 2, [60] * 12, [400, 200, 100, 50, 25] + [20] * 30])
+def test_a_task_is_timed_alone_only_once_its_rate_is_steady(warm_up):
+    ends = list(itertools.accumulate([0, *warm_up, *[10] * 400]))
+    first = next(filter(None, (steady_step_ns(ends[:count], 2000) for count in range(len(ends)))))
+    assert first == pytest.approx(10, rel=0.03)
 
 
 def test_the_modelled_stages_follow_1f1b():

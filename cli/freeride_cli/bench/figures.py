@@ -11,6 +11,8 @@ from itertools import pairwise
 from freeride_cli.bench.traces import TrainedIteration
 from freeride_sidecar.model import Span
 
+_STEADY = 0.05
+
 
 @dataclass(frozen=True)
 class Blocks:
@@ -79,6 +81,23 @@ def measure(
             )
         )
     return results
+
+
+def steady_step_ns(ends_ns: Sequence[int], span_ns: float) -> float | None:
+    """A step's mean time over the latest `span_ns` or more. None until its two halves agree."""
+    cuts = [len(ends_ns) - 1]
+    while len(cuts) < 3 and cuts[-1] > 0:
+        half_span_back = bisect.bisect(ends_ns, ends_ns[cuts[-1]] - span_ns / 2) - 1
+        cuts.append(min(half_span_back, cuts[-1] - 2))
+    if len(cuts) < 3 or cuts[-1] < 0:
+        return None
+
+    def step_ns(first: int, last: int) -> float:
+        return (ends_ns[last] - ends_ns[first]) / (last - first)
+
+    last, middle, first = cuts
+    change = step_ns(middle, last) / step_ns(first, middle) - 1
+    return step_ns(first, last) if abs(change) < _STEADY else None
 
 
 def slowdown_error(blocks: Blocks, iterations: Mapping[int, TrainedIteration]) -> float:

@@ -25,6 +25,7 @@ from freeride_sidecar.scheduling.arbiter import Tuning
 SETTLE_ITERATIONS = 26  # outlasts the guard's first, frequent rests
 _PATIENCE_SECONDS = 300
 _WARM_STEPS = 4
+_MOST_SIDE_SHARE = 1.1  # all of the time, and room for noise
 
 
 @dataclass(frozen=True)
@@ -106,14 +107,17 @@ class Session:
             os.sched_setaffinity(side.child.process.pid, {int(self._device.removeprefix("cpu-"))})
         side.child.release()
 
-        def timed() -> Sequence[int]:
-            return side.trace.step_ends_ns()[_WARM_STEPS:]
+        step_ns = 0.0
 
-        seconds = self._plan.alone_seconds
-        self._await(lambda: len(timed()) > 3 and timed()[-1] - timed()[0] > seconds * 1e9, side)
-        ends_ns = timed()
+        def steady() -> bool:
+            nonlocal step_ns
+            ends_ns = side.trace.step_ends_ns()[_WARM_STEPS:]
+            step_ns = figures.steady_step_ns(ends_ns, self._plan.alone_seconds * 1e9) or 0.0
+            return step_ns > 0
+
+        self._await(steady, side)
         self._node.end(side.owner)
-        return (ends_ns[-1] - ends_ns[0]) / (len(ends_ns) - 1)
+        return step_ns
 
     def start_trainer(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         with self._trainer_log.open("wb") as output:
@@ -167,9 +171,15 @@ class Session:
         own = {each.number: each for each in every if each.stage == self._stage}
         last_harvest = range(blocks.end - blocks.baseline - blocks.harvest, blocks.end - blocks.baseline)
         measured = [own[number] for number in range(blocks.first, blocks.end)]
+        repeats = figures.measure(blocks, own, side.trace.step_ends_ns(), alone_step_ns)
+        if (share := figures.mean(repeats).side_share) > _MOST_SIDE_SHARE:
+            raise UserError(
+                f"{side.task} did {share:.1f} times as much beside the trainer as on a device of its own, so"
+                " its rate alone is wrong; time it again on a quiet machine, without --rates-from"
+            )
         return replace(
             trial,
-            repeats=figures.measure(blocks, own, side.trace.step_ends_ns(), alone_step_ns),
+            repeats=repeats,
             slowdown_error=figures.slowdown_error(blocks, own),
             iterations=[each for each in every if each.number in last_harvest],
             resume_latencies_ns=figures.resume_latencies_ns(measured, trial.spans),

@@ -20,14 +20,6 @@ class Cgroup:
         self._frozen, self._thawed = (b"FROZEN", b"THAWED") if v1 else (b"1", b"0")
 
     @classmethod
-    def of_pid(cls, pid: int, root: Path = ROOT, version: int | None = None) -> "Cgroup":
-        """The cgroup through which `pid` can be frozen, under v2 for choice. Raises OSError if none."""
-        for directory in _directories(pid, root, version):
-            if (directory / "cgroup.freeze").exists() or (directory / "freezer.state").exists():
-                return cls(directory)
-        raise FileNotFoundError(f"process {pid} has no cgroup with a freezer under {root}")
-
-    @classmethod
     def around(cls, pid: int, name: str, root: Path = ROOT, version: int | None = None) -> "Cgroup":
         """Move `pid` into a new child of its cgroup. Raises OSError where that is not allowed."""
         for parent in _directories(pid, root, version):
