@@ -4,6 +4,7 @@ import copy
 import gc
 import inspect
 import pickle
+import pydoc
 import weakref
 from types import FunctionType, SimpleNamespace
 
@@ -225,6 +226,16 @@ def test_whatever_is_wrapped_looks_pickles_and_copies_as_the_original_does():
         assert pickle.loads(pickle.dumps(ours)) == ours
         assert b"freeride" not in pickle.dumps(ours), "the reader may have no SDK"
         assert copy.copy(ours) is copy.deepcopy(ours) is ours
+
+
+@pytest.mark.parametrize(
+    "look",
+    [inspect.getfile, inspect.getsourcefile, inspect.getsource, inspect.isfunction, pydoc.render_doc],
+)
+def test_a_collective_is_inspected_as_the_original_is(look):
+    before = look(distributed.all_reduce)
+    freeride.attach(build())
+    assert look(distributed.all_reduce) == before
 
 
 def test_a_collective_can_be_pickled_whenever_it_was_looked_up():

@@ -57,6 +57,11 @@ class StandIn:
         functools.update_wrapper(self, original)
         self._around = around
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`inspect` and `help` ask `isinstance` whether it is a function."""
+        return self.__wrapped__.__class__
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._around(self.__wrapped__, *args, **kwargs)
 
