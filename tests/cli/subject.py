@@ -28,8 +28,9 @@ def inherited():
 
 def use_terminal():
     with open("/dev/tty") as terminal:
+        typed = terminal.readline(), sys.stdin.readline()
         note("terminal", [os.isatty(each) for each in range(3)], os.tcgetpgrp(0) == os.getpgrp())
-        note("typed", terminal.readline(), sys.stdin.readline())
+        note("typed", *typed)
 
 
 def hear(number, _):
@@ -38,6 +39,8 @@ def hear(number, _):
     note(signal.Signals(number).name, *size)
 
 
+if "leaves" in sys.argv[3:]:  # as `timeout` does
+    os.setpgid(0, 0)
 if manner == "inherits":
     note(*inherited())
     sys.exit()
@@ -54,6 +57,8 @@ if manner == "terminal":
 with open(f"{folder}/pid.new", "w") as file:
     file.write(str(os.getpid()))
 os.rename(f"{folder}/pid.new", f"{folder}/pid")
+if manner.startswith("SIG"):
+    signal.raise_signal(getattr(signal, manner))
 # It saves for as long as the test says.
 while not os.path.exists(f"{folder}/saved"):
     time.sleep(0.01)

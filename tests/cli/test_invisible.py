@@ -29,8 +29,8 @@ class Job:
         self.folder, self.wrapped = folder, wrapped
         folder.mkdir()
 
-    def subject(self, manner="saves"):
-        return [*SUBJECT, str(self.folder), manner]
+    def subject(self, manner="saves", *more):
+        return [*SUBJECT, str(self.folder), manner, *more]
 
     def command(self, words):
         """Words, or a line for a shell."""
@@ -38,8 +38,10 @@ class Job:
             return [*RUN, words] if self.wrapped else ["/bin/sh", "-c", words]
         return [*RUN, shlex.join(words)] if self.wrapped else words
 
-    def start(self, words, **settings):
-        self.process = subprocess.Popen(self.command(words), cwd=self.folder, process_group=0, **settings)
+    def start(self, words, under=(), **settings):
+        settings.setdefault("env", {**os.environ, "MARK": str(self.folder)})
+        command = [*under, *self.command(words)]
+        self.process = subprocess.Popen(command, cwd=self.folder, process_group=0, **settings)
         return self.await_trainer()
 
     def await_trainer(self):
@@ -66,6 +68,11 @@ class Job:
 
     def heard(self):
         return [" ".join(map(str, event)) for event in self.events() if event != ["SIGRTMIN"]]
+
+    def marked(self):
+        """Every process that has inherited the job's environment."""
+        everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
+        return [pid for pid in everyone if f"MARK={self.folder}".encode() in processes.environment(pid)]
 
     def finish(self):
         (self.folder / "saved").touch()
@@ -98,11 +105,6 @@ def descendants(pid):
     return [each for child in processes.children(pid) for each in (child.pid, *descendants(child.pid))]
 
 
-def to_every_process(pid, number):
-    """As Slurm and systemd do."""
-    processes.send([pid, *descendants(pid), *background_of(pid)], number)
-
-
 def background_of(pid):
     def command(each):
         with contextlib.suppress(OSError):
@@ -112,15 +114,16 @@ def background_of(pid):
     return [each for each in everyone if each != pid and command(each) == command(pid)]
 
 
-def test_each_signal_arrives_once_however_it_is_sent_and_the_status_is_the_trainers(both):
+@pytest.mark.parametrize("group", ["stays", "leaves"])
+def test_each_signal_arrives_once_however_it_is_sent_and_the_status_is_the_trainers(both, group):
     names = ["SIGUSR1", "SIGUSR2", "SIGALRM", "SIGHUP", "SIGQUIT", "SIGINT", "SIGTERM"]
 
     def scenario(job):
-        job.start(job.subject())
+        job.start(job.subject("saves", group))
         for name in names:
             job.send(getattr(signal, name))
             job.send(getattr(signal, name), os.killpg)
-        job.send(signal.SIGTERM, to_every_process)
+        job.send(signal.SIGTERM, lambda _, number: processes.send(job.marked(), number))  # as systemd does
         return job.finish(), job.heard()
 
     assert both(scenario) == (7, [*(name for name in names for _ in range(2)), "SIGTERM", "saved"])
@@ -158,6 +161,35 @@ def test_a_shell_that_dies_first_is_not_taken_for_the_trainer(jobs, line, kill):
     assert job.process.poll() is None
     assert (job.finish(), job.heard()) == (7, ["SIGUSR1", "SIGTERM", "saved"])
     assert not (job.folder / "next").exists()
+
+
+@pytest.mark.parametrize(
+    "line", ["timeout 99 {}", "exec timeout 99 {}", "timeout 99 {} >log", "setsid -w {}"]
+)
+@pytest.mark.parametrize("under", [(), ("timeout", "99")], ids=["to the group", "by an outer timeout"])
+def test_a_trainer_in_a_group_of_its_own_is_told_to_save(jobs, line, under):
+    job = jobs[1]
+    job.start(line.format(shlex.join(job.subject())), under)
+    job.causing_an_event(os.kill if under else os.killpg, job.process.pid, signal.SIGTERM)
+    # `timeout` itself sends more than one.
+    assert (job.finish(), set(job.heard())) == (7, {"SIGTERM", "saved"})
+
+
+@pytest.mark.parametrize(("manner", "status"), [("saves", 7), ("plain", -signal.SIGINT)])
+def test_ctrl_c_on_a_shell_line_gives_the_trainers_status_as_in_bash(both, manner, status):
+    def scenario(job):
+        line = f"{shlex.join(job.subject(manner))} && touch next"
+        job.start(line if job.wrapped else ["bash", "-c", line])
+        os.killpg(job.process.pid, signal.SIGINT)
+        return job.finish(), (job.folder / "next").exists()
+
+    assert both(scenario) == (status, False)
+
+
+def test_a_warning_reaches_the_trainer_and_leaves_the_rest_of_its_line_to_run(jobs):
+    job = jobs[1]
+    job.start(f"{shlex.join(job.subject())}; exit $(($? + 1))").send(signal.SIGUSR1)
+    assert (job.finish(), job.heard()) == (8, ["SIGUSR1", "saved"])
 
 
 def test_a_trainer_saves_with_its_tee_alive_and_a_stray_helper_is_not_waited_for(jobs):
@@ -204,18 +236,8 @@ def test_a_save_may_take_longer_than_a_side_tasks_grace(jobs):
 def test_what_the_trainer_leaves_running_survives_and_nothing_of_ours_does(both):
     def scenario(job):
         line = f"{shlex.join(job.subject())} & until [ -e pid ]; do sleep 0.05; done"
-        assert job.start(line, env={**os.environ, "MARK": str(job.folder)}).process.wait(60) == 0
-
-        def survivors():
-            everyone = [processes.describe(int(name)) for name in os.listdir("/proc") if name.isdigit()]
-            return [
-                each.pid
-                for each in filter(None, everyone)
-                if each.group == job.process.pid
-                or f"MARK={job.folder}".encode() in processes.environment(each.pid)
-            ]
-
-        until(lambda: survivors() == [job.pid], "only the trainer's child to be left")
+        assert job.start(line).process.wait(60) == 0
+        until(lambda: job.marked() == [job.pid], "only the trainer's child to be left")
         return job.heard()
 
     assert both(scenario) == []
@@ -272,6 +294,17 @@ def test_a_stop_sent_to_the_command_alone_stops_the_trainer(both):
     assert both(scenario) == 7
 
 
+def test_a_trainer_may_be_stopped_and_continued_by_its_own_id(both):
+    def scenario(job):
+        job.start(job.subject("SIGSTOP"))
+        until(lambda: processes.describe(job.pid).stopped)
+        time.sleep(0.3)
+        os.kill(job.pid, signal.SIGCONT)
+        return job.finish()
+
+    assert both(scenario) == 7
+
+
 def test_a_trainer_that_handles_ctrl_z_goes_on_and_so_does_the_command(both):
     def scenario(job):
         job.start(job.subject("stubborn")).send(signal.SIGTSTP, os.killpg)
@@ -322,14 +355,26 @@ class Terminal:
         self._shown = self._shown.partition(text.encode())[2]
 
 
-def test_a_terminal_works_as_it_does_for_any_job(both):
+def at_a_prompt(job, words, rest=""):
+    terminal = Terminal(job, ["bash", "--norc", "--noprofile", "--noediting", "-i"])
+    terminal.type(f"{shlex.join(job.command(words))} {rest}\n")
+    return terminal
+
+
+def status_at_the_prompt(job, terminal):
+    (job.folder / "saved").touch()
+    terminal.type("echo status $?.\n")
+    terminal.expect("status 7.")
+    os.close(terminal.master)
+
+
+@pytest.mark.parametrize("group", ["stays", "leaves"])
+def test_a_terminal_works_as_it_does_for_any_job(both, group):
     def scenario(job):
-        terminal = Terminal(job, ["bash", "--norc", "--noprofile", "--noediting", "-i"])
-        terminal.type(shlex.join(job.command(job.subject("terminal"))) + "\n")
-        until(job.events, "the trainer")
+        terminal = at_a_prompt(job, job.subject("terminal", group))
         terminal.type("to the terminal\nto the input\n")
         job.await_trainer()
-        leader = processes.describe(job.pid).group
+        (leader,) = [each.pid for each in processes.children(job.process.pid)]
         for action, *arguments in [
             (terminal.type, "\x03"),
             (terminal.type, "\x1c"),
@@ -344,10 +389,7 @@ def test_a_terminal_works_as_it_does_for_any_job(both):
             terminal.type("fg\n")
             until(lambda: not processes.describe(job.pid).stopped)
             job.await_delivery(leader)
-        (job.folder / "saved").touch()
-        terminal.type("echo status $?.\n")
-        terminal.expect("status 7.")
-        os.close(terminal.master)
+        status_at_the_prompt(job, terminal)
         return job.heard()
 
     assert both(scenario) == [
@@ -358,6 +400,54 @@ def test_a_terminal_works_as_it_does_for_any_job(both):
         "SIGWINCH 99 33",
         "saved",
     ]
+
+
+def test_under_timeout_and_in_a_pipeline_it_has_its_input_ctrl_z_and_ctrl_c(both):
+    def scenario(job):
+        terminal = at_a_prompt(job, ["timeout", "99", *job.subject("terminal")], "| cat")
+        terminal.type("to the terminal\nto the input\n")
+        job.await_trainer()
+        terminal.type("\x1a")
+        terminal.expect("Stopped")
+        until(lambda: processes.describe(job.pid).stopped)
+        terminal.type("fg\n")
+        until(lambda: not processes.describe(job.pid).stopped)
+        job.causing_an_event(terminal.type, "\x03")
+        (job.folder / "saved").touch()
+        until(lambda: "saved" in job.heard())
+        os.close(terminal.master)
+        return set(job.heard()[1:])
+
+    assert both(scenario) == {"typed to the terminal\n to the input\n", "SIGINT", "saved"}
+
+
+def test_a_pager_still_gets_the_keys_of_a_trainer_under_timeout(both):
+    def scenario(job):
+        pager = (
+            "| sh -c 'until [ -e paging ]; do sleep 0.1; done; read key </dev/tty; touch $key; cat; exit 7'"
+        )
+        terminal = at_a_prompt(job, ["timeout", "99", *job.subject()], pager)
+        job.await_trainer()
+        time.sleep(0.3)
+        (job.folder / "paging").touch()
+        terminal.type("key\n")
+        until((job.folder / "key").exists, "the pager")
+        status_at_the_prompt(job, terminal)
+        return job.heard()
+
+    assert both(scenario) == ["saved"]
+
+
+@pytest.mark.parametrize("stop", ["SIGTSTP", "SIGSTOP"])
+def test_a_trainer_that_stops_itself_gives_the_prompt_back(both, stop):
+    def scenario(job):
+        terminal = at_a_prompt(job, job.subject(stop))
+        terminal.expect("Stopped")
+        terminal.type("fg\n")
+        status_at_the_prompt(job, terminal)
+        return job.heard()
+
+    assert both(scenario) == ["saved"]
 
 
 def test_a_hangup_of_its_own_terminal_reaches_the_trainer_once(both):

@@ -1,7 +1,7 @@
 """The user's training command, run as if we were not there.
 
 It has our process group, terminal, descriptors and signal settings. We only wait for it, pass on the signals
-that were sent to us alone, and stop and end as it does.
+that did not reach it, and stop and end as it does.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from typing import NoReturn
 
 from freeride_cli.local import forwarding
 from freeride_cli.local.child import command_line, search_path, shell
+from freeride_cli.local.terminal import Terminal
 from freeride_cli.local.witness import Witness
 from freeride_sidecar.host import processes
 
@@ -23,7 +24,9 @@ _PR_SET_CHILD_SUBREAPER = 36
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _TURN_SECONDS = 0.1
 # For a sender that goes through a job's processes one by one to get to the witness.
-_SETTLE_SECONDS = 0.05
+_SETTLE_SECONDS = 0.1
+# After Ctrl-C, dash waits for its program and then dies, even if that has saved and has a status of its own.
+_ON_INTERRUPT = "trap 'set -- $?; [ $1 = 130 ] || exit $1; trap - INT; kill -INT $$' INT; "
 
 
 class Trainer:
@@ -35,7 +38,8 @@ class Trainer:
         # So that a trainer whose shell has died becomes our child, and its status ours to read.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
         self._bystanders = {child.pid for child in processes.children(os.getpid())}
-        self._witness = Witness(command)
+        self._witnesses = Witness(command), Witness(command, apart=True)
+        self._terminal = Terminal()
         self._codes: dict[int, int] = {}
         self._stop: int | None = None
         self._stale_witness = False
@@ -57,7 +61,9 @@ class Trainer:
         while self._tops():
             self._turn()
             each_turn()
-        self._witness.close()
+        self._terminal.take_back()
+        for witness in self._witnesses:
+            witness.close()
         code = self._codes[self._pid]
         if not self._has_lost_its_shell:
             return code
@@ -83,12 +89,12 @@ class Trainer:
         if not self._has_lost_its_shell:
             return []
         number = -self._codes[self._pid]
-        children = [child.pid for child in processes.children(os.getpid()) if child.group == os.getpgrp()]
+        children = [child.pid for child in processes.children(os.getpid()) if child.session == os.getsid(0)]
         return [
             pid
             for pid in children
             if pid not in self._bystanders
-            and pid != self._witness.pid
+            and all(pid != witness.pid for witness in self._witnesses)
             # `&` and nohup shield a helper from the terminal. SIGTERM is ignored in order to save in peace.
             and (number == signal.SIGTERM or not processes.ignores(pid, number))
         ]
@@ -98,26 +104,35 @@ class Trainer:
         if first is not None and first.si_signo != signal.SIGCHLD:
             self._take_signals(first.si_signo)
         elif self._stale_witness and first is None:
-            self._witness.take()
-        # What it has seen and we have not must not be held against a later signal.
-        self._stale_witness = self._witness.has_seen_any
+            for witness in self._witnesses:
+                witness.take()
+        # What they have seen and we have not must not be held against a later signal.
+        self._stale_witness = any(witness.has_seen_any for witness in self._witnesses)
+        self._terminal.follow(self._pid)
         if self._stop is not None:
             self._stop_with(self._tops(), self._stop)
+        elif (self._terminal.is_ours or self._terminal.is_lent) and _is_suspended(self._pid):
+            self._stop_with([self._pid], signal.SIGTSTP)  # or the user would not get the prompt back
 
     def _take_signals(self, first: int) -> None:
         time.sleep(_SETTLE_SECONDS)
         numbers = [first]
         while more := signal.sigtimedwait(_SIGNALS - {signal.SIGCHLD}, 0):
-            numbers.append(more.si_signo)
-        shared = self._witness.take()
-        # SIGCONT and a stop cancel each other while pending, so the witness shows only the later.
-        job_control = {signal.SIGCONT, *forwarding.STOPPING}
-        shared |= job_control if shared & job_control else set()
+            # Only real-time signals queue. `timeout` sends one to us, and the same to our group.
+            if more.si_signo != first or first >= signal.SIGRTMIN:
+                numbers.append(more.si_signo)
+        to_group, to_all = (_with_cancelled(witness.take()) for witness in self._witnesses)
         for number in numbers:
-            if number in job_control:
+            if number in (signal.SIGTTIN, signal.SIGTTOU) and self._terminal.is_lent:
+                self._terminal.take_back()  # for a pager that reads our output
+                os.killpg(0, signal.SIGCONT)
+                continue
+            if number in forwarding.JOB_CONTROL:
                 self._stop = None if number == signal.SIGCONT else number
-            if number not in shared:
+            if number not in to_group:
                 self._forward(number, self._tops())
+            elif number not in to_all:
+                _forward_to_leavers(number, self._tops())
 
     def _forward(self, number: int, tops: list[int]) -> None:
         route = forwarding.route(tops, number)
@@ -137,7 +152,8 @@ class Trainer:
             return
         self._stop = None
         # Pending before the second look, so that a SIGCONT after that look cancels it.
-        os.kill(os.getpid(), number)
+        # With the terminal lent, Ctrl-Z has not reached the rest of our pipeline either.
+        os.kill(0 if self._terminal.is_lent else os.getpid(), number)
         if stopped():
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
             signal.pthread_sigmask(signal.SIG_BLOCK, {number})
@@ -150,6 +166,27 @@ class Trainer:
                 self._codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
 
 
+def _with_cancelled(seen: set[int]) -> set[int]:
+    """SIGCONT and a stop cancel each other while pending, so a witness shows only the later."""
+    return seen | forwarding.JOB_CONTROL if seen & forwarding.JOB_CONTROL else seen
+
+
+def _forward_to_leavers(number: int, tops: list[int]) -> None:
+    """If we lead our group, theirs stands for it. Otherwise only what was sent to us was meant for them."""
+    send = os.killpg if os.getpgrp() == os.getpid() or number in forwarding.JOB_CONTROL else os.kill
+    for pid in forwarding.leavers(tops):
+        with contextlib.suppress(OSError):
+            send(pid, number)
+
+
+def _is_suspended(child: int) -> bool:
+    """By a signal, and not by a debugger."""
+    try:
+        return os.waitid(os.P_PID, child, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+    except ChildProcessError:
+        return False
+
+
 def _become(command: str, variables: Mapping[str, str], mask: set[int | signal.Signals]) -> None:
     """Undo what Python did to this process as it started, and replace it with the command."""
     inherited = (os.fsdecode(entry).partition("=") for entry in processes.environment(os.getpid()))
@@ -160,9 +197,11 @@ def _become(command: str, variables: Mapping[str, str], mask: set[int | signal.S
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     # The shell runs a script that has no #! line, and has the usual words and status for what cannot run.
-    for words in (command_line(command), shell(command)):
+    if (words := command_line(command)) != shell(command):
         with contextlib.suppress(OSError):
             os.execvpe(words[0], words, environment)
+    words = shell(_ON_INTERRUPT + command)
+    os.execve(words[0], words, environment)
 
 
 def told_to_end() -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+from typing import Any
 
 from freeride_sidecar.host import processes
 
@@ -12,10 +13,12 @@ class Witness:
 
     The kernel does not say whom else a signal was for. But whatever reaches the trainer directly (a terminal,
     a signal to the group, Slurm's or systemd's to every process) reaches the witness too. Its command line
-    quotes the trainer's, so that holds for `pkill -f` as well.
+    quotes the trainer's and it has our environment, so that holds for senders that go by those as well.
+    One that stands `apart`, in a process group of its own, sees all of that but the signals to our group.
     """
 
-    def __init__(self, command: str) -> None:
+    def __init__(self, command: str, *, apart: bool = False) -> None:
+        self._group: dict[str, Any] = {"setpgroup": 0} if apart else {}
         self._arguments = ["sh", "-c", "read _", "signal witness for", command]
         self._input, self._lifeline = os.pipe()  # it ends when we do
         self.pid = self._start()
@@ -41,9 +44,10 @@ class Witness:
         return os.posix_spawn(
             "/bin/sh",
             self._arguments,
-            {},
+            {**os.environ, "TMOUT": ""},  # bash's limit on a `read`
             file_actions=[(os.POSIX_SPAWN_DUP2, self._input, 0)],
             setsigmask=signal.valid_signals(),
+            **self._group,
         )
 
 
