@@ -74,6 +74,9 @@ def test_memory_needs_a_size_that_a_device_could_have(refusal, flag):
         ("run --checkpoint-dir /proc/self", "--checkpoint-dir: cannot write in"),
         ("run --checkpoint-dir /dev/null", "--checkpoint-dir: cannot write in"),
         ("run --report /dev/null/report.json", "--report: cannot write"),
+        ("run --report -", "--report: - is not taken"),
+        ("run --report same --trace ./same", "--report and --trace both name"),
+        ("run --train false", "--train is given more than once"),
         ("bench --width 1000", "--width"),
         ("""bench --task-arguments "--data 'x" """, "--task-arguments"),
     ],
@@ -87,6 +90,7 @@ def test_the_refusal_names_the_cause(refusal, line, words):
     [
         "run --trainer-memory 0 --memory-headroom 0 --gpu-memory 512Mi --side-price 0",
         "run --checkpoint-dir new/folder --checkpoint-grace 0s --checkpoint-interval 1h30m",
+        "run --report /dev/null --trace /dev/null",
         "profile --seconds inf",
         "bench --width 96 --jitter-percent 0 --settle 0",
         "demo --max-slowdown-percent 0.01",

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 import os
@@ -7,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -115,6 +117,49 @@ def test_a_failure_is_not_queued_behind_a_side_tasks_output_to_a_terminal(tmp_pa
             (tmp_path / "stop").touch()
         assert len(before) < 100000
         assert "100000\n" in terminal
+
+
+def test_a_slow_terminal_gets_the_end_of_a_side_tasks_backlog_and_then_the_prompt(tmp_path):
+    master, slave = os.openpty()
+    side = f"seq 2000000; touch {tmp_path}/stop"
+    command = [*RUN, "--train", python(programs.TRAINER, tmp_path), "--side", side]
+    shown = b""
+    with subprocess.Popen(command, stdout=slave, stderr=slave) as process, open(master, "rb", 0) as terminal:
+        os.close(slave)
+        with contextlib.suppress(OSError):  # the last writer has gone
+            while len(shown := shown + terminal.read(1024)) < 1 << 20:
+                time.sleep(0.01)
+        (tmp_path / "stop").touch()
+    assert process.returncode == 0
+    assert re.search(rb"\nfreeride: skipped \d+ bytes[^\n]*\n199\d{4}\r\n.*\n2000000\r\n", shown, re.DOTALL)
+
+
+def test_a_fifo_gets_the_report_if_it_has_a_reader_and_is_not_waited_for_if_not(tmp_path):
+    for name in ("read", "unread"):
+        os.mkfifo(tmp_path / name)
+    command = [*RUN, "--train", "exit 3", "--trace", tmp_path / "unread", "--report", tmp_path / "read"]
+    with open(os.open(tmp_path / "read", os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        assert done.returncode == json.load(reader)["exit_status"] == 3
+    assert "unread: nothing is reading it" in done.stderr
+
+
+def test_nothing_of_ours_imports_from_the_users_folder(tmp_path):
+    for name in ("logging", "json", "signal"):
+        (tmp_path / f"{name}.py").write_text("open('imported', 'w')")
+    command = [sys.executable, "-P", *RUN[1:], "--train", "sleep 1"]  # -P as for the installed script
+    assert subprocess.run(command, cwd=tmp_path).returncode == 0
+    assert not (tmp_path / "imported").exists()
+
+
+@pytest.mark.parametrize(("limit", "status"), [("-n 8", 2), ("-n 16", 3), ("-f 0", 3)])
+def test_a_tight_limit_is_told_in_words(tmp_path, limit, status):
+    command = ["sh", "-c", f'ulimit {limit}; exec "$@"', "sh", *RUN, "--train", "exit 3"]
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.returncode == status
+    assert re.search("cannot start the trainer: |harvesting has failed: ", done.stderr)
+    assert "Traceback" not in done.stderr
 
 
 def test_a_full_disk_is_reported_and_leaves_the_status_and_the_other_files_alone(tmp_path):

@@ -93,8 +93,8 @@ class Session:
             environment |= machine.gate_environment()
         if mode is None or not mode.follows_bubbles:
             environment[wire.SOCKET_VARIABLE] = ""
-        command = [sys.executable, "-m", "freeride_cli.bench.standby", str(ready), task, "--steps", "0"]
-        command += ["--trace", str(trace.path), *plan.task_arguments]
+        command = [sys.executable, "-P", "-m", "freeride_cli.bench.standby", str(ready), task]
+        command += ["--steps", "0", "--trace", str(trace.path), *plan.task_arguments]
         command += [] if mode is not None and mode.uses_sdk else ["--plain"]
         with log.open("wb") as output:
             owner, child = self._node.prepare(command, environment, output)
@@ -120,6 +120,7 @@ class Session:
         return step_ns
 
     def start_trainer(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        environment = {**environment, "PYTHONSAFEPATH": "1"}  # -P, for its workers too
         with self._trainer_log.open("wb") as output:
             command = [*command, "--iterations", "0", "--trace", str(self.trainer_trace.path)]
             self._trainer = self._node.start_trainer(command, environment, output)

@@ -3,6 +3,7 @@
 import math
 import os
 import tempfile
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -88,6 +89,20 @@ def check_writable(flag: str, path: Path | None) -> None:
     """Before a long run, not after it."""
     if path is None:
         return
+    if path == Path("-"):
+        raise UserError(f"{flag}: - is not taken for the standard output; name a file, or /dev/stdout")
     place = path if os.path.exists(path) else f"{path.parent}/"
     if os.path.isdir(path) or not os.access(place, os.W_OK):
         raise UserError(f"{flag}: cannot write {path}; name a file in a folder that exists")
+
+
+def check_outputs(paths: Mapping[str, Path | None]) -> None:
+    """Each option's file can be written, and will not overwrite another's."""
+    flags: dict[object, str] = {}
+    for flag, path in paths.items():
+        check_writable(flag, path)
+        if path is None or (path.exists() and not path.is_file()):
+            continue
+        identity = (path.stat().st_dev, path.stat().st_ino) if path.exists() else os.path.realpath(path)
+        if (first := flags.setdefault(identity, flag)) != flag:
+            raise UserError(f"{first} and {flag} both name {path}; give each a file of its own")

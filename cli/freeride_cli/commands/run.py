@@ -17,7 +17,7 @@ from freeride_sidecar.model import Harvest
 
 
 def run(
-    train: Annotated[str, typer.Option(help="The training command, for a shell.")],
+    train: Annotated[list[str], typer.Option(help="The training command, for /bin/sh.")],
     side: Annotated[list[str] | None, typer.Option(help="A side task's command. May repeat.")] = None,
     report: Annotated[Path | None, typer.Option(help="Write the report here, as JSON.")] = None,
     timeline: Annotated[Path | None, typer.Option(help="Write a timeline here, as a web page.")] = None,
@@ -44,10 +44,11 @@ def run(
     side_price: options.SidePrice = Prices.side_per_hour,
 ) -> None:
     """Run a trainer on this machine, and side tasks in its bubbles. Exits with the trainer's status."""
-    if not all(command.strip() for command in [train, *(side or [])]):
+    if len(train) > 1:
+        raise UserError("--train is given more than once; join the commands in one, with && or &")
+    if not all(command.strip() for command in [*train, *(side or [])]):
         raise UserError("--train and --side each need a command")
-    for flag, path in (("--report", report), ("--timeline", timeline), ("--trace", trace)):
-        options.check_writable(flag, path)
+    options.check_outputs({"--report": report, "--timeline": timeline, "--trace": trace})
     prices = options.prices(training_price, side_price)
     trainer_bytes = options.memory_bytes("--trainer-memory", trainer_memory) or 0
     headroom_bytes = options.memory_bytes("--memory-headroom", memory_headroom)
@@ -80,7 +81,11 @@ def run(
         ),
         Outputs(report, timeline, trace, prices),
     )
-    background = Background(harvesting.run)
-    code = trainer.Trainer(train, background.trainer_variables()).wait(background.notice_loss)
+    try:
+        background = Background(harvesting.run)
+        training = trainer.Trainer(train[0], background.trainer_variables())
+    except OSError as error:
+        raise UserError(f"cannot start the trainer: {error.strerror}; see ulimit -a") from None
+    code = training.wait(background.notice_loss)
     background.finish(trainer.shell_status(code), trainer.told_to_end)
     trainer.end_as(code)

@@ -113,6 +113,8 @@ def _serve(harvest: Callable[[Foreground], None], foreground: Foreground, connec
         harvest(foreground)
     except UserError as error:
         connection.send(error)
+    except OSError as error:  # a limit or a full disk, and no fault in the code
+        log.error("harvesting has failed: %s", error)
     except Exception:
         log.exception("harvesting has failed")
     finally:

@@ -1,8 +1,10 @@
 """All that `freeride run` does beside the trainer: the sidecar, the side tasks and the report."""
 
 import contextlib
+import errno
 import json
 import logging
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -87,6 +89,15 @@ class Harvesting:
 def _write(flag: str, path: Path | None, render: Callable[[], str]) -> None:
     if path is not None:
         try:
-            path.write_text(render(), encoding="utf-8")
+            with open(path, "w", encoding="utf-8", opener=_open_at_once) as file:
+                file.write(render())
         except OSError as error:
-            log.error("%s: cannot write %s: %s", flag, path, error.strerror)
+            cause = "nothing is reading it" if error.errno == errno.ENXIO else error.strerror
+            log.error("%s: cannot write %s: %s", flag, path, cause)
+
+
+def _open_at_once(path: str, flags: int) -> int:
+    """A FIFO with no reader would keep us waiting for ever."""
+    descriptor = os.open(path, flags | os.O_NONBLOCK, 0o666)
+    os.set_blocking(descriptor, True)
+    return descriptor

@@ -76,6 +76,8 @@ class Launcher:
                 self._tend()
             self._observe()
             self._collect([side for side in self.sides if side.running], last_ones=True)
+        except OSError as error:
+            log.error("harvesting has stopped, and training goes on: %s", error)
         except Exception:
             log.exception("harvesting has stopped; training goes on")
         trainer_ended.wait()

@@ -158,7 +158,7 @@ class Node:
         child.clean_up()
 
     def _start_warden(self) -> subprocess.Popen[bytes]:
-        command = [sys.executable, "-m", "freeride_sidecar.warden", "--once", "--patience", "5"]
+        command = [sys.executable, "-P", "-m", "freeride_sidecar.warden", "--once", "--patience", "5"]
         command += ["--state-dir", str(self._state)]
         if self.machine.mps_pipe_dir is not None:
             command += ["--mps-pipe-dir", str(self.machine.mps_pipe_dir)]

@@ -14,6 +14,9 @@ from collections.abc import Iterator, Sequence
 _MOST_HELD_BYTES = 64 << 20
 # A terminal does not tell how much of its output is unread.
 _TERMINAL_BYTES_A_SECOND = 2048
+# At the end somebody is waiting for the prompt. The last lines are those that say why a task failed.
+_TERMINAL_CLOSING_SECONDS = 2
+_TERMINAL_LAST_BYTES = 4096
 
 
 class _Relay:
@@ -39,12 +42,19 @@ class _Relay:
         self._thread.start()
 
     def close(self) -> None:
-        """Pass on all that is left, however long the reader takes."""
+        """Pass on all that is left, however long a pipe's reader takes. A slow terminal gets only its end."""
         self._closing = True
         self._thread.join()
         for descriptor in self._descriptors:
             os.dup2(self._target, descriptor, os.get_inheritable(descriptor))
         self._take()
+        skip_at = time.monotonic() + _TERMINAL_CLOSING_SECONDS
+        while self._held and not (self._is_terminal and time.monotonic() > skip_at):
+            self._give()
+        if (excess := len(self._held) - _TERMINAL_LAST_BYTES) > 0:
+            skipped = self._held.find(b"\n", excess, -1) + 1 or excess
+            notice = f"freeride: skipped {skipped} bytes of side tasks' output; a file or pipe gets it all\n"
+            self._held[:skipped] = notice.encode()
         while self._held:
             self._give()
 
