@@ -3,6 +3,7 @@
 It depends on the standard library alone, and does nothing where no sidecar is configured.
 """
 
+from freeride import opened_files
 from freeride.checkpoints import Checkpoints
 from freeride.exclusion import exclusive
 from freeride.huggingface import train
@@ -28,3 +29,5 @@ __all__ = [
     "steps",
     "train",
 ]
+
+opened_files.watch()

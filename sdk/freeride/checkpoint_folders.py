@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from freeride.errors import CannotResumeError
 from freeride.ownership import Owner
 
 FORMAT = 1
@@ -144,9 +145,9 @@ def _read(path: Path) -> Saved | None:
     except FileNotFoundError:
         return None
     except (OSError, ValueError, KeyError, TypeError, OverflowError) as error:
-        raise ValueError(f"{path} is damaged ({error!r}); remove it to start afresh") from error
+        raise CannotResumeError(f"{path} is damaged ({error!r}); remove it to start afresh") from error
     if version > FORMAT:
-        raise ValueError(f"{path} has format {version}; upgrade the FreeRide SDK to read it")
+        raise CannotResumeError(f"{path} has format {version}; upgrade the FreeRide SDK to read it")
     return Saved(path, steps, owner)
 
 

@@ -51,6 +51,10 @@ class Checkpoints:
     def due(self) -> bool:
         return time.monotonic() - self._tried_at >= self._interval_seconds
 
+    def postpone(self) -> None:
+        """Let another interval pass before one is due."""
+        self._tried_at = time.monotonic()
+
     def save(self, write: Callable[[Path], object], steps: int) -> None:
         """Have `write` create the path that it is given. If it fails, the previous checkpoint stands."""
         try:
@@ -58,7 +62,7 @@ class Checkpoints:
                 self.directory, self.owner, steps, lambda at: write(at / "state")
             )
         finally:
-            self._tried_at = time.monotonic()
+            self.postpone()
         if self.owner and self._latest and self._latest.owner != self.owner:
             checkpoint_folders.remove_inherited(self._latest)
         self._latest = saved

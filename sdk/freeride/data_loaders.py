@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from freeride import items
-from freeride.fingerprints import fingerprint
+from freeride.fingerprints import fingerprint, is_array, sketch
 from freeride.items import END, Items, Place
 from freeride.random_state import Draws, Generators, States
 
@@ -60,6 +60,7 @@ class Batches(Items):
         self._epoch = self._index = self._checksum = 0
         self._start: States = {}
         self._round_start: dict[int, str] = {}
+        self._data = fingerprint(sketch(_held_data(loader.dataset)))[0]
 
     def identity(self) -> object:
         return items.length(self._loader.dataset), items.length(self._loader), self._epochs
@@ -86,6 +87,7 @@ class Batches(Items):
             "start": self._start,
             "draws": [draws.noted for draws in self._copy.sampler.passes],
             "workers": self._round_start,
+            "data": self._data,
             "worker count": self._loader.num_workers,
         }
 
@@ -97,6 +99,12 @@ class Batches(Items):
             )
             epoch, index = divmod(steps, items.length(self._loader) or steps + 1)
             place = {"epoch": epoch, "index": index, "start": {}, "draws": [], "workers": {}}
+        if place.get("data", self._data) != self._data:
+            log.warning(
+                "FreeRide: the result may differ from an undisturbed run's: the loader's %s holds other data "
+                "than before; if it is made or split at random, give that a seed",
+                type(self._loader.dataset).__name__,
+            )
         workers = self._loader.num_workers
         if place.get("worker count", workers) != workers:
             log.warning("FreeRide: num_workers has changed, and with it the loader's random augmentations")
@@ -136,6 +144,15 @@ class Batches(Items):
             if self._index % workers == 0:
                 self._round_start = dict(self._copy.worker_states)
         return batch
+
+
+def _held_data(dataset: Any) -> list[Any]:
+    """The lists and arrays of a dataset, looking through a Subset."""
+    if isinstance(dataset, list | tuple) or is_array(dataset):
+        return [dataset]
+    attributes = getattr(dataset, "__dict__", {})
+    held = [value for value in attributes.values() if isinstance(value, list | tuple) or is_array(value)]
+    return held + (_held_data(attributes["dataset"]) if "dataset" in attributes else [])
 
 
 class _Copy:

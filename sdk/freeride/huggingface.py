@@ -1,6 +1,7 @@
 """Hugging Face's `Trainer` as a side task."""
 
 import importlib
+import json
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,9 @@ from typing import Any
 from freeride import items
 from freeride.framework_loops import Loader, framework_loop
 from freeride.progress import is_side_task
+
+_LOSSES_FILE = "losses.json"
+_LOSSES = ("_total_loss_scalar", "_globalstep_last_logged", "_initial_global_step")
 
 
 def train(trainer: Any, **options: Any) -> Any:
@@ -27,6 +31,17 @@ def train(trainer: Any, **options: Any) -> Any:
             patch.multiple(trainer, _get_output_dir=lambda trial: str(path), _save_rng_state=lambda _: None),
         ):
             trainer._save_checkpoint(trainer.model_wrapped, trial=None)
+        sums = {name: getattr(trainer, name) for name in _LOSSES}
+        (path / _LOSSES_FILE).write_text(json.dumps([trainer._tr_loss.item(), sums]))
+
+    def begin_epoch(*arguments: Any, begin: Any = trainer.callback_handler.on_epoch_begin) -> Any:
+        """The trainer has now zeroed the sums behind the losses that it logs and returns."""
+        for file in unread:
+            unlogged, sums = json.loads(file.read_text())
+            trainer._tr_loss.fill_(unlogged)
+            vars(trainer).update(sums)
+        unread.clear()
+        return begin(*arguments)
 
     def get_loader(get: Any = trainer.get_train_dataloader) -> Any:
         loader = get()
@@ -39,6 +54,7 @@ def train(trainer: Any, **options: Any) -> Any:
         epochs.skip(batches)
         return loader
 
+    unread: list[Path] = []
     size = items.length(trainer.train_dataset)
     with (
         framework_loop(save, lambda: trainer.args.gradient_accumulation_steps, size) as epochs,
@@ -50,6 +66,8 @@ def train(trainer: Any, **options: Any) -> Any:
         )
         if epochs.checkpoint is not None:
             options["resume_from_checkpoint"] = str(next(epochs.checkpoint.glob("checkpoint-*")))
+            unread += epochs.checkpoint.glob(_LOSSES_FILE)
+            patches.enter_context(patch.object(trainer.callback_handler, "on_epoch_begin", begin_epoch))
             exact: dict[str, Any] = {
                 "restore_callback_states_from_checkpoint": True,
                 "ignore_data_skip": False,

@@ -7,8 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
-from freeride import ownership
+from freeride import ownership, random_state
 from freeride.checkpoints import HOW_TO_RESUME_CHANGED
+from freeride.errors import CannotResumeError
 from freeride.fingerprints import fingerprint
 from freeride.random_state import Draws, Generators, States
 
@@ -86,6 +87,7 @@ class Collection(Items):
     def __init__(self, items: Iterable[Any], epochs: int) -> None:
         self._items, self._epochs = items, epochs
         self._iterator = over_epochs(items, epochs)
+        self.generators = generators_of(None)
 
     def identity(self) -> object:
         checksum = 0
@@ -136,7 +138,7 @@ class Stream(Items):
         self._iterator = self._draws.repeat(-1, self._open)
         while self._count < steps:
             if self._counted(self._draws.repeat(self._count, self._next)) is END:
-                raise ValueError(
+                raise CannotResumeError(
                     f"the checkpoint is after item {steps}, but the loop now has only {self._count}; "
                     "give it the same items, or remove the checkpoint to start afresh"
                 )
@@ -159,7 +161,7 @@ class Stream(Items):
         elif getattr(self._items, "in_order", True) is False:
             cause = "the loader has in_order=False"
         elif self._plain and not ownership.resumes_changed():
-            raise ValueError(
+            raise CannotResumeError(
                 f"{problem}; give the loop the same items in the same order, remove the checkpoint to start "
                 f"afresh, or, to go on all the same, {HOW_TO_RESUME_CHANGED}"
             )
@@ -184,12 +186,11 @@ class Stream(Items):
 
 
 def generators_of(loader: object) -> Generators:
-    """The global generators, and those in the attributes of a loader and its parts."""
+    """The global generators, the program's own, and those in the attributes of a loader and its parts."""
     parts = {name: getattr(loader, name, None) for name in ("sampler", "batch_sampler")}
     inner = getattr(parts["batch_sampler"], "sampler", None)
-    return Generators(
-        loader=loader, inner_sampler=inner, **parts, **dataset_parts(getattr(loader, "dataset", None))
-    )
+    parts |= dataset_parts(getattr(loader, "dataset", None))
+    return Generators(loader=loader, inner_sampler=inner, **parts, **random_state.of_program())
 
 
 def dataset_parts(dataset: object) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """Lightning's `Trainer` as a side task."""
 
 import inspect
+import json
 import logging
 import sys
 import warnings
@@ -16,6 +17,7 @@ from freeride.progress import is_side_task
 log = logging.getLogger("freeride")
 
 _METRICS_FILE = "metrics"
+_FOLDERS_FILE = "folders.json"
 
 
 def fit(trainer: Any, *arguments: Any, **options: Any) -> None:
@@ -60,6 +62,7 @@ def fit(trainer: Any, *arguments: Any, **options: Any) -> None:
         if epochs.checkpoint is not None:
             patches.enter_context(patch.object(loop, "on_advance_end", end_epoch))
             _load_metrics(trainer, epochs.checkpoint)
+            _load_folders(trainer, epochs.checkpoint)
             warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before the epoch")
             options["ckpt_path"] = str(epochs.checkpoint)
             if "weights_only" in signature.parameters:  # hyperparameters may be any objects
@@ -70,6 +73,8 @@ def fit(trainer: Any, *arguments: Any, **options: Any) -> None:
 def _save(trainer: Any, path: Path) -> None:
     """Lightning's checkpoint holds no logged values, though schedulers and callbacks decide by them."""
     trainer.save_checkpoint(path)
+    folders = [getattr(callback, "dirpath", None) for callback in trainer.checkpoint_callbacks]
+    path.with_name(_FOLDERS_FILE).write_text(json.dumps(folders, default=str))
     watchers = [*trainer.callbacks, *trainer.lr_scheduler_configs]
     monitored = {getattr(watcher, "monitor", None) for watcher in watchers}
     partial_means = [
@@ -80,6 +85,14 @@ def _save(trainer: Any, path: Path) -> None:
         and not monitored.isdisjoint([metric.meta.name, metric.meta.forked_name(on_step=False)])
     ]
     sys.modules["torch"].save((dict(trainer.callback_metrics), partial_means), path.with_name(_METRICS_FILE))
+
+
+def _load_folders(trainer: Any, path: Path) -> None:
+    """A logger numbers a new folder at each start, and a ModelCheckpoint that moves forgets its best."""
+    if (file := path.with_name(_FOLDERS_FILE)).exists():
+        for callback, folder in zip(trainer.checkpoint_callbacks, json.loads(file.read_text()), strict=False):
+            if folder is not None:
+                callback.dirpath = folder
 
 
 def _load_metrics(trainer: Any, path: Path) -> None:

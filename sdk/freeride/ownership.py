@@ -3,18 +3,16 @@
 import ast
 import hashlib
 import inspect
-import linecache
 import os
 import re
 import sys
-import sysconfig
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from types import FrameType
 
+from freeride import own_code
 from freeride.fingerprints import fingerprint
 
 DIRECTORY_VARIABLE = "FREERIDE_CHECKPOINT_DIR"
@@ -88,7 +86,7 @@ def place_in_program() -> list[tuple[str, int]]:
     Counting calls would not do: a restarted program may skip the trials that have a result.
     """
     place = []
-    for frame in _own_frames():
+    for frame in own_code.frames():
         names = _loop_variables(frame.f_code.co_filename, frame.f_lineno)
         if frame.f_back and frame.f_back.f_globals.get("__name__", "").startswith(_LAUNCHERS):
             names += inspect.getargs(frame.f_code).args
@@ -96,34 +94,15 @@ def place_in_program() -> list[tuple[str, int]]:
     return place
 
 
-def _own_frames() -> Iterator[FrameType]:
-    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), os.path.dirname(__file__))
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_globals.get("__name__") == "__main__" or not frame.f_code.co_filename.startswith(
-            tuple(library + os.sep for library in libraries)
-        ):
-            yield frame
-        frame = frame.f_back
-
-
 def _loop_variables(filename: str, line: int) -> list[str]:
     targets: list[ast.expr] = []
-    for node in ast.walk(_syntax(filename)):
+    for node in ast.walk(own_code.syntax(filename)):
         if isinstance(node, ast.For) and node.body[0].lineno <= line <= (node.end_lineno or 0):
             # On a loop's own first line, its variable is unset or left over.
             targets += [node.target] if line > node.lineno else []
         elif isinstance(node, ast.ListComp | ast.DictComp) and node.lineno <= line <= (node.end_lineno or 0):
             targets += [generator.target for generator in node.generators]
     return [name.id for target in targets for name in ast.walk(target) if isinstance(name, ast.Name)]
-
-
-@cache
-def _syntax(filename: str) -> ast.AST:
-    try:
-        return ast.parse("".join(linecache.getlines(filename)))
-    except (SyntaxError, ValueError):  # the file has been edited since it was loaded
-        return ast.parse("")
 
 
 @cache

@@ -10,15 +10,17 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from freeride import ownership, random_state, wire
-from freeride.checkpoints import Checkpoints
-from freeride.items import END, Items, Place
-from freeride.outputs import Outputs
+from freeride import opened_files, ownership, random_state, wire
+from freeride.checkpoints import HOW_TO_RESUME_CHANGED, Checkpoints
+from freeride.errors import CannotResumeError
+from freeride.items import END, Items, Place, generators_of
+from freeride.outputs import Outputs, mark_unfinished
 from freeride.ownership import Owner
 from freeride.pages import ReportWord, Start, State
 from freeride.random_state import Generators, States
 from freeride.step_gate import StepGate
 from freeride.stop_requests import EVICTED_STATUS, StopRequests
+from freeride.variables import Variables
 
 log = logging.getLogger("freeride")
 
@@ -66,10 +68,11 @@ _loops = _Loops()
 class Progress:
     """Use it as a context: `resume` once, then `begin_step` and `end_step` around each step.
 
-    With `linger`, SIGTERM after the loop leaves the program time to write its results.
+    With `linger`, SIGTERM after the loop leaves the program time to write its results. `counter` names a
+    call, such as `enumerate`, that counts the loop's items from outside.
     """
 
-    def __init__(self, save: Transfer | None, *, linger: bool) -> None:
+    def __init__(self, save: Transfer | None, *, linger: bool, counter: str = "") -> None:
         self.steps = self._failures = 0
         self._save, self._linger = save, linger
         self.checkpoints = Checkpoints.from_environment() if save else None
@@ -86,6 +89,10 @@ class Progress:
         self._before_fetch: tuple[Place, States] | None = None
         self._name: object = None
         self._evicted = False
+        self._variables: Variables | None = None
+        self._doubts: list[str] = []  # why a restart may not give the undisturbed result
+        self._recount = counter and f"{counter}() around steps() begins anew at each start; put it inside"
+        self._said_obstacle = ""
 
     def __enter__(self) -> "Progress":
         self._gate = StepGate()
@@ -106,6 +113,7 @@ class Progress:
                 _loops.evicted[self.checkpoints.directory] = self._name
             elif ended:
                 _loops.finish_at_exit(self.checkpoints)
+        mark_unfinished(self._evicted or (kind is not None and _loops.stop_requests.seen_by_program))
         for part in (self._outputs, self._items):
             if part is not None:
                 part.close()
@@ -127,8 +135,13 @@ class Progress:
             owner = self.checkpoints.owner.with_part("items", items.identity() if items else None)
             self._name = _loops.name_next(self.checkpoints.directory, owner)
             self.checkpoints.owner = owner.with_part("loop", self._name)
-            self._items, self._generators = items, items.generators if items else self._generators
-            self._outputs = Outputs(watch_others=stateless)
+            self._items, self._generators = items, items.generators if items else generators_of(None)
+            self._outputs = Outputs(stateless=stateless)
+            if stateless:
+                self._variables = Variables()
+                self._save, load = self._variables.save, self._variables.load
+            elif self._recount:
+                self._doubts.append(self._recount)
             with self.leaving_if_broken(between_steps=False):
                 self._resume(self.checkpoints, self._outputs, load)
             # In this order, since the sidecar reads the steps once it sees the start.
@@ -144,7 +157,7 @@ class Progress:
         with self.leaving_if_broken(between_steps=True):
             item = items.fetch(self._before_fetch[1])
         if item is END:
-            self.checkpoint()
+            self.checkpoint(needed=self.evicting)
             # Results that are begun now may be cut short, or published twice.
             if self.evicting and self._saved_steps == self.steps:
                 self.leave()
@@ -182,22 +195,37 @@ class Progress:
                 self.leave(between_steps=between_steps)
             raise
 
-    def checkpoint(self) -> None:
+    def checkpoint(self, *, needed: bool = True) -> None:
         if self.checkpoints is None or self.steps == self._saved_steps:
+            return
+        if obstacle := self._obstacle():
+            self.checkpoints.postpone()
+            if needed and obstacle != self._said_obstacle:
+                log.warning("FreeRide: no checkpoint is taken, so a restart repeats the steps: %s", obstacle)
+                self._said_obstacle = obstacle
+                self._failures += 1
+                self._gate.report(ReportWord.FAILED_CHECKPOINTS, self._failures)
             return
         states = self._generators.capture()
         try:
             with self._gate.untimed():
                 self.checkpoints.save(self._write, self.steps)
-        except Exception:
+        except Exception as error:
             # A full disk must not also cost the work that is still in memory.
-            log.exception("FreeRide: cannot checkpoint in %s", self.checkpoints.directory)
+            directory, in_code = self.checkpoints.directory, not isinstance(error, OSError)
+            log.error("FreeRide: cannot checkpoint in %s: %s", directory, error, exc_info=in_code)
             self._failures += 1
         else:
             self._saved_steps, self._failures = self.steps, 0
             self._gate.report(ReportWord.CHECKPOINTED_STEPS, self.steps)
         self._generators.restore(states)  # or a `save` that draws would make the result depend on timing
         self._gate.report(ReportWord.FAILED_CHECKPOINTS, self._failures)
+
+    def _obstacle(self) -> str:
+        """Why no restart could go on from here. A loop with `save` is too dear to repeat for a count."""
+        if self._variables and self._recount:
+            return self._recount
+        return self._outputs.obstacle() if self._outputs else ""
 
     def _request_stop(self) -> None:
         self._gate.stop_requested = True
@@ -209,14 +237,24 @@ class Progress:
         if self._save:
             self._save(path)
         outputs = self._outputs.record() if self._outputs else {}
-        path.with_name(_POSITION_FILE).write_text(ascii(position | {"outputs": outputs}))
+        doubts = sorted({*self._doubts, *(self._variables.doubts if self._variables else ())})
+        files = {"outputs": outputs, "inputs": opened_files.inputs(), "doubts": doubts}
+        path.with_name(_POSITION_FILE).write_text(ascii(position | files))
 
     def _resume(self, checkpoints: Checkpoints, outputs: Outputs, load: Transfer) -> None:
         saved = checkpoints.find()
         position = _read_position(saved.path / _POSITION_FILE) if saved else {}
-        if saved and (loss := outputs.loss(position.get("outputs", {}))):
+        opened_files.inputs()  # as they are now that the program has read them
+        if saved and (loss := outputs.loss(position.get("outputs", {})) or self._obstacle()):
             log.warning("FreeRide: starting afresh, since %s", loss)
             saved, checkpoints.start = None, Start.OUTPUT_LOST
+        if saved and (changed := opened_files.changed(position.get("inputs", {}))):
+            if ownership.resumes_changed():
+                log.warning("FreeRide: going on as asked, though %s has changed", changed)
+            else:
+                remedy = f"to resume all the same, {HOW_TO_RESUME_CHANGED}"
+                log.warning("FreeRide: starting afresh, since %s has changed; %s", changed, remedy)
+                saved, checkpoints.start = None, Start.OTHER_WORK
         outputs.position(position.get("outputs", {}) if saved else None)
         if saved is None:
             return
@@ -224,6 +262,9 @@ class Progress:
             self.steps = checkpoints.resume(saved, load)
             if self._items:
                 self._items.seek(self.steps, position.get("items"))
+        self._doubts = sorted({*self._doubts, *position.get("doubts", ())})
+        for doubt in self._doubts:
+            log.warning("FreeRide: the result may differ from an undisturbed run's: %s", doubt)
         self._generators.restore(position.get("random", {}))
         random_state.restore_gpus(position.get("gpus", []))
         # One that was inherited is saved again, to make it this loop's own.
@@ -236,4 +277,4 @@ def _read_position(path: Path) -> dict[str, Any]:
     except FileNotFoundError:  # an earlier SDK wrote none
         return {}
     except (OSError, ValueError, SyntaxError, TypeError) as error:
-        raise ValueError(f"{path.parent} is damaged ({error!r}); remove it to start afresh") from error
+        raise CannotResumeError(f"{path.parent} is damaged ({error!r}); remove it to start afresh") from error

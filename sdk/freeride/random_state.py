@@ -6,7 +6,10 @@ import random
 import sys
 from array import array
 from collections.abc import Callable, Mapping
+from types import ModuleType, SimpleNamespace
 from typing import Any, TypeVar
+
+from freeride import own_code
 
 States = dict[str, Any]
 Result = TypeVar("Result")
@@ -22,7 +25,7 @@ class Generators:
         self._held = {
             f"{role}.{name}": value
             for role, holder in holders.items()
-            for name, value in getattr(holder, "__dict__", {}).items()
+            for name, value in _attributes(holder).items()
             if _is_generator(value)
         }
 
@@ -34,6 +37,13 @@ class Generators:
         for name, state in states.items():
             if name in _GLOBAL or name in self._held:
                 _set_state(importlib.import_module(name) if name in _GLOBAL else self._held[name], state)
+
+
+def of_program() -> dict[str, object]:
+    """As holders: the program's variables, and those of them that are objects with attributes."""
+    found = own_code.variables()
+    objects = {key: value for key, value in found.items() if not issubclass(type(value), ModuleType | type)}
+    return {**objects, "variable": SimpleNamespace(**found)}
 
 
 class Draws:
@@ -84,13 +94,20 @@ def restore_gpus(states: list[bytes]) -> None:
         torch.cuda.set_rng_state_all([_tensor_of(state) for state in states[: torch.cuda.device_count()]])
 
 
+def _attributes(holder: object) -> Mapping[str, Any]:
+    try:
+        return dict(object.__getattribute__(holder, "__dict__"))  # a lazy proxy stays asleep
+    except (AttributeError, TypeError):
+        return {}
+
+
 def _is_generator(value: object) -> bool:
     kinds = [random.Random]
     if torch := sys.modules.get("torch"):
         kinds += [torch.Generator]
     if numpy_random := sys.modules.get("numpy.random"):
         kinds += [numpy_random.Generator, numpy_random.RandomState]
-    return isinstance(value, tuple(kinds)) and not isinstance(value, random.SystemRandom)
+    return issubclass(type(value), tuple(kinds)) and not isinstance(value, random.SystemRandom)
 
 
 def _state_of(generator: Any) -> Any:

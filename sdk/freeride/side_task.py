@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from freeride import data_loaders, wire
+from freeride import data_loaders, own_code, wire
 from freeride.items import END, over_epochs
+from freeride.ownership import DIRECTORY_VARIABLE
 from freeride.progress import Progress, Transfer, is_side_task
 from freeride.stop_requests import EVICTED_STATUS as EVICTED_STATUS
 
@@ -75,18 +76,21 @@ def steps(
     """Yield each item when there is time to process it. An eviction checkpoints and raises SystemExit.
 
     With `save` and `load`, which take a path, a restarted loop skips the items that are done. A loop
-    with no state of its own asks for that with `resume=True`. Skipping is never the default, because a
+    with no state but plain variables asks for that with `resume=True`. Skipping is never the default, as a
     loop that silently lost its model would give a wrong result. It goes through the items `epochs` times.
     """
     if (save is None) != (load is None):
         raise TypeError("freeride.steps needs both save and load, or neither")
     if epochs < 0 or (epochs > 1 and isinstance(items, Iterator)):
         raise ValueError(f"freeride.steps cannot go through a {type(items).__name__} {epochs} times")
-    return _steps(items, save or (_save_nothing if resume else None), load or Path.stat, epochs)
+    counter = own_code.counter_around_steps() if os.environ.get(DIRECTORY_VARIABLE) else ""
+    return _steps(items, save or (_save_nothing if resume else None), load or Path.stat, epochs, counter)
 
 
-def _steps(items: Iterable[Item], save: Transfer | None, load: Transfer, epochs: int) -> Iterator[Item]:
-    with Progress(save, linger=is_side_task()) as progress:
+def _steps(
+    items: Iterable[Item], save: Transfer | None, load: Transfer, epochs: int, counter: str
+) -> Iterator[Item]:
+    with Progress(save, linger=is_side_task(), counter=counter) as progress:
         if progress.checkpoints is None:
             progress.resume(load)
             fetch = partial(next, over_epochs(items, epochs), END)

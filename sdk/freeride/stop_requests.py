@@ -24,6 +24,10 @@ class StopRequests:
         self._listeners: list[Callable[[], object]] = []
         self._deadline: threading.Timer | None = None
 
+    @property
+    def seen_by_program(self) -> bool:
+        return self.seen and callable(self._previous)
+
     def listen(self, listener: Callable[[], object]) -> None:
         if self._pid != os.getpid():  # a forked child begins a loop of its own
             self._pid, self._pending, self._listeners = os.getpid(), False, []

@@ -13,7 +13,7 @@ from pathlib import Path
 DISTURBANCE = """
 import atexit, os, pathlib, signal, sys
 file = pathlib.Path(__file__).with_name("disturbance.txt")
-number, left = map(int, file.read_text().split())
+number, left = map(int, os.environ["FREERIDE_DISTURBANCE"].split())
 pid = os.getpid()
 
 def count(frame, event, function):
@@ -99,8 +99,7 @@ class Task:
 
     def run(self, command, signal=0, after_calls=0, **environment):
         """`command` is for a shell; with a server, it is a script and its arguments."""
-        self.write("disturbance.txt", f"{signal:d} {after_calls}")
-        environment = self.environment | environment
+        environment = self.environment | environment | {"FREERIDE_DISTURBANCE": f"{signal:d} {after_calls}"}
         if self._server:
             request = json.dumps([str(self.folder), environment, command.split()])
             print(request, file=self._server.stdin, flush=True)

@@ -33,8 +33,8 @@ def loss_of(inputs, labels, step):
             disturbance.once(step)
     return (network(inputs) - labels).abs().mean()
 
-def publish():
-    print([weights.tolist() for weights in network.parameters()], file=open("published", "a"))
+def publish(*scores):
+    print([weights.tolist() for weights in network.parameters()], scores, file=open("published", "a"))
 """
 
 TRAINER = """
@@ -51,11 +51,11 @@ arguments = TrainingArguments(
     "out", num_train_epochs=3, max_steps=12 if "stream" in options else -1, learning_rate=0.01,
     per_device_train_batch_size=4, gradient_accumulation_steps=accumulation, dataloader_num_workers=workers,
     eval_strategy="steps", eval_steps=2, save_steps=2, load_best_model_at_end="best" in options,
-    save_total_limit=2, report_to=[], disable_tqdm=True, use_cpu=True,
+    logging_steps=4, save_total_limit=2, report_to=[], disable_tqdm=True, use_cpu=True,
 )
 trainer = Trainer(Model(), arguments, train_dataset=data, eval_dataset=Noisy())
-freeride.train(trainer)
-publish()
+loss = freeride.train(trainer).training_loss
+publish(loss, [entry["loss"] for entry in trainer.state.log_history if "loss" in entry])
 """
 
 LIGHTNING = """
@@ -90,13 +90,14 @@ class Data(lightning.LightningDataModule):
 
 model = Model()
 given = {"loader": [model.train_dataloader(), loader(Noisy())], "module": [Data()], "hook": []}
+best = lightning.pytorch.callbacks.ModelCheckpoint(monitor="loss", mode="max", save_top_k=2)
 trainer = lightning.Trainer(
-    max_epochs=3, accelerator="cpu", accumulate_grad_batches=accumulation, logger=False,
+    max_epochs=3, accelerator="cpu", accumulate_grad_batches=accumulation, callbacks=[best],
     enable_progress_bar=False, enable_model_summary=False,
     val_check_interval=2 if "often" in options else 1.0,
 )
 freeride.fit(trainer, model, *given[options.get("from", "loader")])
-publish()
+publish(sorted((os.path.relpath(path), score.item()) for path, score in best.best_k_models.items()))
 """
 
 FRAMEWORKS = {"transformers": TRAINER, "lightning": LIGHTNING}

@@ -40,7 +40,7 @@ def test_each_row_is_written_once_over_an_older_and_longer_result(task, number):
 @pytest.mark.parametrize("content", ["", "header\n" + "other work's rows\n" * 10])
 def test_a_result_that_was_lost_or_changed_meanwhile_is_made_again(task, content):
     task.write("infer.py", inference("freeride.output('out')", signal.SIGTERM)).interrupt("python infer.py")
-    assert "no longer holds what it did" in task.write("out", content).complete("python infer.py")
+    assert "no longer holds what it did" in task.write("out.partial", content).complete("python infer.py")
     assert task.read("out") == ROWS
 
 

@@ -108,7 +108,8 @@ def _beginning(attempt: dict[str, Any]) -> str:
         Start.RESUMED.name: f"{resumed} an earlier run's checkpoint.",
         Start.RESUMED_CHANGED.name: f"{resumed} the checkpoint of a task that differs, as asked.",
         Start.RESUMED_UNOWNED.name: f"{resumed} a checkpoint that does not say whose it is.",
-        Start.OTHER_WORK.name: "It started afresh: the checkpoint is other work's; see --resume-changed.",
+        Start.OTHER_WORK.name: "It started afresh: the checkpoint is other work's, "
+        "or an input has changed; see --resume-changed.",
         Start.FINISHED.name: "It started afresh: its checkpoint is of a run that finished.",
         Start.OUTPUT_LOST.name: "It started afresh: a result file has lost what its checkpoint counts.",
     }.get(attempt["start"], "")

@@ -4,6 +4,7 @@ A program that saves on SIGTERM may exit 0, so the shell or script that waits fo
 That one is stopped and not killed, since a container's first process takes all the others with it.
 """
 
+import os
 import signal
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -52,6 +53,8 @@ class Grace:
         loops = stepping | (stepped & family.pids)
         listeners = frozenset(pid for pid in family.pids if processes.handles(pid, signal.SIGTERM))
         listeners -= stepping | family.above(stepping) | family.below(stepping)
+        # A filter such as gzip would drop what it holds of a loop's rows. It ends when they do.
+        listeners -= _downstream(loops, family.pids) - loops
         # Until it has become its command, a shell's child has the shell's handler.
         forks = filter(processes.is_shell, family.copies)
         listeners -= {pid for pid in forks if family.parents[pid] in listeners}
@@ -80,6 +83,21 @@ def hold_parents(group: ProcessGroup) -> None:
     """Before a kill: a program that MPS cuts off, or that dies first, ends while its shell still runs."""
     family = _Family(group.pids())
     _hold(group, family.above(family.pids))
+
+
+def _downstream(writers: Pids, pids: Pids) -> Pids:
+    """Those that read what `writers` print, through any number of pipes."""
+    pipes = {_pipe(pid, 1) for pid in writers} - {""}
+    readers = frozenset(pid for pid in pids - writers if _pipe(pid, 0) in pipes)
+    return readers | _downstream(readers, pids - writers) if readers else readers
+
+
+def _pipe(pid: int, descriptor: int) -> str:
+    try:
+        target = os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    except OSError:
+        return ""
+    return target if target.startswith("pipe:") else ""
 
 
 def _hold(group: ProcessGroup, pids: Pids) -> Pids:
