@@ -59,7 +59,7 @@ def was_emptied(path: str) -> bool:
 
 
 def inputs() -> dict[str, int]:
-    """Checksums of the files that the program has only read or imported, each as it was when first asked for."""
+    """Checksums of the files that were only read or imported, as they were when first asked for."""
     for name, module in list(sys.modules.items()):
         source = vars(module).get("__file__") if type(module) is ModuleType else None
         if isinstance(source, str) and not name.startswith("__") and not own_code.is_library(source):

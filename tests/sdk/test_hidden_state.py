@@ -137,7 +137,7 @@ SAME = {
     ),
     "pool": (
         "with concurrent.futures.ThreadPoolExecutor(1) as pool:\n"
-        "    for n in LOOP: pool.submit(lambda n: time.sleep(0.002) or print(n, file=out), n); tick(n)",
+        "    for n in LOOP: pool.submit(lambda n: time.sleep(.002) or print(n, file=out), n); tick(n)",
         "resuming",
     ),
 }

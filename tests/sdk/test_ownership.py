@@ -150,10 +150,8 @@ def test_other_data_under_the_same_name_is_noticed(task, items):
     """
     task.write("lines.py", source).write("data", "a\nb\n").interrupt("python lines.py")
     ended = task.write("data", "c\nd\n").run("python lines.py")
-    if "readlines" in items:
-        assert ended.status == 0 and "differs in its items" in ended.log and "did c" in ended.log
-    else:
-        assert ended.status == 1 and "are not those that the checkpoint was made with" in ended.log
+    cause = "differs in its items" if "readlines" in items else "data has changed"
+    assert ended.status == 0 and cause in ended.log and "did c" in ended.log
 
 
 def test_a_program_with_its_own_handler_that_exits_with_0_has_not_finished(task):
