@@ -36,7 +36,9 @@ def test_the_error_given_is_how_far_the_slowdown_varies_from_run_to_run(blocks):
     assert statistics.fmean(errors) == pytest.approx(statistics.stdev(slowdowns), rel=0.15)
 
 
-@pytest.mark.parametrize("warm_up", [[], [10] * 120 + [900], [600] * 2, [60] * 12, [400, 200, 100, 50, 25] + [20] * 30])
+@pytest.mark.parametrize(
+    "warm_up", [[], [10] * 120 + [900], [600] * 2, [60] * 12, [400, 200, 100, 50, 25] + [20] * 30]
+)
 def test_a_task_is_timed_alone_only_once_its_rate_is_steady(warm_up):
     ends = list(itertools.accumulate([0, *warm_up, *[10] * 400]))
     first = next(filter(None, (steady_step_ns(ends[:count], 2000) for count in range(len(ends)))))
