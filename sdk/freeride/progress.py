@@ -156,6 +156,8 @@ class Progress:
         self._before_fetch = items.place(), self._generators.capture()
         with self.leaving_if_broken(between_steps=True):
             item = items.fetch(self._before_fetch[1])
+        if self._variables:
+            self._doubt(self._variables.settle())
         if item is END:
             self.checkpoint(needed=self.evicting)
             # Results that are begun now may be cut short, or published twice.
@@ -227,6 +229,12 @@ class Progress:
             return self._recount
         return self._outputs.obstacle() if self._outputs else ""
 
+    def _doubt(self, doubts: list[str]) -> None:
+        """Say them now, and at each later restart."""
+        self._doubts += doubts
+        for doubt in sorted(set(doubts)):
+            log.warning("FreeRide: the result may differ from an undisturbed run's: %s", doubt)
+
     def _request_stop(self) -> None:
         self._gate.stop_requested = True
 
@@ -262,9 +270,9 @@ class Progress:
             self.steps = checkpoints.resume(saved, load)
             if self._items:
                 self._items.seek(self.steps, position.get("items"))
-        self._doubts = sorted({*self._doubts, *position.get("doubts", ())})
-        for doubt in self._doubts:
-            log.warning("FreeRide: the result may differ from an undisturbed run's: %s", doubt)
+            if self._variables:
+                self._variables.restore()
+        self._doubt([*self._doubts, *position.get("doubts", ())])
         self._generators.restore(position.get("random", {}))
         random_state.restore_gpus(position.get("gpus", []))
         # One that was inherited is saved again, to make it this loop's own.

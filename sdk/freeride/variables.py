@@ -27,6 +27,8 @@ class Variables:
         found = own_code.variables().items()
         self._before = {key: (id(value), _checksum(value)) for key, value in found if _is_data(value)}
         self.doubts: list[str] = []  # about the latest `save`
+        self._loaded: dict[str, tuple[bool, bytes]] = {}
+        self._unsettled: dict[str, object] = {}
 
     def save(self, path: Path) -> None:
         self.doubts = [f"the thread {name} may have been at work on earlier steps" for name in _wait()]
@@ -47,14 +49,29 @@ class Variables:
         path.write_bytes(pickle.dumps(saved) if saved else b"")
 
     def load(self, path: Path) -> None:
-        saved = pickle.loads(path.read_bytes()) if path.is_file() and path.stat().st_size else {}
+        self._loaded = pickle.loads(path.read_bytes()) if path.is_file() and path.stat().st_size else {}
+
+    def restore(self) -> None:
+        """Call once the items have been read again. What that has changed is theirs, and stays."""
         present = own_code.variables()
-        for key, (in_place, pickled) in saved.items():
-            value = pickle.loads(pickled)
-            if in_place and type(present.get(key)) is type(value):
-                _fill(present[key], value)
+        for key, (in_place, pickled) in self._loaded.items():
+            value, now = pickle.loads(pickled), present.get(key)
+            if self._before.get(key, (id(now), _checksum(now))) != (id(now), _checksum(now)):
+                self._unsettled |= {} if _is_same(now, value) else {key: value}
+            elif in_place and type(now) is type(value):
+                _fill(now, value)
             else:
                 _assign(key, value)
+        self._loaded = {}
+
+    def settle(self) -> list[str]:
+        """Call after a fetch, which the checkpoint may have followed. It gives doubts, once."""
+        unsettled, self._unsettled = self._unsettled, {}
+        return [
+            f"both the items and the steps change `{key.rpartition('.')[2]}`; give each its own"
+            for key, value in unsettled.items()
+            if not _is_same(own_code.variables().get(key), value)
+        ]
 
 
 def emptied_map() -> str:
@@ -88,6 +105,10 @@ def _checksum(value: Any) -> int:
     if type(value).__name__ == "ndarray" and value.nbytes <= _WHOLE_ARRAY_BYTES:
         return zlib.crc32(value.tobytes())
     return fingerprint(sketch(value))[0]
+
+
+def _is_same(one: object, other: object) -> bool:
+    return one == other if isinstance(one, set) else _checksum(one) == _checksum(other)
 
 
 def _pickled(value: object) -> bytes:

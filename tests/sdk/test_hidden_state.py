@@ -112,6 +112,12 @@ SAME = {
     ),
     "list": ("rows = []\nfor n in LOOP: rows.append(n); tick(n)\nprint(rows, file=out)", "resuming"),
     "sum": ("total = 0\nfor n in LOOP: total += n; tick(n)\nprint(total, file=out)", "resuming"),
+    "the items' own": (
+        "todo, seen = list(range(10)), set()\n"
+        "def numbers():\n    while todo: seen.add(str(todo[0])); yield todo.pop(0)\n"
+        "for n in freeride.steps(numbers(), resume=True): print(n, len(seen), file=out); tick(n)",
+        "resuming",
+    ),
     "alias": (
         "rows = [[0], [1]]\nrow = rows[0]\nfor n in LOOP: row = [n]; tick(n)\nprint(rows, file=out)",
         "resuming",
@@ -137,7 +143,7 @@ SAME = {
     ),
     "pool": (
         "with concurrent.futures.ThreadPoolExecutor(1) as pool:\n"
-        "    for n in LOOP: pool.submit(lambda n: time.sleep(.002) or print(n, file=out), n); tick(n)",
+        "    for n in LOOP: pool.submit(lambda n: time.sleep(.01) or print(n, file=out), n); tick(n)",
         "resuming",
     ),
 }
@@ -157,6 +163,10 @@ def test_what_a_loop_carries_between_its_steps_is_not_lost(tmp_path, kind, place
 
 
 DOUBTS = {
+    "both the items and the steps change `log`": (
+        "log = []\n"
+        "for n in freeride.steps((log.append(n) or n for n in range(9)), resume=True): log.append(n); tick(n)"
+    ),
     "`db` had an open transaction": (
         "db = sqlite3.connect('db')\ndb.execute('create table if not exists t(n)')\n"
         "for n in LOOP: db.execute('insert into t values(1)'); tick(n)"
