@@ -124,7 +124,8 @@ SAME = {
     ),
     "buffer": (
         "rows = []\n"
-        "for n in LOOP:\n    rows.append(n); tick(n)\n    if len(rows) == 4: print(rows, file=out); rows = []",
+        "for n in LOOP:\n    rows.append(n); tick(n)\n"
+        "    if len(rows) == 4: print(rows, file=out); rows = []",
         "resuming",
     ),
     "array": (
