@@ -202,3 +202,13 @@ def test_the_command_starts_without_the_libraries_that_only_clusters_need():
     ).stdout
 
     assert not {"kopf", "kubernetes", "pydantic"} & set(loaded.split())
+
+
+def test_doctor_says_what_an_unready_pod_waits_for():
+    labels = {"app.kubernetes.io/component": "sidecar"}
+    pod = {
+        "metadata": {"name": "sidecar-a", "namespace": "system", "labels": labels},
+        "status": {"containerStatuses": [{"state": {"waiting": {"reason": "ImagePullBackOff"}}}]},
+    }
+    (finding,) = (each for each in checks.of_pods([pod]) if each.check == "sidecar")
+    assert finding.message == "not ready: sidecar-a (ImagePullBackOff)"

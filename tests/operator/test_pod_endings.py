@@ -84,6 +84,39 @@ def test_side_work_ends_with_its_main_container_once_its_own_others_have_had_the
     assert (run.status.phase, run.pods[name].stopping) == ("Complete", True)
 
 
+def test_finished_work_is_not_run_again_because_another_container_failed():
+    job, task = running_job(), side_task()
+    for run, name in (job, task):
+        show(run, name, {"main": ended(0), "uploader": ended(1)}, "Failed")
+    task[0].change(report={"ended": True})
+    for run, _ in (job, task):
+        run.settle(60)
+        assert run.status.phase == "Complete"
+
+
+def test_work_that_runs_is_running_though_another_container_cannot_start():
+    for run, name in (running_job(), side_task()):
+        show(run, name, {"main": RUNNING, "helper": {"waiting": {"reason": "ErrImagePull"}}}, "Pending")
+        run.settle(60)
+        assert run.status.phase == "Running"
+
+
+def test_a_pods_own_deadline_is_named_and_is_no_success():
+    for run, name in (running_job(maxRestarts=0), side_task(backoffLimit=0)):
+        show(run, name, {"main": ended(0)}, "Failed", reason="DeadlineExceeded", message="past its deadline")
+        run.settle()
+        assert "past its deadline" in run.status.condition("Failed").message
+
+
+def test_a_native_sidecar_that_keeps_crashing_gives_the_slot_back():
+    run, name = side_task(backoffLimit=0)
+    proxy = {"name": "proxy", "state": ended(1), "restartCount": 2, "ready": False}
+    waiting = {"main": {"waiting": {"reason": "PodInitializing"}}}
+    show(run, name, waiting, "Pending", initContainerStatuses=[proxy])
+    run.settle(20)
+    assert "proxy: it keeps crashing" in run.status.start_failure.message
+
+
 def test_a_failed_pod_stays_though_its_phase_trails_its_exit():
     job, trainer = running_job(maxRestarts=0)
     task, side = side_task(backoffLimit=0)

@@ -62,8 +62,11 @@ def build(
 
 
 def show(console: Console, report: dict[str, Any]) -> None:
-    if not report["devices"]:
-        console.print("FreeRide saw no bubbles. Does the trainer call freeride.attach(schedule)?")
+    if not report["devices"] and report["exit_status"] not in (126, 127):  # or it never started
+        console.print(
+            "FreeRide saw no bubbles. It attaches by itself to the trainers in docs/trainers.md, if their"
+            " Python has the SDK; others must mark their waits."
+        )
     table = Table(
         "Device", "Stage", "Bubbles", "Offered", "Used", "Too short", "No task", "Overhead", "Slowdown"
     )

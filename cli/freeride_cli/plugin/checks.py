@@ -61,6 +61,7 @@ def of_pods(pods: Sequence[Json]) -> Iterator[Finding]:
         problem = "" if found else "it has no pod"
         if unready:
             problem = f"not ready: {', '.join(each['name'] for each in unready)}"
+            problem += "".join(f" ({cause})" for cause in sorted(_waiting_for(found)))
             remedy = (
                 f"kubectl describe pod -n {unready[0]['namespace']} {unready[0]['name']}, and read its log"
             )
@@ -130,6 +131,12 @@ def of_report(node: HarvestNode) -> Iterator[Finding]:
             yield Finding("launch gate", name, Result.WARNING, problem, "build the image with `make images`")
     if status.devices and (rest := status.message.removeprefix("; ".join(status.problems)).lstrip("; ")):
         yield Finding("sidecar", name, Result.WARNING, rest, "read the log of the node's sidecar")
+
+
+def _waiting_for(pods: Sequence[Json]) -> set[str]:
+    """The kubelet's reasons, such as ImagePullBackOff."""
+    containers = (each for pod in pods for each in pod.get("status", {}).get("containerStatuses", ()))
+    return {each.get("state", {}).get("waiting", {}).get("reason", "") for each in containers} - {""}
 
 
 def _as_told(check: str, subject: str, result: Result, told: str) -> Finding:

@@ -126,7 +126,7 @@ def _seen(draft: Draft[JobStatus], job: PipelineTrainingJob, worker: Worker, pod
     if draft.has_ended(pod, job.spec.template):
         phase = "Failed" if pod.failed or pod.disruption else "Succeeded"
     else:
-        phase = "Running" if pod.exit else pod.phase
+        phase = "Running" if pod.exit or pod.at_work else pod.phase
     return worker.but(phase=phase, node=pod.node or None)
 
 

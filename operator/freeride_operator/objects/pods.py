@@ -67,7 +67,7 @@ class Pod:
     linked: bool = False
     delete_by: datetime | None = None
     trouble: Trouble | None = None
-    # The main container's, or that of whichever container made the pod fail.
+    # The main container's, or that of the container that failed before it could run.
     exit: Exit | None = None
     # Why the kubelet would not admit it; why the cluster took its node away.
     rejection: str = ""
@@ -76,7 +76,7 @@ class Pod:
     node_fault: str = ""
     # Where the scheduler is making room for it, while it has no node.
     nominated_node: str = ""
-    # The limit on its own storage for which the kubelet evicted it.
+    # The limit of its own, on storage or time, for which the kubelet ended it.
     overuse: str = ""
     charge: Charge = field(default_factory=Charge)
     grace_seconds: int = 30
@@ -84,6 +84,7 @@ class Pod:
     at_work: bool = False  # the main container runs, whatever ails the others
     lingering: tuple[str, ...] = ()  # the containers that go on after the main one has ended
     stopping: bool = False
+    cut_short: bool = False  # the kubelet ended it, so that an exit code of 0 is no success
     # A job's worker that nothing owns any more, and the digest of the spec that it was made from.
     orphan: bool = False
     digest: str = ""
@@ -102,7 +103,9 @@ class Pod:
         rejected = reason.startswith("OutOf") or reason in ("UnexpectedAdmissionError", "NodeAffinity")
         target = conditions.get("DisruptionTarget", {})
         disruption = target.get("message", target.get("reason", "")) if target.get("status") == "True" else ""
+        stopping = spec.get("activeDeadlineSeconds") == STOPPING_DEADLINE_SECONDS
         overused = reason == "Evicted" and bool(_OVERUSE.match(status.get("message", "")))
+        overused |= reason == "DeadlineExceeded" and not stopping
         if not disruption and reason in ("Evicted", "Preempting", "Terminated", "NodeShutdown"):
             disruption = cause
         labels, main = metadata.get("labels", {}), main_container(body)
@@ -138,7 +141,8 @@ class Pod:
                 each["name"] == main and "running" in each.get("state", {}) for each in _containers(status)
             ),
             lingering=_unended(status) if ending else (),
-            stopping=spec.get("activeDeadlineSeconds") == STOPPING_DEADLINE_SECONDS,
+            stopping=stopping,
+            cut_short=bool(cause or disruption),
             orphan={names.JOB_LABEL, names.WORKER_LABEL} <= labels.keys()
             and not metadata.get("ownerReferences"),
             digest=metadata.get("annotations", {}).get(names.SPEC_DIGEST_ANNOTATION, ""),
@@ -150,8 +154,10 @@ class Pod:
 
     @property
     def failed(self) -> bool:
-        """True even while its other containers run on."""
-        return self.phase == "Failed" or (self.exit is not None and self.exit.code != 0)
+        """Goes by the main container, whether the others run on, succeed or fail."""
+        if self.exit is None:
+            return self.phase == "Failed"
+        return self.exit.code != 0 or (self.phase == "Failed" and self.cut_short)
 
     @property
     def alive(self) -> bool:
@@ -159,7 +165,8 @@ class Pod:
 
     @property
     def running(self) -> bool:
-        return self.phase == "Running" and not (self.delete_by or self.trouble or self.exit)
+        started = self.at_work or (self.phase == "Running" and not self.trouble)
+        return started and self.alive and self.exit is None
 
     @property
     def failure(self) -> str:
@@ -197,6 +204,9 @@ def _trouble(status: Json, scheduled: Json) -> Trouble | None:
             # The kubelet's own words alternate between two messages, and each change would be a write.
             message = f"cannot get the image {container.get('image')}; check its name and imagePullSecrets"
             return Trouble(Reason.IMAGE_UNAVAILABLE, message)
+        if container.get("restartCount", 0) > 1 and not container.get("ready"):  # a native sidecar
+            message = f"cannot start {container['name']}: it keeps crashing; see its log"
+            return Trouble(Reason.CONTAINER_CANNOT_START, message)
         if waiting.get("reason") not in _STARTING_REASONS:
             cause = waiting.get("message", waiting["reason"])
             return Trouble(Reason.CONTAINER_CANNOT_START, f"cannot start {container['name']}: {cause}")
@@ -218,7 +228,7 @@ def _exit(main: str, status: Json, created_at: datetime) -> Exit | None:
         each["name"]: end for each in _containers(status) if (end := each.get("state", {}).get("terminated"))
     }
     name = main
-    if status.get("phase") == "Failed" and not ended.get(name, {}).get("exitCode"):
+    if status.get("phase") == "Failed" and main not in ended:
         name = next((other for other, end in ended.items() if end["exitCode"]), name)
     if (end := ended.get(name)) is None:
         return None

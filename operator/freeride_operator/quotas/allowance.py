@@ -48,6 +48,8 @@ class Allowance:
                     if cost > cap.hard
                     else "the rest is in use, or kept for trainers"
                 )
+                if cap.resource == "count/pods":
+                    remedy += "; finished pods count too, so delete those"
                 return f"needs {needed} {cap.resource} of the {hard} in ResourceQuota {cap.quota}; {remedy}"
         return ""
 

@@ -175,7 +175,8 @@ def _retry(
         setbacks = evictions = 0
     elif ending.reason not in _ASKED_FOR:
         setbacks += 1
-        evictions += ending.outcome is Outcome.EVICTED and bool(placement.state)
+        has_run = bool(placement.state) and ending.reason not in _CANNOT_START
+        evictions += ending.outcome is Outcome.EVICTED and has_run
     if ending.reason in _ASKED_FOR:
         delay = timedelta()
     elif ending.outcome is Outcome.EVICTED and not Cause(ending.reason).is_tasks_own:

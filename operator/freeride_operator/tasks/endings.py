@@ -127,7 +127,8 @@ def _breach(task: SideTask, placement: Placement, view: TaskView) -> str:
         return pod.failure
     eviction = report.eviction if report and task.spec.gpu_memory_bytes == placement.quota_bytes else None
     if eviction and eviction.reason == Cause.QUOTA_EXCEEDED:
-        return f"pod {pod.name} failed: {eviction.reason}: {eviction.message}; raise spec.gpuMemory"
+        usage = eviction.message.removesuffix("; raise gpuMemory")
+        return f"pod {pod.name} failed: {eviction.reason}: {usage}; raise spec.gpuMemory"
     return ""
 
 

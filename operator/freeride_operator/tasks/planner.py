@@ -280,7 +280,7 @@ def _record(
     draft.set(placements=(*draft.status.placements, placement), attempts=draft.status.attempts + 1)
     size = format_bytes(start.quota_bytes)
     quota = f"to be profiled under a cap of {size}" if profiled else f"with a quota of {size}"
-    draft.event(Reason.PLACED, f"index {index} rides {device} ({device.id} on {placement.node}), {quota}")
+    draft.event(Reason.PLACED, f"index {index} runs on {device} ({device.id} on {placement.node}), {quota}")
 
 
 def _notice(victim: SidePod, demand: Demand) -> Eviction:

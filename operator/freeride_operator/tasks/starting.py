@@ -46,4 +46,6 @@ def trust_in(draft: Draft[TaskStatus], view: TaskView) -> Trust:
 
 def _has_started(placement: Placement, view: TaskView) -> bool:
     pod = view.pods.get(placement.pod)
-    return pod is not None and (not pod.exit.before_start if pod.exit else pod.phase == "Running")
+    return pod is not None and (
+        not pod.exit.before_start if pod.exit else pod.at_work or pod.phase == "Running"
+    )
