@@ -93,7 +93,7 @@ def of_report(node: HarvestNode) -> Iterator[Finding]:
     yield from (_as_told("node", name, Result.FAILED, problem) for problem in status.problems)
     yield from (_as_told("node", name, Result.WARNING, limit) for limit in status.limits)
     faults = [
-        f"{device.id}: {device.message}" for device in status.devices if device.state is DeviceState.FAULTED
+        f"{device.id}: {device.message}" for device in status.devices if device.state == DeviceState.FAULTED
     ]
     if status.devices or not status.problems:
         version = status.driver and f", driver {status.driver}"

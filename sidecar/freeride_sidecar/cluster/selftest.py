@@ -21,7 +21,7 @@ def problems_of(nodes: Sequence[HarvestNode]) -> list[str]:
         name, status = node.metadata.name, node.status
         if status.problems or not status.devices:
             problems.append(f"{name}: {status.message or 'no devices'}")
-        elif all(device.problem or device.state is DeviceState.FAULTED for device in status.devices):
+        elif all(device.problem or device.state == DeviceState.FAULTED for device in status.devices):
             problems.append(f"{name}: {status.devices[0].problem or status.devices[0].message}")
         elif status.mps and not status.mps.healthy:
             problems.append(f"{name}: {status.mps.message}")
