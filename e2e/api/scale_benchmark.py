@@ -58,6 +58,7 @@ class Scale:
         while self.operator.writes(resource="pods", verb="create") < pods + count:
             time.sleep(0.2)
         seconds, self.size = time.monotonic() - began, size
+        self.bind_pods()
         self.await_quiet()
         return {
             "Tasks added at once": count,
@@ -65,6 +66,17 @@ class Scale:
             "Operator CPU per task": f"{1000 * (self.cpu_seconds() - cpu) / count:.0f} ms",
             "API writes per task": f"{(self.operator.writes() - writes) / count:.1f}",
         }
+
+    def bind_pods(self):
+        """As a scheduler would. The operator evicts a pod that none takes up in 5 minutes."""
+        for pod in self.api.list("pods", "scale", fieldSelector="spec.nodeName="):
+            affinity = pod["spec"]["affinity"]["nodeAffinity"][
+                "requiredDuringSchedulingIgnoredDuringExecution"
+            ]
+            (node,) = affinity["nodeSelectorTerms"][0]["matchFields"][0]["values"]
+            name = pod["metadata"]["name"]
+            binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": node}}
+            self.api.create(f"pods/{name}/binding", "scale", binding)
 
     def idle_writes(self):
         before = self.operator.writes()

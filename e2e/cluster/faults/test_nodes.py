@@ -31,7 +31,7 @@ def test_a_drain_ends_and_the_job_and_its_tasks_move(scene, release):
     try:
         with scene.fault("node drained", evicts=True):
             began = time.time()
-            scene.kube("drain", node, "--ignore-daemonsets", "--timeout=100s")
+            scene.kube("drain", node, "--ignore-daemonsets", "--delete-emptydir-data", "--timeout=100s")
             scene.record("node drained: the drain ends", time.time() - began)
         assert scene.node != node
         assert release.frozen_cgroups(node) == []
