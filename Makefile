@@ -11,7 +11,7 @@ demo: $(INSTALLED)
 	$(BIN)/freeride demo
 
 test: lint
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
 
 .PHONY: test-slow faults soak test-gpu
 test-slow: $(INSTALLED)
