@@ -205,7 +205,7 @@ spec:
                     type: string
                     default: Isolated
                   allowNamespaces:
-                    description: Other namespaces whose side tasks may ride this job. Its own always may.
+                    description: Other namespaces whose side tasks may run in this job. Its own always may.
                     items:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$

@@ -306,7 +306,7 @@ spec:
                     maxItems: 64
                     type: array
                 type: object
-                description: The labels of the jobs that it may ride. By default, all that allow it.
+                description: The labels of the jobs that it may run in. By default, all that allow it.
               pauseTimeout:
                 default: 500ms
                 description: How long it may go on using the device after a bubble ends, before eviction. Edits
@@ -545,7 +545,7 @@ spec:
                       description: The pod requests `freeride.dev/gpu-INDEX`.
                       type: integer
                     job:
-                      description: The job that it rides, as `namespace/name`.
+                      description: The job that it runs in, as `namespace/name`.
                       type: string
                     trainerPodUID:
                       description: The pod that must hold the device.
@@ -665,7 +665,7 @@ spec:
                     description: The pod requests `freeride.dev/gpu-INDEX`.
                     type: integer
                   job:
-                    description: The job that it rides, as `namespace/name`.
+                    description: The job that it runs in, as `namespace/name`.
                     type: string
                   trainerPodUID:
                     description: The pod that must hold the device.

@@ -51,7 +51,7 @@ class Harvest(Model):
     sharing: Sharing = Sharing.ISOLATED
     """`Shared` joins the trainer to MPS: yield may rise, but side tasks' GPU faults reach it. Immutable."""
     allow_namespaces: Annotated[tuple[Namespace, ...], Field(max_length=1024)] = ()
-    """Other namespaces whose side tasks may ride this job. Its own always may."""
+    """Other namespaces whose side tasks may run in this job. Its own always may."""
 
     @property
     def trainer_memory_bytes(self) -> int:
@@ -199,5 +199,5 @@ class PipelineTrainingJob(Model):
     status: JobStatus = JobStatus()
 
     def allows(self, namespace: str) -> bool:
-        """Whether that namespace's side tasks may ride this job."""
+        """Whether that namespace's side tasks may run in this job."""
         return namespace == self.metadata.namespace or namespace in self.spec.harvest.allow_namespaces

@@ -61,7 +61,7 @@ def is_gpu_resource(name: str) -> bool:
 
 
 def slot_resource(device_index: int) -> str:
-    """What a side pod requests to ride the node's device of this index, on either back end."""
+    """What a side pod requests to run on the node's device of this index, on either back end."""
     return f"{SLOT_RESOURCE_PREFIX}{device_index}"
 
 

@@ -101,7 +101,7 @@ class TaskSpec(Model):
     priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = 0
     """Among side tasks, higher goes first, and evicts lower when memory requires. The chart caps it."""
     job_selector: LabelSelector | None = None
-    """The labels of the jobs that it may ride. By default, all that allow it."""
+    """The labels of the jobs that it may run in. By default, all that allow it."""
     pause_timeout: Annotated[str, duration("1ms", "1m")] = "500ms"
     """How long it may go on using the device after a bubble ends, before eviction. Edits bind new pods."""
     suspend_mode: SuspendMode = SuspendMode.POD
@@ -138,7 +138,7 @@ class Placement(Progress):
     device_index: int
     """The pod requests `freeride.dev/gpu-INDEX`."""
     job: str
-    """The job that it rides, as `namespace/name`."""
+    """The job that it runs in, as `namespace/name`."""
     trainer_pod_uid: str
     """The pod that must hold the device."""
     stages: tuple[int, ...] = ()
