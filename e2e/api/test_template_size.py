@@ -41,8 +41,8 @@ def test_the_chart_refuses_a_large_template_and_an_older_resource_stays_usable(a
         subprocess.run([*render, "--kube-version=1.34"], capture_output=True, check=True).stdout
     )
     api.kubectl("apply", "-f", policies)
+    trial = ["create", "-n", tenant.name, "--dry-run=server", "-f-"]
     try:
-        trial = ["create", "-n", tenant.name, "--dry-run=server", "-f-"]
         until(lambda: api.kubectl(*trial, manifest=task(template=large), check=False).returncode)
         for build in (job, task):
             with pytest.raises(requests.HTTPError, match="limit of 128Ki as JSON; move scripts"):
@@ -53,6 +53,10 @@ def test_the_chart_refuses_a_large_template_and_an_older_resource_stays_usable(a
         api.delete("sidetasks", tenant.name, "older")
     finally:
         api.kubectl("delete", "-f", policies)
+        # The API server takes a moment to forget a policy.
+        for build in (job, task):
+            manifest = build("trial", template=large)
+            until(lambda each=manifest: not api.kubectl(*trial, manifest=each, check=False).returncode)
 
 
 def test_a_job_that_started_before_the_limit_restarts_and_a_new_one_fails_with_the_cause(api, tenant, node):
