@@ -1,5 +1,6 @@
 """Which job or side task a pod belongs to. The operator and the sidecar must agree, so both ask here."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +8,14 @@ from typing import Any
 from freeride_api import names
 from freeride_api.job import PipelineTrainingJob
 
+# The API server takes any text as an owner's name, and the sidecar puts that name in a request's path.
+_NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
+
 
 @dataclass(frozen=True, slots=True)
 class Owner:
+    """A job or side task, as an owner reference names it."""
+
     kind: str
     name: str
     uid: str
@@ -18,7 +24,8 @@ class Owner:
 def owner_of(metadata: Mapping[str, Any]) -> Owner | None:
     """The resource of ours that an object names as its controller. A claim, which anyone could make."""
     for reference in metadata.get("ownerReferences") or ():
-        if reference.get("controller") and reference["apiVersion"].startswith(f"{names.GROUP}/"):
+        ours = reference["apiVersion"].startswith(f"{names.GROUP}/") and _NAME.fullmatch(reference["name"])
+        if ours and reference.get("controller"):
             return Owner(reference["kind"], reference["name"], reference["uid"])
     return None
 

@@ -23,11 +23,6 @@ class Prices:
         return f"training at {self.training_per_hour:g} and side work at {self.side_per_hour:g} a device-hour"
 
 
-def time_increase(seconds_with: float, seconds_without: float) -> float:
-    """I: the rise in iteration time that side tasks bring, as a fraction."""
-    return (seconds_with - seconds_without) / seconds_without
-
-
 def cost_saving(prices: Prices, *, side_seconds: float, device_seconds: float, time_increase: float) -> float:
     """S: the price of the side work, less that of the extra training time, over that of training alone.
 

@@ -47,3 +47,11 @@ def test_other_controllers_are_not_owners():
 def test_expressions_match_as_in_kubernetes(operator, values, verdicts):
     selector = LabelSelector(match_expressions=[{"key": "app", "operator": operator, "values": values}])
     assert [selector.matches(labels) for labels in (LLM, {"app": "other"}, {})] == verdicts
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"), [("side-1.a", True), ("a/b", False), ("..", False), ("a?b", False), ("50%", False)]
+)
+def test_an_owner_whose_name_no_resource_could_have_is_none(name, counts):
+    reference = {"apiVersion": "freeride.dev/v1alpha1", "kind": "SideTask", "uid": "b", "controller": True}
+    assert (owner_of({"ownerReferences": [reference | {"name": name}]}) is not None) is counts

@@ -3,15 +3,12 @@ import sys
 
 import pytest
 
-from freeride_api.savings import Prices, cost_saving, time_increase
+from freeride_api.savings import Prices, cost_saving
 
 
 def test_the_saving_is_the_side_works_price_less_the_extra_training_over_the_price_of_training_alone():
     # Training alone: 100 device-hours at 4. Beside it: one more device-hour, and 40 hours of side work at 1.
-    increase = time_increase(101, 100)
-    saving = cost_saving(
-        Prices(4, 1), side_seconds=40 * 3600, device_seconds=101 * 3600, time_increase=increase
-    )
+    saving = cost_saving(Prices(4, 1), side_seconds=40 * 3600, device_seconds=101 * 3600, time_increase=0.01)
     assert saving == pytest.approx((40 * 1 - 1 * 4) / (100 * 4))
 
 

@@ -33,12 +33,12 @@ class Store(Api):
     def written(self, method, kind):
         return [path for verb, path in self.writes if verb == method and f"/{kind.plural}" in path]
 
-    def _exchange(self, method, path, query=None, headers=None, body=None):
+    def _exchange(self, method, path, query, media, body):
         self.before(method, path)
         with self._lock:
             if method != "GET":
                 self.writes.append((method, path))
-            return copy.deepcopy(self._answer(method, path, query or {}, body))
+            return copy.deepcopy(self._answer(method, path, query, body))
 
     def _answer(self, method, path, query, body):
         if method == "POST":

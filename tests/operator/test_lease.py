@@ -1,4 +1,5 @@
 from datetime import datetime, timedelta
+from unittest.mock import Mock
 
 import pytest
 
@@ -27,10 +28,6 @@ class Rivals:
 @pytest.fixture
 def rivals():
     return Rivals()
-
-
-def unanswered():
-    raise ApiError("no answer")
 
 
 @pytest.mark.parametrize("idle_seconds", [0, 7, 9, 59, 3600])
@@ -77,11 +74,12 @@ def test_a_released_lease_passes_on_at_once(rivals):
     assert (rivals.theirs.take(), rivals.ours.held) == (True, False)
 
 
-def test_it_is_left_to_expire_while_an_unanswered_write_may_take_effect(rivals):
+@pytest.mark.parametrize(("status", "passes_on"), [(None, False), (502, False), (504, False), (403, True)])
+def test_it_is_left_to_expire_while_a_failed_write_may_take_effect(rivals, status, passes_on):
     with pytest.raises(ApiError):
-        rivals.ours.write(unanswered)
+        rivals.ours.write(Mock(side_effect=ApiError("it failed", status)))
     rivals.ours.release()
-    assert not rivals.theirs.take()
+    assert rivals.theirs.take() is passes_on
 
 
 def test_a_restarted_operator_takes_its_own_lease_at_once(rivals):

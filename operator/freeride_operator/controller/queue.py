@@ -1,7 +1,6 @@
 """The queue that says which resource to plan next."""
 
 import asyncio
-import heapq
 from collections.abc import Callable
 
 Rank = tuple[float, ...]
@@ -18,9 +17,8 @@ class WorkQueue:
         self._rank_of = rank_of
         self._due: set[str] = set()
         self._busy: set[str] = set()
-        self._round: list[tuple[Rank, str]] = []
-        self._next_round: list[tuple[Rank, str]] = []
-        self._offered = asyncio.Semaphore(0)
+        self._round = 0
+        self._offered: asyncio.PriorityQueue[tuple[int, Rank, str]] = asyncio.PriorityQueue()
 
     def add(self, uid: str) -> None:
         if uid not in self._due:
@@ -28,10 +26,7 @@ class WorkQueue:
             self._offer(uid)
 
     async def take(self) -> str:
-        await self._offered.acquire()
-        if not self._round:
-            self._round, self._next_round = self._next_round, []
-        _, uid = heapq.heappop(self._round)
+        self._round, _, uid = await self._offered.get()
         self._due.remove(uid)
         self._busy.add(uid)
         return uid
@@ -43,5 +38,4 @@ class WorkQueue:
     def _offer(self, uid: str) -> None:
         if uid in self._due and uid not in self._busy:
             rank = self._rank_of(uid)
-            heapq.heappush(self._next_round if rank else self._round, (rank, uid))
-            self._offered.release()
+            self._offered.put_nowait((self._round + 1 if rank else self._round, rank, uid))

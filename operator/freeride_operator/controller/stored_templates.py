@@ -18,7 +18,7 @@ from freeride_operator.objects.templates import TemplateError
 R = TypeVar("R", PipelineTrainingJob, SideTask)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class StoredTemplate(Mapping[str, Any]):
     """A template as compressed JSON, which is parsed each time that it is read; or only its size."""
 
@@ -33,12 +33,6 @@ class StoredTemplate(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._parsed())
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, StoredTemplate) and vars(self) == vars(other)
 
     def _parsed(self) -> Json:
         if self.packed is None:

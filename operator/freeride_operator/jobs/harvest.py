@@ -107,7 +107,7 @@ def _obstacle(
         if not pod.linked and pod.uid not in heard:
             remedy = (
                 "it kept the pod from running, and is tried again at the next restart"
-                if job.spec.template
+                if job.spec.selector is None
                 else f"add {names.LINK_RESOURCE}: 1 to its limits, or mount {names.SOCKET_DIR} by hostPath"
             )
             return Reason.LINK_MISSING, f"pod {pod.name} has no link to the sidecar: {remedy}"

@@ -60,7 +60,7 @@ class Lease:
         try:
             return request()
         except ApiError as error:
-            if error.status is None:
+            if error.may_take_effect:
                 self._unanswered_at = self._clock()
             raise
 
