@@ -17,6 +17,9 @@ from freeride_api.states import (
     Unharvested,
 )
 
+# A longer gap between two readings is the sidecar's own absence, for which neither MPS nor a task is blamed.
+LONGEST_READING_GAP_NS = 300_000_000
+
 
 class DeviceError(Exception):
     """A device cannot be read or used. The message is fit for a status."""

@@ -59,6 +59,22 @@ def test_while_the_sidecar_is_away_nothing_runs_and_then_every_task_goes_on(gpu,
     gpu.check_recovery()
 
 
+@slow
+def test_a_sidecar_that_is_stopped_while_it_asks_mps_about_a_task_blames_neither(gpu):
+    known = gpu.start().side(programs.PLAIN, gated=False).await_work()
+    gpu.mps.send_signal(signal.SIGSTOP)
+    new = gpu.side(programs.PLAIN)
+    until(lambda: new.status.memory_bytes, "the sidecar to see it on the GPU")
+    gpu.sidecar.send_signal(signal.SIGSTOP)
+    gpu.mps.send_signal(signal.SIGCONT)
+    gpu.trainer.await_iterations(90)  # longer than the sidecar's patience with either
+    gpu.sidecar.send_signal(signal.SIGCONT)
+    for side in (known, new):
+        side.await_work()
+        assert side.status.eviction is None
+    gpu.check_recovery()
+
+
 @pytest.mark.parametrize(
     ("freezer", "frozen"),
     [

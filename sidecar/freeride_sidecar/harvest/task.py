@@ -167,7 +167,7 @@ class SideTask:
             trainer_ended_unseen=not self._has_met_trainer and self._entry.trainer_has_ended,
             overrun_ns=suspension.overruns.longest_ns(now_ns),
             pause_timeout_ns=self.spec.pause_timeout_ns,
-            unattached_ns=now_ns - (self.usage.unattached_since_ns or now_ns),
+            unattached_ns=self.usage.unattached_ns,
             starved_iterations=iterations - self._fitted_in_iteration,
             gate=suspension.gate,
             need_ns=need_ns,

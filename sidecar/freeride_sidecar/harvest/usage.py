@@ -4,7 +4,7 @@ from collections import deque
 
 from freeride.pages import ReportWord
 from freeride_sidecar.harvest.suspension import Suspension
-from freeride_sidecar.model import Reading
+from freeride_sidecar.model import LONGEST_READING_GAP_NS, Reading
 
 _SAMPLE_NS = 1_000_000_000
 
@@ -15,7 +15,7 @@ class TaskUsage:
     def __init__(self) -> None:
         self.on_device: frozenset[int] = frozenset()
         self.memory_bytes = self.peak_memory_bytes = 0
-        self.unattached_since_ns: int | None = None
+        self.unattached_ns = self._read_ns = 0
         self._samples: deque[tuple[int, int, int]] = deque(maxlen=30)
 
     def read(self, reading: Reading, pids: frozenset[int], suspension: Suspension, now_ns: int) -> None:
@@ -29,8 +29,8 @@ class TaskUsage:
             self.on_device = (pids | self.on_device).intersection(reading.usage.bytes_by_pid)
             self.memory_bytes = sum(reading.usage.bytes_by_pid[pid] for pid in self.on_device)
             self.peak_memory_bytes = max(self.peak_memory_bytes, self.memory_bytes)
-        unattached = pids & reading.outside_quota
-        self.unattached_since_ns = (self.unattached_since_ns or now_ns) if unattached else None
+        gap_ns, self._read_ns = min(now_ns - self._read_ns, LONGEST_READING_GAP_NS), now_ns
+        self.unattached_ns = self.unattached_ns + gap_ns if pids & reading.outside_quota else 0
 
     def recent(self) -> tuple[int, ...]:
         """The time, the steps and the harvested time between the oldest sample and the newest."""

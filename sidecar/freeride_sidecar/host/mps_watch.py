@@ -6,7 +6,7 @@ import time
 from typing import Protocol
 
 from freeride_sidecar.host.mps import SILENT, MpsControl
-from freeride_sidecar.model import DeviceError
+from freeride_sidecar.model import LONGEST_READING_GAP_NS, DeviceError
 
 _ROUND_SECONDS = 3.0
 _RETRY_SECONDS = 0.1
@@ -32,6 +32,8 @@ class MpsWatch:
         self._asking: threading.Thread | None = None
         self._asked_at = -math.inf
         self._failure: tuple[str, float] | None = None  # what, and since when
+        self._watched_seconds = 0.0  # its clock, which stands still while the sidecar does
+        self._called_ns = time.monotonic_ns()
 
     def unattached(self, control: MpsControl | None, pids: frozenset[int]) -> frozenset[int]:
         """A client that cannot reach the daemon silently runs without MPS, and so without its quotas.
@@ -41,7 +43,9 @@ class MpsWatch:
         if control is None:
             self._failure = None
             return pids - self._attached
-        now, failure, unknown = time.monotonic(), self._failure, pids - self._attached
+        earlier_ns, self._called_ns = self._called_ns, time.monotonic_ns()
+        self._watched_seconds += min(self._called_ns - earlier_ns, LONGEST_READING_GAP_NS) / 1e9
+        now, failure, unknown = self._watched_seconds, self._failure, pids - self._attached
         if self._asking is not None and self._asking.is_alive():
             # Only a task that is about to be blamed cannot wait for the question to time out.
             failure = failure or ((SILENT, self._asked_at) if unknown else None)
