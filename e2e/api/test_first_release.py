@@ -6,8 +6,7 @@ import pytest
 import yaml
 
 from e2e.api.control_plane import ROOT
-
-FIRST_RELEASE = "7f0dce8"
+from tests.first_release import FIRST_RELEASE
 
 
 def released(folder):

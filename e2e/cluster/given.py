@@ -4,7 +4,6 @@ import base64
 import json
 
 from freeride_sidecar.cluster.kubelet import wire
-from freeride_sidecar.cluster.kubelet.plugin import Allocation
 
 
 def environment(kube, pod, container="main"):
@@ -15,9 +14,7 @@ def allocations(release, node, resource="freeride.dev/gpu-"):
     """By pod UID, a plugin's own answer. A pod's `env` would hide it, and not every runtime heeds CDI."""
     checkpoint = json.loads(release.on_node(node, "cat /host/plugins/kubelet_internal_checkpoint"))
     return {
-        entry["PodUID"]: Allocation.from_wire(
-            wire.Allocation.FromString(base64.b64decode(entry["AllocResp"]))
-        )
+        entry["PodUID"]: wire.Allocation.FromString(base64.b64decode(entry["AllocResp"]))
         for entry in checkpoint["Data"]["PodDeviceEntries"]
         if entry["ResourceName"].startswith(resource)
     }

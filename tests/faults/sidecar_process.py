@@ -51,15 +51,11 @@ def assignment(wanted, device):
 
 
 def serve_metrics(stack):
-    from prometheus_client import CollectorRegistry, ProcessCollector
-
     from freeride_sidecar.cluster import endpoints
     from freeride_sidecar.cluster.metrics import Metrics
 
-    registry, metrics = CollectorRegistry(), Metrics("test", backend_name)
-    registry.register(metrics)
-    ProcessCollector(registry=registry)
-    stack.enter_context(endpoints.serve(port, registry, health=str, readiness=str, spans=lambda _: []))
+    metrics = Metrics("test", backend_name)
+    stack.enter_context(endpoints.serve(port, str, metrics=metrics))
     return metrics
 
 

@@ -12,10 +12,10 @@ from freeride_sidecar.recovery.ledger import Ledger
 from tests.faults import programs
 from tests.faults.conftest import open_node
 from tests.faults.node import HERE, MIB, Forge
+from tests.first_release import FIRST_RELEASE
 from tests.waiting import until
 
 slow = pytest.mark.slow
-FIRST_RELEASE = "7f0dce8"
 
 
 @pytest.fixture(scope="session")

@@ -144,3 +144,13 @@ def test_a_process_is_described_whatever_it_calls_itself():
         found = processes.describe(child.pid)
         child.kill()
     assert found.parent == os.getpid()
+
+
+def test_a_fork_whose_private_memory_the_kernel_withholds_counts_in_full(monkeypatch):
+    program = "import os; held = b'x' * (64 << 20); print(os.fork() or '', flush=True); os.read(0, 1)"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as parent:
+        fork, read = int(parent.stdout.readline() + parent.stdout.readline()), processes._read
+        assert 0 < processes.own_memory_bytes(fork) < 32 << 20
+        monkeypatch.setattr(processes, "_read", lambda *at: b"" if "smaps_rollup" in at else read(*at))
+        assert processes.own_memory_bytes(fork) > 64 << 20

@@ -60,7 +60,7 @@ def test_on_a_mixed_cluster_each_side_pod_gets_its_gpu_as_its_trainer_did(nvidia
         trainers = allocations(nvidia, node, "nvidia.com/gpu")[placement["trainerPodUID"]]
         ours = allocations(nvidia, node)[placement["podUID"]]
         assert (ours.cdi_devices, ours.device_files) == (trainers.cdi_devices, trainers.device_files)
-        assert set(ours.mounts) >= set(trainers.mounts)
+        assert all(mount in ours.mounts for mount in trainers.mounts)
         assert environment(kube, placement["pod"])[VISIBLE] == trainers.environment.get(VISIBLE, "void")
 
 
@@ -92,7 +92,7 @@ def test_a_trainer_that_claims_its_gpus_by_dra_is_harvested_on_each(nvidia, node
             map(gpus.get, claimed)
         )
         (given,) = allocations(nvidia, node)[placement["podUID"]].cdi_devices
-        assert gpus[given[-len("gpu-1") :]] == placement["device"]
+        assert gpus[given.name[-len("gpu-1") :]] == placement["device"]
         assert environment(kube, placement["pod"])[VISIBLE] == "void"
     finally:
         kube("delete", "st,ptj", "--all", "--cascade=foreground")  # while the driver can release the claim

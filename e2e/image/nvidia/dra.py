@@ -15,17 +15,13 @@ from freeride_sidecar.cluster.kubelet import wire
 
 NAME = "gpu.nvidia.com"
 CLAIMED = Path("/proc/1/root/run/nvidia/claimed")
-MESSAGES = wire.declare(
-    {
-        "Info": {"type": (1, "string"), "name": (2, "string"), "versions": (4, "[string]")},
-        "Claim": {"uid": (2, "string")},
-        "Request": {"claims": (1, "[Claim]")},
-        "Device": {"pool": (2, "string"), "name": (3, "string"), "cdi_devices": (4, "[string]")},
-        "Result": {"devices": (1, "[Device]")},
-        "Entry": {"uid": (1, "string"), "result": (2, "Result")},
-        "Response": {"claims": (1, "[Entry]")},
-    }
-)
+Info = wire.message("DraInfo", type=(1, str), name=(2, str), versions=(4, [str]))
+Claim = wire.message("DraClaim", uid=(2, str))
+Request = wire.message("DraRequest", claims=(1, [Claim]))
+Device = wire.message("DraDevice", pool=(2, str), name=(3, str), cdi_devices=(4, [str]))
+Result = wire.message("DraResult", devices=(1, [Device]))
+Entry = wire.message("DraEntry", uid=(1, str), result=(2, Result))
+Response = wire.message("DraResponse", claims=(1, [Entry]))
 
 
 def answer(request, names):
@@ -33,10 +29,10 @@ def answer(request, names):
         cdi = f"k8s.gpu.nvidia.com/claim={claim.uid}-{name}"
         return {"pool": os.environ["NODE_NAME"], "name": name, "cdi_devices": [cdi]}
 
-    return MESSAGES["Response"](
+    return Response(
         claims=[
             {"uid": claim.uid, "result": {"devices": [device(claim, name) for name in names]}}
-            for claim in MESSAGES["Request"].FromString(request).claims
+            for claim in Request.FromString(request).claims
         ]
     )
 
@@ -53,7 +49,7 @@ def service(name, **methods):
 
 @contextlib.contextmanager
 def driver():
-    info = MESSAGES["Info"](type="DRAPlugin", name=NAME, versions=["v1.DRAPlugin"])
+    info = Info(type="DRAPlugin", name=NAME, versions=["v1.DRAPlugin"])
     handlers = [
         service(
             "pluginregistration.Registration",

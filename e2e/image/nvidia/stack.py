@@ -13,7 +13,8 @@ import dra
 import pynvml
 
 from freeride_sidecar.cluster.kubelet import wire
-from freeride_sidecar.cluster.kubelet.plugin import Allocation, DeviceFile, DevicePlugin, Mount, Resource
+from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin, Resource
+from freeride_sidecar.cluster.kubelet.wire import Allocation, DeviceFile, Mount
 
 HOME = Path("/proc/1/root/run/nvidia")
 PLUGINS = Path("/host/plugins")
@@ -22,20 +23,24 @@ UUIDS = [pynvml.nvmlDeviceGetUUID(index) for index in range(pynvml.nvmlDeviceGet
 
 
 def by_variable(ids):
-    return Allocation({VISIBLE: ",".join(ids)})
+    return Allocation(environment={VISIBLE: ",".join(ids)})
 
 
 def by_cdi(ids):
-    return Allocation(cdi_devices=tuple(f"k8s.device-plugin.nvidia.com/gpu={each}" for each in ids))
+    return Allocation(cdi_devices=[{"name": f"k8s.device-plugin.nvidia.com/gpu={each}"} for each in ids])
 
 
 def by_mounts(ids):
-    return Allocation({VISIBLE: MOUNTS}, tuple(Mount(f"{MOUNTS}/{each}", "/dev/null") for each in ids))
+    mounts = [Mount(container_path=f"{MOUNTS}/{each}", host_path="/dev/null", read_only=True) for each in ids]
+    return Allocation(environment={VISIBLE: MOUNTS}, mounts=mounts)
 
 
 def as_on_gke(ids):
-    files = tuple(DeviceFile(f"/dev/{each}", "/dev/null", "mrw") for each in ids)
-    return Allocation(mounts=(Mount("/usr/local/nvidia", "/run/nvidia/driver"),), device_files=files)
+    files = [
+        DeviceFile(container_path=f"/dev/{id_}", host_path="/dev/null", permissions="mrw") for id_ in ids
+    ]
+    driver = Mount(container_path="/usr/local/nvidia", host_path="/run/nvidia/driver", read_only=True)
+    return Allocation(mounts=[driver], device_files=files)
 
 
 # Each plugin's socket, device IDs and answer.
@@ -82,12 +87,12 @@ def serve(choice):
             running.enter_context(dra.driver())
         elif stack in STACKS:
             socket, ids, answer = STACKS[stack]
-            plugin = DevicePlugin(Resource("nvidia.com/gpu", tuple(ids), Allocation(), extras=answer), socket)
+            plugin = DevicePlugin(Resource("nvidia.com/gpu", tuple(ids), answer), socket)
             running.callback((PLUGINS / socket).unlink, missing_ok=True)
-            running.callback(plugin.stop)
+            running.callback(plugin.close)
         while wanted() == choice:
             with contextlib.suppress(wire.KubeletError):
-                if plugin and not plugin.registered:
+                if plugin:
                     plugin.register(PLUGINS)
                 (HOME / "ready").write_text(choice)
             time.sleep(0.5)

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from freeride_sidecar.host.cgroup import mounts, paths_of
+
 # cgroupfs: .../pod<uid>/<id>
 # systemd: .../kubepods-burstable-pod<uid, with _ for ->.slice/<runtime>-<id>.scope
 _POD = re.compile(r"(?:^|[/-])pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})(?:\.slice)?(?=[/:]|$)")
@@ -17,31 +19,26 @@ def pod_uid(cgroup_path: str) -> str | None:
 
 def pod_of_process(pid: int, proc: Path = Path("/proc")) -> str | None:
     try:
-        lines = (proc / str(pid) / "cgroup").read_text(errors="replace").splitlines()
+        paths = paths_of(pid, proc)
     except OSError:
         return None
-    paths = {controllers: path for _, controllers, path in (line.split(":", 2) for line in lines)}
     # Where a v1 freezer exists, every runtime puts pods in it; only some also use the v2 hierarchy beside it.
-    return pod_uid(paths.get("freezer", paths.get("", "")))
+    return pod_uid(paths.get(1, paths.get(2, "")))
 
 
 def freezer_name(root: Path) -> str:
     """The freezer that containers will be found in, or nothing if there is none."""
-    if (root / "cgroup.controllers").exists() or (root / "unified" / "cgroup.controllers").exists():
+    if (mounts(root)[2] / "cgroup.controllers").exists():
         return "cgroup-v2"
     return "cgroup-v1" if (root / "freezer").is_dir() else ""
 
 
 def container_cgroup(root: Path, uid: str, container_id: str) -> Path | None:
-    """The directory that freezes this container, or None if it has none (any more).
-
-    v2 comes first where there are both, since only there does a frozen process die when it is killed.
-    """
+    """The directory that freezes this container, or None if it has none (any more)."""
     bare_id = container_id.rpartition("://")[2]
-    hierarchies = [root] if (root / "cgroup.controllers").exists() else [root / "unified", root / "freezer"]
     # CRI-O keeps its monitor in a sibling, crio-conmon-<id>.scope.
     name = re.compile(rf"(?:[a-z-]+(?<!conmon)-)?{re.escape(bare_id)}(?:\.scope)?")
-    for hierarchy in hierarchies:
+    for hierarchy in mounts(root).values():
         for directory, children, _ in os.walk(hierarchy):
             found = pod_uid(os.path.relpath(directory, hierarchy))
             if found is None:

@@ -7,15 +7,15 @@ or device files. Under DRA, the trainer's claim says.
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
 from freeride_api import names
 from freeride_sidecar.cluster.gpu_names import GpuNames
-from freeride_sidecar.cluster.kubelet.plugin import Allocation, ask_allocation
+from freeride_sidecar.cluster.kubelet.plugin import ask_allocation
 from freeride_sidecar.cluster.kubelet.pod_resources import list_offers
-from freeride_sidecar.cluster.kubelet.wire import KubeletError
+from freeride_sidecar.cluster.kubelet.wire import Allocation, KubeletError
 from freeride_sidecar.cluster.settings import Settings
 from freeride_sidecar.host.driver import NODE_ROOT
 from freeride_sidecar.model import Device
@@ -39,14 +39,14 @@ class Delivery:
     """How one GPU reaches side pods, or why it cannot."""
 
     way: Way | None = None
-    allocation: Allocation = Allocation()  # noqa: RUF009
+    allocation: Allocation = field(default_factory=Allocation)
     problem: str = ""
     limit: str = ""
 
     @property
     def visible_devices(self) -> str:
         """CUDA images set the variable to `all`, so it is always given a value."""
-        return self.allocation.environment.get(names.VISIBLE_DEVICES_ENV, "void")
+        return str(self.allocation.environment.get(names.VISIBLE_DEVICES_ENV, "void"))
 
 
 _UNKNOWN = Delivery(problem="the sidecar has yet to learn how this GPU reaches containers")
@@ -84,7 +84,7 @@ class Deliveries:
     def of(self, gpu: str, claimed: Sequence[str] = ()) -> Delivery:
         """`claimed` are the CDI devices by which its trainer's DRA claim gives it."""
         if claimed:
-            return Delivery(Way.DRA, Allocation(cdi_devices=tuple(claimed)))
+            return Delivery(Way.DRA, Allocation(cdi_devices=[{"name": name} for name in claimed]))
         return self._found.get(gpu, _UNKNOWN)
 
     def refresh(self) -> None:
@@ -136,7 +136,7 @@ class Deliveries:
             return _UNKNOWN
         return Delivery(
             Way.VARIABLE,
-            Allocation({names.VISIBLE_DEVICES_ENV: gpu}),
+            Allocation(environment={names.VISIBLE_DEVICES_ENV: gpu}),
             limit=f"the device plugin of {resource} is not one that can be asked how it gives a GPU, so side"
             f" pods get {names.VISIBLE_DEVICES_ENV}; if this node uses CDI, set the chart's nvidia.cdiKind",
         )
@@ -147,7 +147,7 @@ class Deliveries:
             with suppress(OSError):
                 text = spec.read_bytes()
                 if gpu.encode() in text and any(f"{mark}{kind}".encode() in text for mark in " \"'"):
-                    return Delivery(Way.CDI, Allocation(cdi_devices=(f"{kind}={gpu}",)))
+                    return Delivery(Way.CDI, Allocation(cdi_devices=[{"name": f"{kind}={gpu}"}]))
         return Delivery(
             problem=f"no CDI specification in /etc/cdi or /run/cdi has {kind}={gpu};"
             " unset the chart's nvidia.cdiKind, so that side pods get GPUs as trainers do"

@@ -4,11 +4,13 @@ into a container. Whatever of it is missing, the node's report says, with the re
 
 import ctypes
 import os
-from collections.abc import Callable, Mapping, Sequence
+import shutil
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from freeride.gate import LIBRARY_NAME, library_path
 from freeride_api import names
 from freeride_api.client import Api
 from freeride_api.node import DeviceReport, NodeStatus
@@ -16,12 +18,12 @@ from freeride_api.states import Sharing
 from freeride_sidecar.cluster import resources
 from freeride_sidecar.cluster.delivery import Deliveries, Delivery, Way
 from freeride_sidecar.cluster.gpu_names import GpuNames
-from freeride_sidecar.cluster.kubelet.plugin import Allocation, Refusal, Resource
+from freeride_sidecar.cluster.kubelet.plugin import Refusal, Resource, merged
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding, list_holdings
-from freeride_sidecar.cluster.kubelet.wire import KubeletError
+from freeride_sidecar.cluster.kubelet.wire import Allocation, KubeletError, Mount
 from freeride_sidecar.cluster.node_mps import NodeMps
 from freeride_sidecar.cluster.pods import Pod
-from freeride_sidecar.cluster.settings import MPS_PIPE_DIR, Settings
+from freeride_sidecar.cluster.settings import MPS_PIPE_DIR, MPS_SHM_DIR, Settings
 from freeride_sidecar.cluster.trainers import Hold
 from freeride_sidecar.host import driver, mps
 from freeride_sidecar.host.mps_pipes import MpsPipes
@@ -33,6 +35,7 @@ _NO_DRIVER = (
     "NVIDIA's driver is not on this node, or not ready; if it is installed, set the chart's nvidia.driverRoot"
     " to the folder that has its usr/lib"
 )
+_CHECK = "check nvidia-smi on the node"
 _NO_MPS = f"the driver lacks {mps.PROGRAM}; install its MPS package (on Debian, nvidia-cuda-mps)"
 _ONE_USER = (
     "this driver's MPS serves one user at a time, so each GPU runs one side pod, and sharing: Shared runs as"
@@ -46,13 +49,15 @@ class GpuNode:
     def __init__(self, settings: Settings, api: Api) -> None:
         self._settings, self._api = settings, api
         self.mps = NodeMps(MpsPipes(MPS_PIPE_DIR))
+        # It needs no device, so it is served even while the GPUs cannot be read.
+        self.mps_resource = Resource(names.MPS_RESOURCE, resources.PLENTY, self._give_mps)
         self._gate, self._gate_limit = _install_gate(settings.gate_dir)
         self._loaded: driver.Driver | None = None  # whose NVML this process has, for good
         self._driver_is_gone = False
         self._has_mps, self._many_users = True, True
         self._devices: Sequence[Device] = ()
         self._names = GpuNames(api, settings.node, ())
-        self._deliveries = Deliveries(settings, (), self._names)
+        self.deliveries = Deliveries(settings, (), self._names)
         self._holds: Mapping[str, Hold] = {}
 
     def open(self) -> NvidiaBackend:
@@ -62,17 +67,15 @@ class GpuNode:
             try:
                 ctypes.CDLL(str(found.nvml))  # pynvml asks for it by name, and gets this one
             except OSError as error:
-                raise DeviceError(
-                    f"cannot load the node's NVML: {error}; check nvidia-smi on the node"
-                ) from error
+                raise DeviceError(f"cannot load the node's NVML: {error}; {_CHECK}") from error
             self._loaded = found
         try:
             backend = NvidiaBackend(self.mps)
         except DeviceError as error:
-            raise DeviceError(f"{error}; check nvidia-smi on the node" if found else _NO_DRIVER) from error
+            raise DeviceError(f"{error}; {_CHECK}" if found else _NO_DRIVER) from error
         self._devices = backend.devices()
         self._names = GpuNames(self._api, self._settings.node, self._devices)
-        self._deliveries = Deliveries(self._settings, self._devices, self._names)
+        self.deliveries = Deliveries(self._settings, self._devices, self._names)
         return backend
 
     def outdated(self) -> bool:
@@ -90,34 +93,32 @@ class GpuNode:
             self._many_users = not self._has_mps or mps.serves_many_users()
         return found
 
-    def refresh(self) -> None:
-        self._deliveries.refresh()
-
     def list_holdings(self) -> list[Holding]:
         return self._names.in_uuids(list_holdings(self._settings.pod_resources_socket))
 
-    def trainer_resources(self) -> list[Resource]:
-        return resources.trainer_resources(names.Backend.NVIDIA, self._give_mps)
-
-    def device_resources(self, check: Callable[[Device, Sequence[str]], None]) -> list[Resource]:
-        settings = self._settings if self._many_users else replace(self._settings, slots=1)
-        return resources.device_resources(settings, self._devices, self._gate, check, self._give_gpu)
+    def slot_resources(self, check: resources.Check) -> list[Resource]:
+        slots = self._settings.slots if self._many_users else 1
+        return resources.slot_resources(self._devices, slots, check, self._give_gpu)
 
     def _give_mps(self, ids: Sequence[str]) -> Allocation:
         pipe_dir = None
         with suppress(OSError):  # nothing may keep a trainer from starting
             pipe_dir = self.mps.start_for_trainer(min(ids)) if self._many_users else None
-        return resources.mps_mounts(pipe_dir)
+        return _mps_mounts(pipe_dir)
 
-    def _give_gpu(self, device: Device, _slots: Sequence[str]) -> Allocation:
+    def _give_gpu(self, device: Device) -> Allocation:
         delivery, control = self._delivery(device.id), self.mps.control_of(device.id)
         if control is None or delivery.allocation == Allocation():
             raise Refusal(delivery.problem or f"no job that is harvested trains on {device.id}")
-        visible = Allocation({names.VISIBLE_DEVICES_ENV: delivery.visible_devices})
-        return delivery.allocation | visible | resources.mps_mounts(control.pipe_dir)
+        ours = Allocation(environment={names.MPS_PIPE_ENV: names.MPS_PIPE_DIR})
+        if self._gate:
+            ours.environment[names.PRELOAD_ENV] = names.GATE_LIBRARY
+            ours.mounts.add(container_path=names.GATE_LIBRARY, host_path=str(self._gate), read_only=True)
+        visible = Allocation(environment={names.VISIBLE_DEVICES_ENV: delivery.visible_devices})
+        return merged(ours, delivery.allocation, visible, _mps_mounts(control.pipe_dir))
 
     def _delivery(self, gpu: str) -> Delivery:
-        return self._deliveries.of(gpu, self._holds.get(gpu, Hold()).cdi_devices)
+        return self.deliveries.of(gpu, self._holds.get(gpu, Hold()).cdi_devices)
 
     def prepare(self, assignment: Assignment, holds: Mapping[str, Hold], pods: Sequence[Pod]) -> Assignment:
         """Asks for the daemons that it needs, and gives it back with only MPS's clients as Shared."""
@@ -175,15 +176,24 @@ class GpuNode:
         )
 
 
+def _mps_mounts(pipe_dir: Path | None) -> Allocation:
+    """Without a daemon's folder, the client finds no daemon and runs without MPS."""
+    pipes = [Mount(container_path=names.MPS_PIPE_DIR, host_path=str(pipe_dir))] if pipe_dir else []
+    return Allocation(mounts=[*pipes, Mount(container_path=names.MPS_SHM_DIR, host_path=str(MPS_SHM_DIR))])
+
+
 def _install_gate(directory: Path) -> tuple[Path | None, str]:
-    """The gate's path on the node, or else why there is none."""
+    """Copies the launch gate to the node. Returns its path there, or else why there is none."""
     limit = "side pods get no launch gate, so plain programs pause late"
     remedy = "set the chart's nvidia.gateDir to a folder that can hold programs"
     try:
         # A pod's mount of the file keeps the flags that its file system has on the node.
         if os.statvfs(directory).f_flag & os.ST_NOEXEC:
             return None, f"{limit}: {directory} is mounted noexec; {remedy}"
-        gate = resources.install_gate(directory)
+        if (library := library_path()) is None:
+            return None, f"{limit}; build the image with `make images`"
+        copy = shutil.copyfile(library, directory / f"{LIBRARY_NAME}.new")
+        copy.chmod(0o755)
+        return copy.replace(directory / LIBRARY_NAME), ""  # running pods keep the file that they mounted
     except OSError as error:
         return None, f"{limit}: cannot write to {directory} ({error.strerror}); {remedy}"
-    return gate, "" if gate else f"{limit}; build the image with `make images`"

@@ -9,6 +9,7 @@ import os
 import signal
 import threading
 import time
+from functools import partial
 
 # Short enough for the next sidecar to adopt the side tasks before the warden evicts them.
 _HUNG_SECONDS = 10
@@ -26,36 +27,18 @@ class _Event(ctypes.Structure):
     )
 
 
-class HangTimer:
-    """A kernel timer that sends this process SIGKILL unless it is renewed in time."""
-
-    def __init__(self, seconds: int) -> None:
-        self._library = ctypes.CDLL("librt.so.1", use_errno=True)
-        self._timer = ctypes.c_void_p()
-        # Two timespecs: no interval, and the time left.
-        self._setting = (ctypes.c_long * 4)(0, 0, seconds, 0)
-        event = _Event(signal=signal.SIGKILL, notify=_SIGEV_SIGNAL)
-        _check(
-            self._library.timer_create(time.CLOCK_MONOTONIC, ctypes.byref(event), ctypes.byref(self._timer))
-        )
-
-    def restart(self) -> None:
-        """This process dies unless it does this again in time."""
-        _check(self._library.timer_settime(self._timer, 0, self._setting, None))
-
-
-def arm() -> None:
-    """From now on this process dies if its threads stop running."""
-    timer = HangTimer(_HUNG_SECONDS)
+def arm(seconds: int = _HUNG_SECONDS) -> None:
+    """From now on a kernel timer sends this process SIGKILL if its threads stop running for this long."""
+    library, timer = ctypes.CDLL("librt.so.1", use_errno=True), ctypes.c_void_p()
+    event = _Event(signal=signal.SIGKILL, notify=_SIGEV_SIGNAL)
+    setting = (ctypes.c_long * 4)(0, 0, seconds, 0)  # two timespecs: no interval, and the time left
+    restart = partial(library.timer_settime, timer, 0, setting, None)
+    if library.timer_create(time.CLOCK_MONOTONIC, ctypes.byref(event), ctypes.byref(timer)) or restart():
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def keep_restarting() -> None:
         while True:
-            timer.restart()
             time.sleep(1)
+            restart()
 
     threading.Thread(target=keep_restarting, name="alive", daemon=True).start()
-
-
-def _check(result: int) -> None:
-    if result:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

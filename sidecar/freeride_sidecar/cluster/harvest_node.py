@@ -1,11 +1,12 @@
 """Writes this node's HarvestNode."""
 
-import dataclasses
+import json
 import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -23,30 +24,19 @@ _TOTALS = ("training_seconds", "bubble_seconds", "harvested_seconds")
 
 
 def with_devices(node: NodeStatus, devices: Sequence[DeviceSnapshot]) -> NodeStatus:
-    reports = tuple(
-        DeviceReport.model_validate(
-            _rounded(dataclasses.asdict(dataclasses.replace(device, resume_latencies_seconds=())))
-        )
-        for device in devices
-    )
-    return node.model_copy(
-        update={
-            "devices": reports,
-            "device_count": len(devices),
-            "ready_devices": sum(device.state is DeviceState.READY for device in devices),
-            "side_tasks": sum(not task.ended for device in devices for task in device.tasks),
-        }
+    plain = _rounded([asdict(replace(device, resume_latencies_seconds=())) for device in devices])
+    return node.but(
+        devices=tuple(map(DeviceReport.model_validate, plain)),
+        device_count=len(devices),
+        ready_devices=sum(device.state is DeviceState.READY for device in devices),
+        side_tasks=sum(not task.ended for device in devices for task in device.tasks),
     )
 
 
 def _rounded(value: Any) -> Any:
-    if isinstance(value, float):
-        return round(value, 5) if math.isfinite(value) else 0.0
-    if isinstance(value, dict):
-        return {key: _rounded(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_rounded(each) for each in value]
-    return value
+    """With every float in it rounded, and 0 for those that JSON has no number for."""
+    text = json.dumps(value)
+    return json.loads(text, parse_float=lambda each: round(float(each), 5), parse_constant=lambda _: 0.0)
 
 
 def with_earlier_totals(status: NodeStatus, earlier: NodeStatus) -> NodeStatus:
@@ -62,7 +52,7 @@ def with_earlier_totals(status: NodeStatus, earlier: NodeStatus) -> NodeStatus:
         unharvested.update(device.unharvested_seconds)
         return device.but(
             iterations=old.iterations + device.iterations,
-            unharvested_seconds=_rounded(dict(unharvested)),
+            unharvested_seconds=_rounded(unharvested),
             tasks=tuple(
                 task.but(harvested_seconds=_rounded(harvested.get(task.owner, 0) + task.harvested_seconds))
                 for task in device.tasks
@@ -75,19 +65,9 @@ def with_earlier_totals(status: NodeStatus, earlier: NodeStatus) -> NodeStatus:
 
 def _milestones(status: NodeStatus) -> object:
     """What the operator or a user acts on, and so must not wait for the next round of figures."""
-    return (
-        status.mps,
-        status.problems,
-        [
-            (
-                device.state,
-                device.owner,
-                (device.problem, device.visible_devices, device.runtime_class),
-                [(task.owner, task.steps > 0, task.eviction, task.ended) for task in device.tasks],
-            )
-            for device in status.devices
-        ],
-    )
+    devices = [(d.state, d.owner, d.problem, d.visible_devices, d.runtime_class) for d in status.devices]
+    tasks = [(t.owner, t.steps > 0, t.eviction, t.ended) for device in status.devices for t in device.tasks]
+    return status.mps, status.problems, devices, tasks
 
 
 class HarvestNodeWriter:
@@ -106,7 +86,7 @@ class HarvestNodeWriter:
         status = with_earlier_totals(status, self._earlier)
         if not self._is_due(status):
             return
-        stamped = status.model_copy(update={"updated_at": datetime.now(UTC)}).to_json()
+        stamped = status.but(updated_at=datetime.now(UTC)).to_json()
         try:
             self._api.overwrite_status(kinds.HARVEST_NODES, self._node, stamped)
         except ApiError as error:

@@ -47,16 +47,12 @@ class Informer(Generic[T]):
     # The informer parses events as the return type says, and `object` leaves them JSON.
     def _request(self, watch: bool = False, resource_version: str = "", **_: object) -> object:
         if not watch:
-            page, self._broken = (
-                self._api.read(self._kind.path(), self._kind.selectors, self._list_type),
-                False,
-            )
+            page = self._api.read(self._kind.path(), self._kind.selectors, self._list_type)
+            self._broken = False
             metadata = SimpleNamespace(resource_version=page["metadata"]["resourceVersion"])
             return SimpleNamespace(items=page["items"], metadata=metadata)
-        if self._broken:
-            raise client.ApiException(
-                HTTPStatus.GONE
-            )  # has it list again, as after a restore of etcd it must
+        if self._broken:  # this has it list again, as after a restore of etcd it must
+            raise client.ApiException(HTTPStatus.GONE)
         if not self._listed:
             self._listed = True
             self._changed()

@@ -4,12 +4,10 @@ A mount cannot be added to a running pod: a trainer that starts without the link
 """
 
 import logging
-import threading
-
-from prometheus_client import CollectorRegistry
+from contextlib import closing
 
 from freeride_sidecar.cluster import endpoints, hang_timer, logs
-from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin
+from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin, registration_problem
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
 from freeride_sidecar.cluster.resources import LINK
 from freeride_sidecar.cluster.settings import Settings
@@ -18,33 +16,19 @@ from freeride_sidecar.host import shutdown
 logger = logging.getLogger(__name__)
 
 
-def offer(settings: Settings, stop: threading.Event) -> None:
-    plugin = DevicePlugin(LINK)
-
-    def readiness() -> str:
-        return "" if plugin.registered else "not yet registered with the kubelet"
-
-    with endpoints.serve(
-        settings.port, CollectorRegistry(), health=lambda: "", readiness=readiness, spans=lambda _: ()
-    ):
-        try:
-            while not stop.is_set():
-                try:
-                    if not plugin.registered:
-                        plugin.register(settings.plugin_dir)
-                except KubeletError as error:
-                    logger.warning("will try again", extra={"error": str(error)})
-                stop.wait(0.5)
-        finally:
-            plugin.stop()
-
-
 def main() -> None:
     settings = Settings.from_arguments()
     logs.configure(settings.log_level)
     stop = shutdown.on_signal()
     hang_timer.arm()
-    offer(settings, stop)
+    plugin = DevicePlugin(LINK)
+    with endpoints.serve(settings.port, lambda: registration_problem([plugin])), closing(plugin):
+        while not stop.is_set():
+            try:
+                plugin.register(settings.plugin_dir)
+            except KubeletError as error:
+                logger.warning("will try again", extra={"error": str(error)})
+            stop.wait(0.5)
 
 
 if __name__ == "__main__":

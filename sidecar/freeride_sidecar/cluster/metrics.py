@@ -69,21 +69,12 @@ class Metrics(Collector):
             if not task.ended
         ]
         yield _family("sidecar_build_info", "The sidecar's version and back end.", [(self._build, 1)])
-        yield _family(
-            "device_state",
-            "1 for the state that the device is in.",
-            (({"device": device.id, "state": device.state}, 1) for device in devices),
-        )
-        yield _family(
-            "device_memory_bytes",
-            "All of the device's memory.",
-            (({"device": device.id}, device.total_bytes) for device in devices),
-        )
-        yield _family(
-            "evictions_total",
-            "Side pods that this sidecar has evicted.",
-            (({"reason": reason}, count) for reason, count in self._evictions.items()),
-        )
+        states = (({"device": device.id, "state": device.state}, 1) for device in devices)
+        yield _family("device_state", "1 for the state that the device is in.", states)
+        memory = (({"device": device.id}, device.total_bytes) for device in devices)
+        yield _family("device_memory_bytes", "All of the device's memory.", memory)
+        evictions = (({"reason": str(reason)}, count) for reason, count in self._evictions.items())
+        yield _family("evictions_total", "Side pods that this sidecar has evicted.", evictions)
         for name, (text, of_device) in _OF_TRAINERS.items():
             yield _family(name, text, ((labels, of_device(device)) for labels, device in trained))
         yield _family(

@@ -132,9 +132,7 @@ def _adopt_driver(first_root: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m freeride_sidecar.cluster.mps_daemon", description=__doc__
-    )
+    parser = argparse.ArgumentParser(prog=f"python -m {__spec__.name}", description=__doc__)
     parser.add_argument("--driver-root", default="", help="where on the node to look for the driver first")
     driver_root = parser.parse_args().driver_root
     logs.configure("info")

@@ -39,12 +39,8 @@ class NodeView:
         self.pods = Informer(api, pods_here, Pod.from_json, self.changed.set)
         self.jobs = Informer(api, kinds.JOBS, JobVersion.from_json, self.changed.set, metadata_only=True)
         self._list_holdings = partial(list_holdings, settings.pod_resources_socket)
-        self._trainers = Trainers(
-            api,
-            gpus.list_holdings if gpus else self._list_holdings,
-            settings.backend,
-            [device.id for device in devices],
-        )
+        by_device_id = gpus.list_holdings if gpus else self._list_holdings
+        self._trainers = Trainers(api, by_device_id, settings.backend, [device.id for device in devices])
         self._side_pods = SidePods(api, settings.cgroup_root)
         self._lock = threading.Lock()
         self.assignment: Assignment | None = None

@@ -31,10 +31,9 @@ def problems_of(nodes: Sequence[HarvestNode]) -> list[str]:
 def _check(api: Api, operator_url: str) -> list[str]:
     try:
         urllib.request.urlopen(operator_url, timeout=5).close()
+        items = api.read(kinds.HARVEST_NODES.path())["items"]
     except OSError as error:
         return [f"the operator does not answer at {operator_url}: {error}"]
-    try:
-        items = api.read(kinds.HARVEST_NODES.path())["items"]
     except ApiError as error:
         return [str(error)]
     return problems_of([HarvestNode.model_validate(item) for item in items])

@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
 
-from prometheus_client import CollectorRegistry, ProcessCollector
-
 from freeride_api import names
 from freeride_api.client import Api, ApiError
 from freeride_api.node import NodeStatus
@@ -16,7 +14,7 @@ from freeride_api.states import DeviceState
 from freeride_sidecar.cluster import cgroups, endpoints, resources
 from freeride_sidecar.cluster.gpu_node import GpuNode
 from freeride_sidecar.cluster.harvest_node import HarvestNodeWriter, with_devices
-from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin, Resource
+from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin, Resource, registration_problem
 from freeride_sidecar.cluster.kubelet.pod_resources import kubelet_root
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
 from freeride_sidecar.cluster.metrics import Metrics
@@ -25,7 +23,7 @@ from freeride_sidecar.cluster.settings import SOCKET_PATH, STATE_DIR, Settings
 from freeride_sidecar.daemon import Sidecar
 from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.host.cpu import CpuBackend
-from freeride_sidecar.model import Device, DeviceError, DeviceSnapshot, Span
+from freeride_sidecar.model import DeviceError, DeviceSnapshot, Span
 
 logger = logging.getLogger(__name__)
 
@@ -55,46 +53,40 @@ class Service:
         self._snapshot: Sequence[DeviceSnapshot] | None = None
 
     def run(self) -> None:
-        registry = CollectorRegistry()
-        registry.register(self._metrics)
-        ProcessCollector(registry=registry)
-        with endpoints.serve(
-            self._settings.port, registry, health=self._health, readiness=self._readiness, spans=self._spans
-        ):
-            gpus = self._gpus
-            offered = gpus.trainer_resources() if gpus else resources.trainer_resources(names.Backend.CPU)
-            self._advertise([each for each in offered if self._settings.link or each is not resources.LINK])
-            registrar = self._repeat("plugins", self._register, 0.5)
-            self._repeat("status", self._report, 0.5)
-            if gpus:
+        with endpoints.serve(self._settings.port, self._readiness, self._health, self._spans, self._metrics):
+            if self._settings.link:
+                self._advertise([resources.LINK])
+            if gpus := self._gpus:
+                self._advertise([gpus.mps_resource])
                 self._repeat("mps", gpus.mps.probe, 0.5)
                 self._repeat("driver", partial(self._follow_driver, gpus), 2)
+            registrar = self._repeat("plugins", self._register, 0.5)
+            self._repeat("status", self._report, 0.5)
             try:
-                if opened := self._await_devices():
-                    self._harvest(*opened)
+                while not (backend := self._open_backend()):
+                    if self._stop.wait(3):
+                        return
+                self._harvest(backend)
             finally:
                 self._stop.set()
                 registrar.join()
                 for plugin in self._plugins:
-                    plugin.stop()
+                    plugin.close()
 
-    def _await_devices(self) -> tuple[Backend, Sequence[Device]] | None:
-        """The driver may be installed after the sidecar has started."""
-        while True:
-            try:
-                backend = self._gpus.open() if self._gpus else CpuBackend(self._settings.cpu_cores or None)
-                devices = backend.devices()
-            except DeviceError as error:
-                if str(error) != self._device_problem:
-                    logger.error("cannot read the devices", extra={"error": str(error)})
-                self._device_problem = str(error)
-                if self._stop.wait(3):
-                    return None
-            else:
-                self._device_problem = ""
-                return backend, devices
+    def _open_backend(self) -> Backend | None:
+        """None while the devices cannot be read. The driver may be installed later."""
+        try:
+            backend = self._gpus.open() if self._gpus else CpuBackend(self._settings.cpu_cores or None)
+        except DeviceError as error:
+            if str(error) != self._device_problem:
+                logger.error("cannot read the devices", extra={"error": str(error)})
+            self._device_problem = str(error)
+            return None
+        self._device_problem = ""
+        return backend
 
-    def _harvest(self, backend: Backend, devices: Sequence[Device]) -> None:
+    def _harvest(self, backend: Backend) -> None:
+        devices = backend.devices()
         with Sidecar(backend, SOCKET_PATH, cgroups.pod_of_process, STATE_DIR) as sidecar:
             view = NodeView(self._settings, self._api, devices, sidecar.assign, self._gpus)
             self._sidecar, self._view = sidecar, view
@@ -103,10 +95,10 @@ class Service:
             self._repeat("assignment", view.refresh, 2, wake=view.changed)
             self._repeat("snapshot", partial(self._take_snapshot, sidecar, view), 0.5)
             if self._gpus:
-                self._repeat("delivery", self._gpus.refresh, 2)
-                self._advertise(self._gpus.device_resources(view.check))
+                self._repeat("delivery", self._gpus.deliveries.refresh, 2)
+                self._advertise(self._gpus.slot_resources(view.check))
             else:
-                self._advertise(resources.device_resources(self._settings, devices, None, view.check))
+                self._advertise(resources.cpu_resources(devices, self._settings.slots, view.check))
             logger.info("started", extra={"devices": [device.id for device in devices]})
             self._stop.wait()
 
@@ -136,8 +128,7 @@ class Service:
 
     def _register(self) -> None:
         for plugin in self._plugins:
-            if not plugin.registered:
-                plugin.register(self._settings.plugin_dir)
+            plugin.register(self._settings.plugin_dir)
 
     def _follow_driver(self, gpus: GpuNode) -> None:
         """A driver cannot change under a GPU that works, and looking would take the arbiter's time."""
@@ -159,7 +150,8 @@ class Service:
             problems.append(_NO_FREEZER)
         node = with_devices(self._node.but(problems=tuple(problems)), self._snapshot or ())
         node = self._gpus.describe(node) if self._gpus else node
-        notes = (*node.problems, self._plugin_problem(), *(self._view.problems if self._view else ()))
+        of_pods = self._view.problems if self._view else ()
+        notes = (*node.problems, registration_problem(self._plugins), *of_pods)
         self._writer.report(node.but(message="; ".join(filter(None, notes))))
 
     def _kubelet_problem(self) -> str:
@@ -169,10 +161,6 @@ class Service:
             "the kubelet's pod-resources socket is not under the chart's kubeletDir;"
             f" set kubeletDir to {kubelet_root() or 'its --root-dir'}"
         )
-
-    def _plugin_problem(self) -> str:
-        waiting = [plugin.name for plugin in self._plugins if not plugin.registered]
-        return f"not yet registered with the kubelet: {', '.join(waiting)}" if waiting else ""
 
     def _spans(self, job: str) -> list[Span]:
         """On the wall clock, which is all that the nodes of a job have in common."""
@@ -186,14 +174,11 @@ class Service:
             if span.device in held
         ]
 
-    def _health(self) -> str:
-        try:
-            if self._sidecar:
-                self._sidecar.snapshot()
-        except TimeoutError:
-            return "the arbiter's loop is stuck"
-        return ""
+    def _health(self) -> None:
+        if self._sidecar:
+            self._sidecar.snapshot()  # raises TimeoutError if the fast loop is stuck
 
     def _readiness(self) -> str:
         waiting = "waiting for the API server and the kubelet" if self._snapshot is None else ""
-        return self._device_problem or self._kubelet_problem() or self._plugin_problem() or waiting
+        problem = self._device_problem or self._kubelet_problem() or registration_problem(self._plugins)
+        return problem or waiting

@@ -85,22 +85,20 @@ class SidePods:
             )
             # The device's next holder, whoever it is, must not wait for a checkpoint.
             handed_on = holder not in (None, placement.trainer_pod_uid)
-            tasks.append(
-                Task(
-                    owner=pod.uid,
-                    name=f"{pod.namespace}/{pod.owner.name}",
-                    device=placement.device,
-                    memory_bytes=placement.quota_bytes,
-                    group=side.group,
-                    priority=placement.priority,
-                    pause_timeout_ns=placement.pause_timeout_ns,
-                    suspend_mode=SuspendMode(placement.suspend_mode),
-                    checkpoint_window_ns=0
-                    if handed_on
-                    else round(pod.grace_seconds * CHECKPOINT_SHARE * 1e9),
-                    leaving=pod.deleting or handed_on,
-                )
+            window_seconds = 0 if handed_on else pod.grace_seconds * CHECKPOINT_SHARE
+            task = Task(
+                owner=pod.uid,
+                name=f"{pod.namespace}/{pod.owner.name}",
+                device=placement.device,
+                memory_bytes=placement.quota_bytes,
+                group=side.group,
+                priority=placement.priority,
+                pause_timeout_ns=placement.pause_timeout_ns,
+                suspend_mode=SuspendMode(placement.suspend_mode),
+                checkpoint_window_ns=round(window_seconds * 1e9),
+                leaving=pod.deleting or handed_on,
             )
+            tasks.append(task)
         self.problems = tuple(problems)
         return tuple(tasks)
 

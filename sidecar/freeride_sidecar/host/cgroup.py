@@ -20,21 +20,19 @@ class Cgroup:
         self._frozen, self._thawed = (b"FROZEN", b"THAWED") if v1 else (b"1", b"0")
 
     @classmethod
-    def around(cls, pid: int, name: str, root: Path = ROOT, version: int | None = None) -> "Cgroup":
+    def around(cls, pid: int, name: str, version: int | None = None) -> "Cgroup":
         """Move `pid` into a new child of its cgroup. Raises OSError where that is not allowed."""
-        for parent in _directories(pid, root, version):
-            group = None
-            try:
+        paths = {each: path for each, path in paths_of(pid).items() if version in (None, each)}
+        for parent in (mount / paths[each] for each, mount in mounts(ROOT).items() if each in paths):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as undo:
                 (parent / name).mkdir()
                 group = cls(parent / name)
+                undo.callback(group.remove)
                 os.stat(group._switch)
                 (group.directory / "cgroup.procs").write_text(str(pid))
-            except OSError:
-                if group is not None:
-                    group.remove()
-            else:
+                undo.pop_all()
                 return group
-        raise PermissionError(f"cannot make a cgroup under {root}")
+        raise PermissionError(f"cannot make a cgroup under {ROOT}")
 
     @property
     def address(self) -> str:
@@ -54,11 +52,9 @@ class Cgroup:
         self._write(self._thawed)
 
     def is_frozen(self) -> bool:
-        try:
-            with open(self._switch, "rb") as switch:
-                return switch.read().strip() != self._thawed
-        except OSError:
-            return False
+        with contextlib.suppress(OSError), open(self._switch, "rb") as switch:
+            return switch.read().strip() != self._thawed
+        return False
 
     def hold(self, pids: frozenset[int]) -> None:
         processes.send(pids, signal.SIGSTOP)
@@ -81,23 +77,24 @@ class Cgroup:
 
     def _write(self, value: bytes) -> None:
         try:
-            descriptor = os.open(self._switch, os.O_WRONLY)
-            try:
-                os.write(descriptor, value)
-            finally:
-                os.close(descriptor)
+            with open(self._switch, "r+b", buffering=0) as switch:
+                switch.write(value)
         except OSError:
             if os.path.exists(self._switch):
                 raise
 
 
-def _directories(pid: int, root: Path, version: int | None) -> list[Path]:
-    v2, v1 = [], []
-    for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
+def paths_of(pid: int, proc: Path = Path("/proc")) -> dict[int, str]:
+    """A process's place in the v2 hierarchy and in v1's freezer, by version. Raises OSError."""
+    paths = {}
+    # A container names its own child cgroups, with any byte but a line feed.
+    for line in os.fsdecode((proc / str(pid) / "cgroup").read_bytes()).split("\n")[:-1]:
         _, controllers, path = line.split(":", 2)
-        if not controllers:
-            mount = root if (root / "cgroup.controllers").exists() else root / "unified"
-            v2.append(mount / path.lstrip("/"))
-        elif "freezer" in controllers.split(","):
-            v1.append(root / "freezer" / path.lstrip("/"))
-    return {None: v2 + v1, 2: v2, 1: v1}[version]
+        if not controllers or "freezer" in controllers.split(","):
+            paths[1 if controllers else 2] = path.lstrip("/")
+    return paths
+
+
+def mounts(root: Path) -> dict[int, Path]:
+    """Where each version's freezer would be. v2 comes first: only there does a kill end a frozen process."""
+    return {2: root} if (root / "cgroup.controllers").exists() else {2: root / "unified", 1: root / "freezer"}

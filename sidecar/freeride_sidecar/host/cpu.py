@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 
 from freeride_sidecar.host import processes
+from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.model import Device, DeviceError, Usage
 
 
@@ -12,7 +13,7 @@ def host_memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-class CpuBackend:
+class CpuBackend(Backend):
     """A `Backend` whose devices are CPU cores."""
 
     name = "cpu"
@@ -44,9 +45,3 @@ class CpuBackend:
                 # So that a trainer that wakes early takes the core back before the freezer has acted.
                 if side and os.sched_getscheduler(thread) != os.SCHED_IDLE:
                     os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
-
-    def outside_quota(self, device: Device, pids: frozenset[int]) -> frozenset[int]:
-        return frozenset()
-
-    def release(self, pids: frozenset[int]) -> bool:
-        return True

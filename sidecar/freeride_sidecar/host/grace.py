@@ -4,7 +4,6 @@ A program that saves on SIGTERM may exit 0, so the shell or script that waits fo
 That one is stopped and not killed, since a container's first process takes all the others with it.
 """
 
-import os
 import signal
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -87,17 +86,9 @@ def hold_parents(group: ProcessGroup) -> None:
 
 def _downstream(writers: Pids, pids: Pids) -> Pids:
     """Those that read what `writers` print, through any number of pipes."""
-    pipes = {_pipe(pid, 1) for pid in writers} - {""}
-    readers = frozenset(pid for pid in pids - writers if _pipe(pid, 0) in pipes)
+    pipes = {processes.pipe(pid, 1) for pid in writers} - {""}
+    readers = frozenset(pid for pid in pids - writers if processes.pipe(pid, 0) in pipes)
     return readers | _downstream(readers, pids - writers) if readers else readers
-
-
-def _pipe(pid: int, descriptor: int) -> str:
-    try:
-        target = os.readlink(f"/proc/{pid}/fd/{descriptor}")
-    except OSError:
-        return ""
-    return target if target.startswith("pipe:") else ""
 
 
 def _hold(group: ProcessGroup, pids: Pids) -> Pids:

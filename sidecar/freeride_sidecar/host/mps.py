@@ -75,21 +75,17 @@ class MpsControl:
 
     def ask(self, command: str, timeout_seconds: float = 5) -> str | None:
         """The daemon's answer, or None if it gives none."""
-        environment = {**os.environ, PIPE_VARIABLE: str(self.pipe_dir)}
-        try:
-            done = subprocess.run(
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            return subprocess.check_output(
                 [PROGRAM],
                 input=command + "\n",
-                env=environment,
-                capture_output=True,
+                env={**os.environ, PIPE_VARIABLE: str(self.pipe_dir)},
+                stderr=subprocess.PIPE,
                 encoding="ascii",
                 errors="replace",
                 timeout=timeout_seconds,
-                check=True,
-            )
-        except (OSError, subprocess.SubprocessError):
-            return None
-        return done.stdout.strip()
+            ).strip()
+        return None
 
     def _pids(self, command: str) -> list[int]:
         if (answer := self.ask(command)) is None:
@@ -106,21 +102,18 @@ class MpsDaemon:
         self.control = MpsControl(pipe_dir)
         self._log_dir = log_dir
         self._multiuser = multiuser
-        self._visible = {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
+        self._variables = {PIPE_VARIABLE: str(pipe_dir), "CUDA_MPS_LOG_DIRECTORY": str(log_dir)}
+        self._variables |= {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         for directory in (self.control.pipe_dir, self._log_dir):
             directory.mkdir(parents=True, exist_ok=True)
-        directories = {
-            PIPE_VARIABLE: str(self.control.pipe_dir),
-            "CUDA_MPS_LOG_DIRECTORY": str(self._log_dir),
-        }
         try:
             with (self._log_dir / "daemon.log").open("ab") as log:
                 self._process = subprocess.Popen(
                     [PROGRAM, "-f", *([f"-{_MULTIUSER}"] if self._multiuser else [])],
-                    env={**os.environ, **directories, **self._visible},
+                    env={**os.environ, **self._variables},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -140,12 +133,9 @@ class MpsDaemon:
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
-    def alive(self) -> bool:
-        return self.running and self.control.alive()
-
     def stop(self) -> None:
         """Ask it to quit. It does so once its clients have ended, and is never killed under them."""
-        if self._process is not None and self._process.poll() is None:
+        if self._process is not None and self.running:
             self.control.ask("quit", timeout_seconds=20)
             try:
                 self._process.wait(10)

@@ -8,6 +8,7 @@ from typing import Any
 
 import pynvml
 
+from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.host.mps_watch import MpsDaemons, MpsWatch
 from freeride_sidecar.model import Device, DeviceError, Usage
 
@@ -32,7 +33,7 @@ def _nvml(doing: str) -> Iterator[None]:
         raise DeviceError(f"NVML cannot {doing}: {error}") from error
 
 
-class NvidiaBackend:
+class NvidiaBackend(Backend):
     """A `Backend` whose devices are NVIDIA GPUs."""
 
     name = "nvidia"
@@ -81,9 +82,6 @@ class NvidiaBackend:
         self._listings[device.id] = _Listing(usage, pids, now + keep_seconds)
         return usage
 
-    def bind(self, device: Device, pids: frozenset[int], *, side: bool) -> None:
-        """A process's environment already decides which GPU it sees."""
-
     def outside_quota(self, device: Device, pids: frozenset[int]) -> frozenset[int]:
         if self._mps is None:
             return frozenset()
@@ -120,14 +118,11 @@ class NvidiaBackend:
 
 
 def _describe(index: int, handle: Any) -> Device:
-    try:
+    partitioned, minor = False, None
+    with suppress(pynvml.NVMLError):  # GPUs without MIG
         partitioned = pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE
-    except pynvml.NVMLError:  # GPUs without MIG
-        partitioned = False
-    try:
+    with suppress(pynvml.NVMLError):  # WSL has no /dev/nvidiaN
         minor = pynvml.nvmlDeviceGetMinorNumber(handle)
-    except pynvml.NVMLError:  # WSL has no /dev/nvidiaN
-        minor = None
     return Device(
         index,
         pynvml.nvmlDeviceGetUUID(handle),

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -24,11 +25,9 @@ class Process:
 
 
 def _read(pid: int, name: str) -> bytes:
-    try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
-            return file.read()
-    except OSError:
-        return b""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+        return file.read()
+    return b""
 
 
 def describe(pid: int) -> Process | None:
@@ -43,8 +42,7 @@ def describe(pid: int) -> Process | None:
 
 
 def children(pid: int) -> list[Process]:
-    everyone = (describe(int(name)) for name in os.listdir("/proc") if name.isdigit())
-    return [process for process in everyone if process and process.parent == pid]
+    return [process for process in map(describe, _numbers("/proc")) if process and process.parent == pid]
 
 
 def ancestors(pid: int) -> Iterator[int]:
@@ -58,35 +56,42 @@ def is_shell(pid: int) -> bool:
     return os.path.basename(_read(pid, "cmdline").partition(b"\0")[0]) in _SHELLS
 
 
+def pipe(pid: int, descriptor: int) -> str:
+    """A name like `pipe:[123]`. Empty if that descriptor is no pipe."""
+    target = _open_file(pid, descriptor)
+    return target if target.startswith("pipe:") else ""
+
+
 def reads_a_pipeline(pid: int, parent: int) -> bool:
     """As `tee` does in `train | tee log`."""
-    source = _open_file(pid, "0")
-    return source.startswith("pipe:") and source != _open_file(parent, "0")
+    return pipe(pid, 0) not in ("", pipe(parent, 0))
 
 
 def has_gpu_open(pid: int) -> bool:
-    try:
-        descriptors = os.listdir(f"/proc/{pid}/fd")
-    except OSError:
-        return False
-    return any(_open_file(pid, each).startswith("/dev/nvidia") for each in descriptors)
+    return any(_open_file(pid, each).startswith("/dev/nvidia") for each in _numbers(f"/proc/{pid}/fd"))
 
 
-def _open_file(pid: int, descriptor: str) -> str:
-    """A path, or a name like `pipe:[123]`. Empty if that cannot be read."""
-    try:
+def _open_file(pid: int, descriptor: int) -> str:
+    with contextlib.suppress(OSError):
         return os.readlink(f"/proc/{pid}/fd/{descriptor}")
-    except OSError:
-        return ""
+    return ""
+
+
+def _numbers(folder: str) -> list[int]:
+    with contextlib.suppress(OSError):
+        return [int(name) for name in os.listdir(folder) if name.isdigit()]
+    return []
 
 
 def own_memory_bytes(pid: int) -> int:
     """Resident memory less mapped files, which the kernel can drop and other processes share.
 
-    A fork, such as a loader's worker, counts only what it no longer shares with its parent.
+    A fork, such as a loader's worker, counts only what it no longer shares with its parent, if the kernel
+    tells us that: it does not for another user's process.
     """
-    if (process := describe(pid)) and process.is_copy:
-        return int(_read(pid, "smaps_rollup").partition(b"Private_Dirty:")[2].partition(b"kB")[0] or 0) << 10
+    is_copy = (process := describe(pid)) and process.is_copy
+    if is_copy and (private := re.search(rb"Private_Dirty: *([0-9]+) kB", _read(pid, "smaps_rollup"))):
+        return int(private[1]) << 10
     pages = _read(pid, "statm").split()
     return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE") if pages else 0
 
@@ -97,10 +102,7 @@ def environment(pid: int) -> list[bytes]:
 
 
 def threads(pid: int) -> list[int]:
-    try:
-        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
-    except OSError:
-        return []
+    return _numbers(f"/proc/{pid}/task")
 
 
 def handles(pid: int, number: int) -> bool:

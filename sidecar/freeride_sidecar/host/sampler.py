@@ -31,19 +31,15 @@ def read(backend: Backend, subject: Subject) -> Reading:
     return Reading(device.id, taken_ns, trainer_pids, ended_pids, groups, usage, outside_quota)
 
 
-class Sampler:
+class Sampler(threading.Thread):
     """Reads every device in turn: often while a GPU has side tasks, and otherwise seldom."""
 
     def __init__(self, backend: Backend, exchange: Callable[[Sequence[Reading]], Sequence[Subject]]) -> None:
         """`exchange` hands over readings, and says what to read next."""
-        self._backend = backend
-        self._exchange = exchange
+        super().__init__(name="sampler", daemon=True)
+        self._backend, self._exchange = backend, exchange
         self._stopping = False
         self._hurry = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="sampler", daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
 
     def hurry(self) -> None:
         self._hurry.set()
@@ -51,9 +47,9 @@ class Sampler:
     def stop(self) -> None:
         self._stopping = True
         self._hurry.set()
-        self._thread.join(10)
+        self.join(10)
 
-    def _run(self) -> None:
+    def run(self) -> None:
         while not self._stopping:
             self._hurry.clear()
             watchful = False

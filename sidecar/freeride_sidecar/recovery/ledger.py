@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ _ADDRESS = re.compile(r"tree:[1-9][0-9]{0,8}:[0-9]{1,20}|cgroup:/[^\0\ud800-\udf
 
 @dataclass(frozen=True)
 class Entry:
-    """One side task, as the warden or the next sidecar needs to know it."""
+    """One side task, as the warden or the next sidecar needs to know it. Its fields are the file's keys."""
 
     owner: str
     address: str | None
@@ -63,26 +63,16 @@ class Ledger:
 
     def write(self, entry: Entry) -> str:
         """Stores the entry, and returns what went wrong, if anything did."""
-        eviction = entry.eviction and {"reason": entry.eviction.reason, "message": entry.eviction.message}
-        record = {
-            "format": FORMAT,
-            "owner": entry.owner,
-            "address": entry.address,
-            "eviction": eviction,
-            "trainer_pids": sorted(entry.trainer_pids),
-            "shared": entry.shared,
-        }
         try:
-            _replace(self._path(entry.owner), record)
+            _replace(self._path(entry.owner), entry)
         except OSError as error:
             log.error("cannot record side task %s for the warden: %s", entry.owner, error)
             return f"the sidecar cannot write in {self._tasks.parent}: {error.strerror}"
         return ""
 
     def write_memory(self, device: str, memory: TrainerMemory) -> None:
-        record = {"format": FORMAT, **vars(memory), "trainer_pids": sorted(memory.trainer_pids)}
         with contextlib.suppress(OSError):  # the next sidecar will have to learn it anew
-            _replace(self._memory_path(device), record)
+            _replace(self._memory_path(device), memory)
 
     def read_memory(self, device: str) -> TrainerMemory:
         try:
@@ -115,7 +105,8 @@ def _digest(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:32]
 
 
-def _replace(path: Path, record: dict[str, Any]) -> None:
+def _replace(path: Path, value: Entry | TrainerMemory) -> None:
+    record = {"format": FORMAT, **asdict(value), "trainer_pids": sorted(value.trainer_pids)}
     partial = path.with_suffix(f".{os.getpid()}")
     try:
         partial.write_text(json.dumps(record))
@@ -130,8 +121,8 @@ def _parse(path: Path) -> Entry | None:
         owner, address = record["owner"], record["address"]
         if not str.isprintable(owner) or not (address is None or _ADDRESS.fullmatch(address)):
             return None
-        eviction, shared = _parse_eviction(record["eviction"]), record.get("shared") is True
-        return Entry(owner, address, eviction, _parse_pids(record), shared)
+        eviction = None if record["eviction"] is None else _parse_eviction(record["eviction"])
+        return Entry(owner, address, eviction, _parse_pids(record), record.get("shared") is True)
     except _DAMAGED:
         return None
 
@@ -140,9 +131,7 @@ def _parse_pids(record: Any) -> frozenset[int]:
     return frozenset(pid for pid in record.get("trainer_pids", ()) if type(pid) is int)
 
 
-def _parse_eviction(record: Any) -> Eviction | None:
-    if record is None:
-        return None
+def _parse_eviction(record: Any) -> Eviction:
     # A later release may give a reason that this one lacks, and its task must still be found.
     reason = next((each for each in EvictionReason if each == record["reason"]), EvictionReason.SIDECAR_LOST)
     return Eviction(reason, str(record["message"]))

@@ -31,11 +31,6 @@ def freeze_all(ledger: Ledger) -> None:
                 log.error("cannot freeze side task %s: %s", entry.owner, error)
 
 
-def evict_all(ledger: Ledger, release: Release) -> None:
-    for entry in ledger.entries():
-        _evict(ledger, entry, SIDECAR_LOST, release)
-
-
 def _evict(ledger: Ledger, entry: Entry, verdict: Verdict, release: Release) -> None:
     group = entry.group()
     if group is not None and group.pids():
@@ -66,7 +61,8 @@ def watch(
             away = True
             freeze_all(ledger)
         if silence_seconds > patience_seconds:
-            evict_all(ledger, release)
+            for entry in ledger.entries():
+                _evict(ledger, entry, SIDECAR_LOST, release)
             if once:
                 return True
         elif away:
@@ -82,7 +78,8 @@ def watch(
     beat, give_up_at = heartbeat.last_beat(), time.monotonic() + _SILENCE_SECONDS
     while ledger.entries() and heartbeat.last_beat() == beat:
         if time.monotonic() > give_up_at:
-            evict_all(ledger, release)
+            for entry in ledger.entries():
+                _evict(ledger, entry, SIDECAR_LOST, release)
             return True
         time.sleep(0.05)
     return False

@@ -42,6 +42,13 @@ def test_a_container_cannot_pass_for_another_pod_by_naming_a_child_cgroup():
     assert pod_uid(f"/kubepods/pod{UID}/{ID}/kubepods/pod{OTHER}/{ID}") == UID
 
 
+@pytest.mark.parametrize("separator", [b"\r", b"\x0b", b"\x1c", b"\xff"])
+def test_no_byte_in_a_child_cgroups_name_starts_a_new_line(tmp_path, separator):
+    line = f"0::/kubepods/pod{UID}/{ID}/a".encode() + separator + f"0::/pod{OTHER}\n".encode()
+    (make(tmp_path / "1", "cgroup") / "cgroup").write_bytes(line)
+    assert pod_of_process(1, tmp_path) == UID
+
+
 @each_layout
 @pytest.mark.parametrize(
     ("mount", "switch", "name"),

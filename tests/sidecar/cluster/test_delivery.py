@@ -10,14 +10,15 @@ from freeride_api.names import Backend
 from freeride_sidecar.cluster.delivery import Deliveries, Way
 from freeride_sidecar.cluster.gpu_names import GpuNames
 from freeride_sidecar.cluster.kubelet import wire
-from freeride_sidecar.cluster.kubelet.plugin import Allocation
+from freeride_sidecar.cluster.kubelet.plugin import merged
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding
+from freeride_sidecar.cluster.kubelet.wire import Allocation
 from freeride_sidecar.cluster.settings import Settings
 from freeride_sidecar.model import Device
 from tests.sidecar.cluster.sockets import serving
 
 GPU = Device(0, "GPU-a", "H100", 80 << 30, minor=3)
-BY_CDI = Allocation(cdi_devices=("k8s.device-plugin.nvidia.com/gpu=GPU-a",))
+BY_CDI = Allocation(cdi_devices=[{"name": "k8s.device-plugin.nvidia.com/gpu=GPU-a"}])
 
 
 def without_dra(*_):
@@ -46,7 +47,7 @@ class Node:
     def plugin(self, allocation):
         def allocate(_):
             self.asked += 1
-            return wire.serialize(wire.AllocateResponse(containers=[allocation.to_wire()]))
+            return wire.serialize(wire.AllocateResponse(containers=[allocation]))
 
         return serving(self.folder / "nvidia-gpu.sock", "v1beta1.DevicePlugin", "Allocate", allocate)
 
@@ -68,7 +69,7 @@ def refreshed(deliveries):
     [
         (BY_CDI, "void"),
         (Allocation(annotations={"cdi.k8s.io/nvidia-device-plugin_1": "nvidia.com/gpu=GPU-a"}), "void"),
-        (BY_CDI | Allocation({"NVIDIA_VISIBLE_DEVICES": "GPU-a"}), "GPU-a"),
+        (merged(BY_CDI, Allocation(environment={"NVIDIA_VISIBLE_DEVICES": "GPU-a"})), "GPU-a"),
     ],
 )
 def test_cdi_is_passed_on_as_the_plugin_gives_it(node, allocation, visible):
@@ -86,7 +87,7 @@ def test_a_plugin_is_asked_once_and_its_answer_stands_until_the_next_plugin_give
     assert refreshed(deliveries).allocation == BY_CDI
 
     node.offers = ["GPU-a"]
-    with node.plugin(Allocation({"NVIDIA_VISIBLE_DEVICES": "0"})):
+    with node.plugin(Allocation(environment={"NVIDIA_VISIBLE_DEVICES": "0"})):
         assert refreshed(deliveries).way is Way.VARIABLE
 
 
@@ -121,7 +122,7 @@ def test_the_charts_cdi_kind_overrides_the_plugin_only_where_the_runtime_can_res
 
         (node.folder / "run/cdi/b.yaml").write_text("kind: nvidia.com/gpu\ndevices:\n- name: GPU-a\n")
 
-        assert refreshed(deliveries).allocation.cdi_devices == ("nvidia.com/gpu=GPU-a",)
+        assert refreshed(deliveries).allocation == Allocation(cdi_devices=[{"name": "nvidia.com/gpu=GPU-a"}])
 
 
 def test_gkes_and_dras_names_become_uuids_and_a_pools_latest_generation_counts():

@@ -4,8 +4,8 @@ import sys
 
 PROGRAM = """
 import os, signal
-from freeride_sidecar.cluster.hang_timer import HangTimer
-HangTimer(1).restart()
+from freeride_sidecar.cluster.hang_timer import arm
+arm(1)
 os.kill(os.getpid(), signal.SIGSTOP)
 """
 

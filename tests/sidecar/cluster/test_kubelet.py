@@ -13,8 +13,9 @@ import pytest
 
 from freeride_api.names import Backend
 from freeride_sidecar.cluster.kubelet import wire
-from freeride_sidecar.cluster.kubelet.plugin import Allocation, DevicePlugin, Refusal, Resource
+from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin, Refusal, Resource
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding, kubelet_root, list_holdings, list_offers
+from freeride_sidecar.cluster.resources import LINK
 from freeride_sidecar.cluster.service import Service
 from freeride_sidecar.cluster.settings import Settings
 from tests.sidecar.cluster.sockets import serving
@@ -149,7 +150,7 @@ def registered(directory, resource):
             plugin.register(directory)
             yield plugin, next(directory.glob("freeride*.sock"))
         finally:
-            plugin.stop()
+            plugin.close()
 
 
 def test_trainers_get_the_link_while_the_devices_cannot_be_read_and_the_node_says_why(directory):
@@ -170,7 +171,7 @@ def test_trainers_get_the_link_while_the_devices_cannot_be_read_and_the_node_say
 
 
 def test_a_plugin_whose_socket_is_wiped_notices_and_registers_again(directory):
-    with registered(directory, Resource("freeride.dev/link", ("0",), Allocation())) as (plugin, path):
+    with registered(directory, LINK) as (plugin, path):
         assert plugin.registered
         path.unlink()
         assert not plugin.registered
@@ -179,7 +180,7 @@ def test_a_plugin_whose_socket_is_wiped_notices_and_registers_again(directory):
 
 
 def test_a_plugin_leaves_its_resource_to_another_only_while_that_one_lives(directory):
-    with registered(directory, Resource("freeride.dev/link", ("0",), Allocation())) as (plugin, path):
+    with registered(directory, LINK) as (plugin, path):
         path.unlink()
         with socket.socket(socket.AF_UNIX) as other:
             other.bind(str(path))
@@ -198,7 +199,7 @@ def test_any_error_in_the_check_refuses_that_container_and_not_the_next(director
     def pre_start(path, slot):
         wire.call(path, "/v1beta1.DevicePlugin/PreStartContainer", wire.DeviceIds(ids=[slot]), wire.Empty, 60)
 
-    with registered(directory, Resource("freeride.dev/gpu-0", ("bad", "good"), Allocation(), check)) as (
+    with registered(directory, Resource("freeride.dev/gpu-0", ("bad", "good"), LINK.allocate, check)) as (
         _,
         path,
     ):

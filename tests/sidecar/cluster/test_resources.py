@@ -1,7 +1,9 @@
 import pytest
 
 from freeride_api.names import Backend
-from freeride_sidecar.cluster.resources import device_resources, trainer_resources
+from freeride_sidecar.cluster.kubelet.plugin import merged
+from freeride_sidecar.cluster.kubelet.wire import Allocation
+from freeride_sidecar.cluster.resources import LINK, slot_resources
 from freeride_sidecar.cluster.settings import Settings
 from freeride_sidecar.model import Device
 
@@ -9,18 +11,17 @@ GPUS = [Device(0, "GPU-a", "H100", 1), Device(1, "GPU-b", "H100", 1, "MIG"), Dev
 
 
 def test_each_usable_gpu_has_a_resource_of_its_own():
-    resources = device_resources(Settings("node1", Backend.NVIDIA, slots=1), GPUS, None, print)
+    resources = slot_resources(GPUS, 1, print, print)
     assert {each.name: each.ids for each in resources} == {
         "freeride.dev/gpu-0": ("GPU-a/0",),
         "freeride.dev/gpu-2": ("GPU-c/0",),
     }
 
 
-@pytest.mark.parametrize("backend", Backend)
-def test_the_link_only_mounts_the_socket_read_only_and_has_no_check_that_could_fail(backend):
-    link = trainer_resources(backend)[0]
-    assert (link.name, link.check, link.allocation.environment) == ("freeride.dev/link", None, {})
-    assert [(mount.container_path, mount.read_only) for mount in link.allocation.mounts] == [
+def test_the_link_only_mounts_the_socket_read_only_and_has_no_check_that_could_fail():
+    allocation = LINK.allocate(["0"])
+    assert (LINK.name, LINK.check, dict(allocation.environment)) == ("freeride.dev/link", None, {})
+    assert [(mount.container_path, mount.read_only) for mount in allocation.mounts] == [
         ("/var/run/freeride", True)
     ]
 
@@ -37,3 +38,15 @@ def test_plugins_register_wherever_the_kubelet_listens(tmp_path):
     assert settings.plugin_dir == tmp_path / "default"
     (tmp_path / "device-plugins" / "kubelet.sock").touch()
     assert settings.plugin_dir == tmp_path / "device-plugins"
+
+
+def test_of_merged_allocations_the_last_one_sets_a_variable_or_a_mount_point():
+    def allocation(value, **more):
+        mounts = [{"container_path": "/dev/shm", "host_path": value}]
+        return Allocation(environment={"A": value} | more, mounts=mounts)
+
+    assert merged(allocation("theirs", B="kept"), allocation("ours")) == allocation("ours", B="kept")
+
+
+def test_a_variable_is_sent_as_an_entry_of_the_kubelets_map():
+    assert Allocation(environment={"A": "b"}).SerializeToString() == b"\x0a\x06\x0a\x01A\x12\x01b"

@@ -4,100 +4,78 @@ The messages are declared here, not generated, so the package builds without pro
 protobuf runtime. Field numbers are those of `deviceplugin/v1beta1` and `podresources/v1`.
 """
 
-from collections.abc import Mapping
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
 import grpc
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-# A field is (number, type); a type in brackets is repeated.
-_MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
-    "Empty": {},
-    "Options": {"pre_start_required": (1, "bool")},
-    "RegisterRequest": {
-        "version": (1, "string"),
-        "endpoint": (2, "string"),
-        "resource_name": (3, "string"),
-        "options": (4, "Options"),
-    },
-    "Device": {"id": (1, "string"), "health": (2, "string")},
-    "DeviceList": {"devices": (1, "[Device]")},
-    "DeviceIds": {"ids": (1, "[string]")},
-    "AllocateRequest": {"containers": (1, "[DeviceIds]")},
-    "Variable": {"name": (1, "string"), "value": (2, "string")},  # on the wire, a map is a list of these
-    "Mount": {"container_path": (1, "string"), "host_path": (2, "string"), "read_only": (3, "bool")},
-    "DeviceFile": {"container_path": (1, "string"), "host_path": (2, "string"), "permissions": (3, "string")},
-    "CdiDevice": {"name": (1, "string")},
-    "Allocation": {
-        "environment": (1, "[Variable]"),
-        "mounts": (2, "[Mount]"),
-        "device_files": (3, "[DeviceFile]"),
-        "annotations": (4, "[Variable]"),
-        "cdi_devices": (5, "[CdiDevice]"),
-    },
-    "AllocateResponse": {"containers": (1, "[Allocation]")},
-    "HeldDevices": {"resource_name": (1, "string"), "ids": (2, "[string]")},
-    "ClaimedDevice": {
-        "cdi_devices": (1, "[CdiDevice]"),
-        "driver": (2, "string"),
-        "pool": (3, "string"),
-        "name": (4, "string"),
-    },
-    "Claim": {"devices": (4, "[ClaimedDevice]")},
-    "ContainerResources": {"name": (1, "string"), "devices": (2, "[HeldDevices]"), "claims": (5, "[Claim]")},
-    "PodResources": {
-        "name": (1, "string"),
-        "namespace": (2, "string"),
-        "containers": (3, "[ContainerResources]"),
-    },
-    "PodResourcesList": {"pods": (1, "[PodResources]")},
-    "AllocatableResources": {"devices": (1, "[HeldDevices]")},
-}
+from google.protobuf import descriptor_pool, message_factory
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 # A large node's PodResources reply passes gRPC's default of 4 MiB.
 _MAX_REPLY_BYTES = 64 << 20
+_SCALARS = {str: Field.TYPE_STRING, bool: Field.TYPE_BOOL}
+_POOL = descriptor_pool.DescriptorPool()
+serialize = methodcaller("SerializeToString")
 
 
-def declare(messages: Mapping[str, Mapping[str, tuple[int, str]]]) -> dict[str, Any]:
-    """The classes of these messages, by name."""
-    field = descriptor_pb2.FieldDescriptorProto
-    scalars = {"string": field.TYPE_STRING, "bool": field.TYPE_BOOL}
-    file = descriptor_pb2.FileDescriptorProto(name="kubelet.proto", package="kubelet", syntax="proto3")
-    for message_name, fields in messages.items():
-        message = file.message_type.add(name=message_name)
-        for name, (number, declared) in fields.items():
-            kind = declared.strip("[]")
-            message.field.add(
-                name=name,
-                number=number,
-                label=field.LABEL_OPTIONAL if kind == declared else field.LABEL_REPEATED,
-                type=scalars.get(kind, field.TYPE_MESSAGE),
-                type_name=None if kind in scalars else f".kubelet.{kind}",
-            )
-    classes = message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
-    return {name: classes[f"kubelet.{name}"] for name in messages}
+def message(name: str, /, **fields: tuple[int, Any]) -> Any:
+    """A message's class. A field is (number, type): str, bool, dict of strings, a message, or [repeated]."""
+    file = FileDescriptorProto(name=name, syntax="proto3")
+    declared = file.message_type.add(name=name)
+    for field_name, (number, kind) in fields.items():
+        field = declared.field.add(name=field_name, number=number, label=Field.LABEL_OPTIONAL)
+        if isinstance(kind, list):
+            field.label, kind = Field.LABEL_REPEATED, kind[0]
+        if kind in _SCALARS:
+            field.type = _SCALARS[kind]
+        elif kind is dict:  # protobuf's map is a list of entries
+            entry = declared.nested_type.add(name=f"{field_name.title()}Entry", options={"map_entry": True})
+            entry.field.add(name="key", number=1, type=Field.TYPE_STRING, label=Field.LABEL_OPTIONAL)
+            entry.field.add(name="value", number=2, type=Field.TYPE_STRING, label=Field.LABEL_OPTIONAL)
+            field.label, field.type_name = Field.LABEL_REPEATED, entry.name
+        else:
+            field.type_name = kind.DESCRIPTOR.name
+            file.dependency.append(kind.DESCRIPTOR.name)
+    _POOL.Add(file)
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name))
 
 
-_CLASSES = declare(_MESSAGES)
-Empty = _CLASSES["Empty"]
-Options = _CLASSES["Options"]
-RegisterRequest = _CLASSES["RegisterRequest"]
-DeviceList = _CLASSES["DeviceList"]
-DeviceIds = _CLASSES["DeviceIds"]
-AllocateRequest = _CLASSES["AllocateRequest"]
-Allocation = _CLASSES["Allocation"]
-AllocateResponse = _CLASSES["AllocateResponse"]
-PodResourcesList = _CLASSES["PodResourcesList"]
-AllocatableResources = _CLASSES["AllocatableResources"]
+Empty = message("Empty")
+Options = message("Options", pre_start_required=(1, bool))
+RegisterRequest = message(
+    "RegisterRequest", version=(1, str), endpoint=(2, str), resource_name=(3, str), options=(4, Options)
+)
+Device = message("Device", id=(1, str), health=(2, str))
+DeviceList = message("DeviceList", devices=(1, [Device]))
+DeviceIds = message("DeviceIds", ids=(1, [str]))
+AllocateRequest = message("AllocateRequest", containers=(1, [DeviceIds]))
+Mount = message("Mount", container_path=(1, str), host_path=(2, str), read_only=(3, bool))
+DeviceFile = message("DeviceFile", container_path=(1, str), host_path=(2, str), permissions=(3, str))
+CdiDevice = message("CdiDevice", name=(1, str))
+# What a device plugin puts into a container.
+Allocation: Any = message(
+    "Allocation",
+    environment=(1, dict),
+    mounts=(2, [Mount]),
+    device_files=(3, [DeviceFile]),
+    annotations=(4, dict),
+    cdi_devices=(5, [CdiDevice]),
+)
+AllocateResponse = message("AllocateResponse", containers=(1, [Allocation]))
+
+HeldDevices = message("HeldDevices", resource_name=(1, str), ids=(2, [str]))
+Claimed = message("Claimed", cdi_devices=(1, [CdiDevice]), driver=(2, str), pool=(3, str), name=(4, str))
+Claim = message("Claim", devices=(4, [Claimed]))
+Container = message("Container", name=(1, str), devices=(2, [HeldDevices]), claims=(5, [Claim]))
+Pod = message("Pod", name=(1, str), namespace=(2, str), containers=(3, [Container]))
+PodResourcesList = message("PodResourcesList", pods=(1, [Pod]))
+AllocatableResources = message("AllocatableResources", devices=(1, [HeldDevices]))
 
 
 class KubeletError(Exception):
     """The kubelet did not answer, or refused."""
-
-
-def serialize(message: Any) -> bytes:
-    return bytes(message.SerializeToString())
 
 
 def call(socket: Path, method: str, request: Any, reply_type: Any, timeout_seconds: float = 5) -> Any:
@@ -109,9 +87,8 @@ def call(socket: Path, method: str, request: Any, reply_type: Any, timeout_secon
         ("grpc.use_local_subchannel_pool", 1),
     ]
     with grpc.insecure_channel(f"unix://{socket}", options) as channel:
+        ask = channel.unary_unary(method, serialize, reply_type.FromString)
         try:
-            return channel.unary_unary(method, serialize, reply_type.FromString)(
-                request, timeout=timeout_seconds
-            )
+            return ask(request, timeout=timeout_seconds)
         except grpc.RpcError as error:
             raise KubeletError(f"{method} on {socket} failed: {error.details()}") from error
