@@ -99,36 +99,43 @@ class ConditionType(StrEnum):
 
 
 class Reason(StrEnum):
-    """The reasons of conditions and Events."""
+    """The reasons of conditions and Events, each with the type of its Events if that is not Normal."""
+
+    event_type: str
+
+    def __new__(cls, value: str, event_type: str = "Normal") -> "Reason":
+        reason = str.__new__(cls, value)
+        reason._value_, reason.event_type = value, event_type
+        return reason
 
     # Both kinds.
     COMPLETED = "Completed"
     SUSPENDED = "Suspended"
     RESUMED = "Resumed"
-    DEADLINE_EXCEEDED = "DeadlineExceeded"
-    INVALID_TEMPLATE = "InvalidTemplate"
-    CREATE_FAILED = "CreateFailed"
-    UNSCHEDULABLE = "Unschedulable"
-    IMAGE_UNAVAILABLE = "ImageUnavailable"
-    CONTAINER_CANNOT_START = "ContainerCannotStart"
+    DEADLINE_EXCEEDED = "DeadlineExceeded", "Warning"
+    INVALID_TEMPLATE = "InvalidTemplate", "Warning"
+    CREATE_FAILED = "CreateFailed", "Warning"
+    UNSCHEDULABLE = "Unschedulable", "Warning"
+    IMAGE_UNAVAILABLE = "ImageUnavailable", "Warning"
+    CONTAINER_CANNOT_START = "ContainerCannotStart", "Warning"
     PODS_STARTING = "PodsStarting"
     PODS_RUNNING = "PodsRunning"
     HARVEST_DISABLED = "HarvestDisabled"
     WARMING_UP = "WarmingUp"
-    SIDECAR_LOST = "SidecarLost"
+    SIDECAR_LOST = "SidecarLost", "Warning"
 
     # Jobs.
-    RESTARTING = "Restarting"
-    MAX_RESTARTS_EXCEEDED = "MaxRestartsExceeded"
-    LINK_DROPPED = "LinkDropped"
+    RESTARTING = "Restarting", "Warning"
+    MAX_RESTARTS_EXCEEDED = "MaxRestartsExceeded", "Warning"
+    LINK_DROPPED = "LinkDropped", "Warning"
     NO_MATCHING_PODS = "NoMatchingPods"
     ORPHANED_PODS = "OrphanedPods"
     NOT_RUNNING = "NotRunning"
-    LINK_MISSING = "LinkMissing"
+    LINK_MISSING = "LinkMissing", "Warning"
     HOOK_MISSING = "HookMissing"
-    HOOK_UNSUPPORTED = "HookUnsupported"
+    HOOK_UNSUPPORTED = "HookUnsupported", "Warning"
     NO_DEVICE_REPORTED = "NoDeviceReported"
-    DEVICE_FAULT = "DeviceFault"
+    DEVICE_FAULT = "DeviceFault", "Warning"
     EXCLUSIVE = "Exclusive"
     BUBBLES_OFFERED = "BubblesOffered"
 
@@ -139,18 +146,18 @@ class Reason(StrEnum):
     INSUFFICIENT_MEMORY = "InsufficientMemory"
     NO_FREE_SLOT = "NoFreeSlot"
     INSUFFICIENT_NODE_RESOURCES = "InsufficientNodeResources"
-    RESOURCE_QUOTA_FULL = "ResourceQuotaFull"
+    RESOURCE_QUOTA_FULL = "ResourceQuotaFull", "Warning"
     AWAITING_EVICTION = "AwaitingEviction"
     PROFILING = "Profiling"
     PROFILED = "Profiled"
     BACKING_OFF = "BackingOff"
-    POD_FAILED = "PodFailed"
-    BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded"
-    CANNOT_FIT = "CannotFit"
-    EVICTED = "Evicted"
-    EVICTED_WITHOUT_PROGRESS = "EvictedWithoutProgress"
+    POD_FAILED = "PodFailed", "Warning"
+    BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded", "Warning"
+    CANNOT_FIT = "CannotFit", "Warning"
+    EVICTED = "Evicted", "Warning"
+    EVICTED_WITHOUT_PROGRESS = "EvictedWithoutProgress", "Warning"
     PROGRESSING = "Progressing"
     RESUMED_FROM_CHECKPOINT = "ResumedFromCheckpoint"
-    RESUMED_UNVERIFIED = "ResumedUnverified"
-    STARTED_AFRESH = "StartedAfresh"
-    GRACE_CAPPED = "GraceCapped"
+    RESUMED_UNVERIFIED = "ResumedUnverified", "Warning"
+    STARTED_AFRESH = "StartedAfresh", "Warning"
+    GRACE_CAPPED = "GraceCapped", "Warning"

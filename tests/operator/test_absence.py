@@ -1,6 +1,5 @@
 from freeride_api.names import Backend
-from freeride_operator.objects.absence import absence_on
-from freeride_operator.objects.nodes import Node
+from freeride_operator.objects.nodes import Node, absence_on
 from tests.operator.builders import at
 
 LINK, MPS = "freeride.dev/link", "freeride.dev/mps"

@@ -3,7 +3,7 @@ import pytest
 from freeride_api import names
 from freeride_api.node import NodeStatus
 from freeride_operator.settings import Settings
-from freeride_operator.tasks.manifests import side_pod
+from freeride_operator.tasks.manifests import PodBuilder
 from tests.operator.builders import task, template
 from tests.operator.test_manifests import PLACEMENT, environment
 from tests.operator.test_task_planner import CHECKPOINTED, Run
@@ -23,7 +23,7 @@ def saving(**fields):
 def pod_spec(metadata=None, placement=PLACEMENT, **spec):
     made = task(**CHECKPOINTED | spec)
     made = made.but(metadata=made.metadata.but(**metadata or {}))
-    return side_pod(made, placement, NodeStatus(), Settings())["spec"]
+    return PodBuilder(made, Settings()).pod(placement, NodeStatus())["spec"]
 
 
 def variable(name, **changes):
@@ -95,7 +95,7 @@ def test_a_grace_that_the_chart_cuts_is_reported_once():
     run.edit(checkpoint=run.task.spec.checkpoint.but(grace="2m"))
     run.evict("MemoryPressure")
     (event,) = said(run, "GraceCapped")
-    assert event.is_warning
+    assert event.type == "Warning"
     assert "asks for 120 s to save and gets 40 s" in event.message
 
 
@@ -120,5 +120,5 @@ def test_each_pod_that_finds_a_checkpoint_is_announced_once(start, reason, warni
         run.change(report=report)
     run.evict("MemoryPressure", checkpointed_steps=25, **found)
     run.change(report=found)
-    assert [event.is_warning for event in said(run, reason)] == [warning] * 2
+    assert [event.type == "Warning" for event in said(run, reason)] == [warning] * 2
     assert ("25 steps" in said(run, reason)[0].message) == start.startswith("RESUMED")

@@ -6,10 +6,9 @@ from hypothesis import strategies as st
 
 from freeride_api.names import Backend, Reason
 from freeride_api.node import DeviceReport
-from freeride_operator.jobs.harvest import HeldDevice
-from freeride_operator.jobs.planner import JobView, plan_job
-from freeride_operator.objects.absence import Absence
-from freeride_operator.objects.nodes import Node
+from freeride_operator.jobs.planner import plan_job
+from freeride_operator.jobs.view import HeldDevice, JobView
+from freeride_operator.objects.nodes import Absence, Node
 from freeride_operator.objects.pods import Trouble
 from freeride_operator.settings import Settings
 from tests.operator.builders import START, at, exited, job, pod

@@ -11,7 +11,7 @@ from freeride_api.task import Placement
 from freeride_operator.jobs.manifests import trainer_pod
 from freeride_operator.objects.templates import TemplateError
 from freeride_operator.settings import Settings
-from freeride_operator.tasks.manifests import side_pod
+from freeride_operator.tasks.manifests import PodBuilder
 from tests.operator.builders import START, job, task, template
 
 PLACEMENT = Placement(
@@ -46,9 +46,8 @@ def trainer(settings=None, linked=True, **spec):
 
 
 def side(node=None, settings=None, **spec):
-    return side_pod(task(**spec), PLACEMENT, node or NodeStatus(launch_gate=True), settings or Settings())[
-        "spec"
-    ]
+    builder = PodBuilder(task(**spec), settings or Settings())
+    return builder.pod(PLACEMENT, node or NodeStatus(launch_gate=True))["spec"]
 
 
 @pytest.mark.parametrize(("asked", "given"), [(None, 30), (0, 0), (45, 45), (86400, 60)])

@@ -147,7 +147,7 @@ def test_whatever_arrives_nothing_is_oversold_and_only_lower_priorities_are_evic
             assert decision.victims
             for victim in decision.victims:
                 assert victim.priority < priority
-                node = node.without_side_pod(victim.task_uid, victim.pod)
+                node = node.without([victim])
             decision = place(wanted, [node])
             assert isinstance(decision, Start)
         if isinstance(decision, Start):

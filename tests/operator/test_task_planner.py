@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from freeride_api.names import Reason
 from freeride_api.node import DeviceReport, NodeStatus, TaskReport
 from freeride_api.quantity import GIB
-from freeride_operator.objects.absence import Absence
+from freeride_operator.objects.nodes import Absence
 from freeride_operator.objects.pods import Exit, Trouble
 from freeride_operator.placement.hosts import SidePod
 from freeride_operator.settings import Settings

@@ -14,15 +14,13 @@ from freeride_api.node import DeviceReport, HarvestNode, NodeStatus
 from freeride_api.task import Placement, SideTask
 from freeride_operator.controller.namespaces import Namespaces
 from freeride_operator.controller.stored_templates import parse_stored
-from freeride_operator.jobs.harvest import HeldDevice
 from freeride_operator.jobs.link import Room
-from freeride_operator.jobs.planner import JobView
+from freeride_operator.jobs.view import HeldDevice, JobView
 from freeride_operator.kube.cache import Cache
-from freeride_operator.objects.absence import Absence, absence_on
 from freeride_operator.objects.charges import ResourceQuota
 from freeride_operator.objects.events import FailedSetUp, WarningEvent, parse_event
 from freeride_operator.objects.limit_ranges import LimitRange
-from freeride_operator.objects.nodes import Amounts, Node, remaining
+from freeride_operator.objects.nodes import Absence, Amounts, Node, absence_on, remaining
 from freeride_operator.objects.pods import Pod
 from freeride_operator.objects.services import Service
 from freeride_operator.objects.templates import TemplateError
@@ -30,7 +28,6 @@ from freeride_operator.placement.hosts import Host, SidePod
 from freeride_operator.placement.reports import host_from
 from freeride_operator.plan import Refusal
 from freeride_operator.settings import Settings
-from freeride_operator.tasks.manifests import needs_of
 from freeride_operator.tasks.profiling import spare_bytes
 from freeride_operator.tasks.view import Claim, TaskView
 
@@ -180,8 +177,7 @@ class Cluster:
         uid = task.metadata.uid
         if uid not in self._requests:
             try:
-                ranges = self.namespaces.ranges_in[task.metadata.namespace]
-                self._requests[uid] = needs_of(task, self._settings, ranges).requests
+                self._requests[uid] = self.namespaces.builder(task).needs().requests
             except TemplateError:
                 self._requests[uid] = {}
         return SidePod(
@@ -230,7 +226,7 @@ class Cluster:
 
     def _harvested_job(self, trainer_pod_uid: str) -> PipelineTrainingJob | None:
         pod = self.pods.items.get(trainer_pod_uid)
-        return self._job_of(pod) if pod and pod.alive and pod.exit is None else None
+        return self._job_of(pod) if pod and pod.unended else None
 
     def _pods_of_job(self, job: PipelineTrainingJob) -> list[Pod]:
         if job.spec.selector is None:

@@ -17,7 +17,7 @@ from freeride_operator.quotas import trainers
 from freeride_operator.quotas.allowance import Allowance, Holder, divide
 from freeride_operator.quotas.trainers import Vacancy
 from freeride_operator.settings import Settings
-from freeride_operator.tasks.manifests import charge_of
+from freeride_operator.tasks.manifests import PodBuilder
 
 
 class Namespaces:
@@ -45,6 +45,9 @@ class Namespaces:
         )
         self._vacancies: dict[str, list[Vacancy]] = {}
         self._allowances: dict[str, tuple[Allowance, datetime | None]] = {}
+
+    def builder(self, task: SideTask) -> PodBuilder:
+        return PodBuilder(task, self._settings, self.ranges_in[task.metadata.namespace])
 
     def changed(self, namespace: str) -> None:
         if self._allowances.pop(namespace, None) or self._quotas_in.first(namespace):
@@ -119,10 +122,7 @@ class Namespaces:
                 yield _side_holder(pod)
             elif placement.pod_uid is None and placement.eviction is None:
                 with suppress(TemplateError):
-                    ranges = self.ranges_in[namespace]
-                    charge = charge_of(
-                        task, self._settings, ranges, placement.quota_bytes, placement.device_index
-                    )
+                    charge = self.builder(task).charge(placement.quota_bytes, placement.device_index)
                     yield Holder(placement.pod, charge, exists=False, task_uid=task.metadata.uid)
         for pod in sorted(unplaced.values(), key=lambda pod: pod.created_at, reverse=True):
             yield _side_holder(pod)

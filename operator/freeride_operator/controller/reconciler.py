@@ -21,12 +21,10 @@ from freeride_operator.controller.writer import Writer
 from freeride_operator.jobs.planner import plan_job
 from freeride_operator.kube.lease import Lease
 from freeride_operator.placement.policy import Start, Wait, place
-from freeride_operator.plan import Plan, Refusal, backoff
+from freeride_operator.plan import Plan, Refusal, Resource, backoff
 from freeride_operator.settings import Settings
 from freeride_operator.tasks.planner import Queued, plan_task
 from freeride_operator.tasks.view import Claim
-
-Resource = PipelineTrainingJob | SideTask
 
 CONCURRENT_PLANS = 16
 # Figures such as steps change all the time. Their writes are spaced out, the more so the more there are.

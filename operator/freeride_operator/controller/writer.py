@@ -41,7 +41,7 @@ class Writer:
         """Does all of a plan but its status. Stops at the first object that the API server refuses."""
         try:
             for pod in plan.delete:
-                await self._delete(PODS, pod, HURRIED_GRACE_SECONDS if pod.uid in plan.hurried else None)
+                await self._delete(PODS, pod, HURRIED_GRACE_SECONDS if pod in plan.hurried else None)
             for pod in plan.stop:
                 await self._stop(pod)
             if plan.expired:
@@ -113,7 +113,7 @@ class Writer:
         body = {
             "metadata": {"generateName": f"{metadata.name}-", "namespace": metadata.namespace},
             "involvedObject": {"apiVersion": kind.api_version, "kind": kind.name} | _identity(metadata),
-            "type": "Warning" if event.is_warning else "Normal",
+            "type": event.type,
             "reason": event.reason,
             "message": event.message,
             "source": {"component": "freeride-operator"},

@@ -1,20 +1,18 @@
 """The part of a job's status that tells of its bubbles."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from statistics import fmean
 
 from freeride_api import names
-from freeride_api.job import JobStatus, PipelineTrainingJob, Savings, Stage
+from freeride_api.job import Savings, Stage
 from freeride_api.names import ConditionType, Reason
 from freeride_api.node import DeviceReport
 from freeride_api.savings import Prices, cost_saving
 from freeride_api.states import DeviceState
-from freeride_operator.objects.absence import Absence
+from freeride_operator.jobs.view import HeldDevice, JobDraft
 from freeride_operator.objects.pods import Pod
-from freeride_operator.plan import Draft
-from freeride_operator.settings import SWITCHED_OFF, Settings
+from freeride_operator.settings import SWITCHED_OFF
 
 # These keep the largest job's status well under etcd's limit for one object.
 _MAX_STAGES = 256
@@ -35,37 +33,20 @@ _STATES = {
 _EXPLAINED = (DeviceState.FAULTED, DeviceState.UNSUPPORTED)
 
 
-@dataclass(frozen=True)
-class HeldDevice:
-    """A device that one of the job's pods holds, with the quotas of its side pods."""
-
-    pod: Pod
-    report: DeviceReport
-    quotas_bytes: tuple[int, ...] = ()
-
-
-def report_harvest(
-    draft: Draft[JobStatus],
-    job: PipelineTrainingJob,
-    pods: Sequence[Pod],
-    devices: Sequence[HeldDevice],
-    settings: Settings,
-    absences: Mapping[str, Absence] | None = None,
-) -> None:
-    running = [pod for pod in pods if pod.running]
+def report_harvest(draft: JobDraft) -> None:
+    running, devices = [pod for pod in draft.view.pods if pod.running], draft.view.devices
     if draft.finished or not running:
         draft.condition(ConditionType.HARVESTING, False, Reason.NOT_RUNNING, "no trainer pod is running")
         # The last figures stay, as the record of the run.
         draft.set(side_tasks=0, stages=tuple(map(_released, draft.status.stages)))
         return
-    reason, message = _verdict(job, devices, _obstacle(job, running, devices, absences or {}), settings)
+    reason, message = _verdict(draft, _obstacle(draft, running))
     draft.condition(ConditionType.HARVESTING, reason is Reason.BUBBLES_OFFERED, reason, message)
-    draft.set(side_tasks=sum(len(device.quotas_bytes) for device in devices))
-    draft.set(stages=_stages(draft.status.stages, pods, devices))
+    draft.set(side_tasks=sum(len(device.quotas_bytes) for device in devices), stages=_stages(draft))
     measured = [device.report for device in devices if device.report.iteration_seconds]
     if not measured:
         return
-    savings, earlier = _savings(measured, len(devices), settings.prices), draft.status.savings
+    savings, earlier = _savings(measured, len(devices), draft.settings.prices), draft.status.savings
     # Devices fall silent one by one as a run ends, and must not take its totals with them.
     whole = len(measured) == len(devices) >= len(draft.status.stages)
     if whole or earlier is None or savings.bubble_seconds >= earlier.bubble_seconds:
@@ -77,67 +58,53 @@ def report_harvest(
         )
 
 
-def _verdict(
-    job: PipelineTrainingJob,
-    devices: Sequence[HeldDevice],
-    obstacle: tuple[Reason, str] | None,
-    settings: Settings,
-) -> tuple[Reason, str]:
-    if not settings.harvest:
+def _verdict(draft: JobDraft, obstacle: tuple[Reason, str] | None) -> tuple[Reason, str]:
+    devices, enabled = draft.view.devices, draft.job.spec.harvest.enabled
+    if not draft.settings.harvest:
         return Reason.HARVEST_DISABLED, SWITCHED_OFF
     ready = sum(device.report.state == DeviceState.READY for device in devices)
-    if ready and job.spec.harvest.enabled:
+    if ready and enabled:
         summary = f"{ready} of {len(devices)} reported devices offer their bubbles"
         return Reason.BUBBLES_OFFERED, f"{summary}; {obstacle[1]}" if obstacle else summary
     if obstacle:
         return obstacle
-    if job.spec.harvest.enabled:
+    if enabled:
         return Reason.WARMING_UP, "the sidecars have yet to offer any bubbles"
     return Reason.HARVEST_DISABLED, "spec.harvest.enabled is false: bubbles are measured, and not used"
 
 
-def _obstacle(
-    job: PipelineTrainingJob,
-    running: Sequence[Pod],
-    devices: Sequence[HeldDevice],
-    absences: Mapping[str, Absence],
-) -> tuple[Reason, str] | None:
+def _obstacle(draft: JobDraft, running: Sequence[Pod]) -> tuple[Reason, str] | None:
+    devices = draft.view.devices
     heard = {device.pod.uid for device in devices if device.report.state != DeviceState.NO_SIGNALS}
     for pod in running:
         if not pod.linked and pod.uid not in heard:
             remedy = (
                 "it kept the pod from running, and is tried again at the next restart"
-                if job.spec.selector is None
+                if draft.job.spec.selector is None
                 else f"add {names.LINK_RESOURCE}: 1 to its limits, or mount {names.SOCKET_DIR} by hostPath"
             )
             return Reason.LINK_MISSING, f"pod {pod.name} has no link to the sidecar: {remedy}"
     for pod in running:
-        if absence := absences.get(pod.node):
+        if absence := draft.view.absences.get(pod.node):
             return Reason.SIDECAR_LOST, f"nothing is reported of pod {pod.name}: {absence.message}"
     for state, (reason, meaning) in _STATES.items():
         for device in devices:
             if device.report.state == state:
-                detail = (
-                    f" ({device.report.message})" if state in _EXPLAINED and device.report.message else ""
-                )
-                return reason, f"pod {device.pod.name} {meaning}{detail}"
+                detail = device.report.message if state in _EXPLAINED else ""
+                return reason, f"pod {device.pod.name} {meaning}" + (f" ({detail})" if detail else "")
     holders = {device.pod.uid for device in devices}
     for pod in running:
         if pod.uid not in holders:
-            return (
-                Reason.NO_DEVICE_REPORTED,
-                f"no device of pod {pod.name} is reported: it holds none, or {pod.node} runs no sidecar",
-            )
+            cause = f"it holds none, or {pod.node} runs no sidecar"
+            return Reason.NO_DEVICE_REPORTED, f"no device of pod {pod.name} is reported: {cause}"
     return None
 
 
-def _stages(
-    earlier: Sequence[Stage], pods: Sequence[Pod], devices: Sequence[HeldDevice]
-) -> tuple[Stage, ...]:
+def _stages(draft: JobDraft) -> tuple[Stage, ...]:
     """A stage keeps the bubbles last measured on it for as long as its pod exists."""
-    known = {pod.name for pod in pods}
-    stages = {(each.pod, each.device): _released(each) for each in earlier if each.pod in known}
-    for stage in map(_stage, devices):
+    earlier = (each for each in draft.status.stages if each.pod in draft.pods)
+    stages = {(each.pod, each.device): _released(each) for each in earlier}
+    for stage in map(_stage, draft.view.devices):
         if not stage.bubbles and (old := stages.get((stage.pod, stage.device))):
             stage = stage.but(
                 stages=stage.stages or old.stages, bubbles=old.bubbles, bubble_share=old.bubble_share

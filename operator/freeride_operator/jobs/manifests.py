@@ -1,11 +1,13 @@
 """The Service and the pods of a job."""
 
+import hashlib
+import json
+
 from freeride_api import names
 from freeride_api.fields import Json
 from freeride_api.job import PipelineTrainingJob, Worker
 from freeride_api.names import Backend
 from freeride_api.states import Sharing
-from freeride_operator.jobs.orphans import digest_of
 from freeride_operator.objects import templates
 from freeride_operator.objects.templates import TemplateError
 from freeride_operator.settings import Settings
@@ -47,13 +49,18 @@ def trainer_pod(job: PipelineTrainingJob, worker: Worker, settings: Settings) ->
     }
     templates.set_env(trainer, torchrun, overridable=True)
     if worker.linked:
-        _link(
-            trainer, shared=job.spec.harvest.sharing == Sharing.SHARED and settings.backend is Backend.NVIDIA
-        )
+        _link(trainer, job.spec.harvest.sharing, settings.backend)
     labels = {names.JOB_LABEL: name, names.WORKER_LABEL: str(worker.index)}
     metadata = templates.owned_by(job.metadata, names.JOB_KIND, worker.pod, labels)
     metadata["annotations"] = {names.SPEC_DIGEST_ANNOTATION: digest_of(job)}
     return templates.pod_from(job.spec.template, metadata, spec)
+
+
+def digest_of(job: PipelineTrainingJob) -> str:
+    """Of all that makes a job's pods what they are."""
+    spec, template = job.spec, dict(job.spec.template or {})
+    shape = template, spec.workers, spec.gpus_per_worker, spec.gpu_claim, spec.harvest.sharing
+    return hashlib.sha256(json.dumps(shape, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _claim_gpus(spec: Json, trainer: Json, claim: str) -> None:
@@ -75,12 +82,12 @@ def _give_shared_memory(spec: Json, trainer: Json) -> None:
         trainer["volumeMounts"] = [*mounts, {"name": _SHM, "mountPath": names.MPS_SHM_DIR}]
 
 
-def _link(trainer: Json, *, shared: bool) -> None:
+def _link(trainer: Json, sharing: Sharing, backend: Backend) -> None:
     templates.request(trainer, names.LINK_RESOURCE, 1)
     templates.set_env(
         trainer, {names.SOCKET_ENV: names.SOCKET_PATH, names.AUTO_ATTACH_ENV: "1"}, overridable=True
     )
-    if shared:
+    if sharing == Sharing.SHARED and backend is Backend.NVIDIA:
         templates.request(trainer, names.MPS_RESOURCE, 1)
         templates.set_env(trainer, {names.MPS_PIPE_ENV: names.MPS_PIPE_DIR, names.MPS_PRIORITY_ENV: "0"})
         templates.use_mps_shared_memory(trainer)

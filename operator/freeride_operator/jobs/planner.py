@@ -1,114 +1,87 @@
 """Runs a job's workers as one group, or observes the pods that its selector matches."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cache
 
 from freeride_api import names
 from freeride_api.job import JobStatus, PipelineTrainingJob, Worker
 from freeride_api.names import Phase, Reason
-from freeride_operator.jobs import link, manifests, orphans
-from freeride_operator.jobs.harvest import HeldDevice, report_harvest
-from freeride_operator.objects.absence import Absence
+from freeride_operator.jobs import link, manifests
+from freeride_operator.jobs.harvest import report_harvest
+from freeride_operator.jobs.view import JobDraft, JobView
 from freeride_operator.objects.nodes import Needs, Node
 from freeride_operator.objects.pods import Pod, Trouble, first_trouble
-from freeride_operator.objects.services import Service
 from freeride_operator.objects.templates import TemplateError, pod_name, reading_template
-from freeride_operator.plan import Draft, Plan, Refusal
+from freeride_operator.plan import Plan
 from freeride_operator.settings import Settings
 
 # Replacing rejected pods spends no restart, so only this keeps a broken node from causing a tight loop.
 _REJECTION_DELAY = timedelta(seconds=5)
 
 
-@dataclass(frozen=True)
-class JobView:
-    """What the job planner is shown of the cluster."""
-
-    pods: tuple[Pod, ...] = ()
-    devices: tuple[HeldDevice, ...] = ()
-    has_service: bool = False
-    refusal: Refusal | None = None
-    room: Callable[[], link.Room] = tuple
-    absences: Mapping[str, Absence] = field(default_factory=dict)  # by node
-    node: Callable[[str], Node | None] = Node
-    # What an earlier job of this name left behind without an owner.
-    orphaned_pods: tuple[Pod, ...] = ()
-    orphaned_service: Service | None = None
-
-
 def plan_job(job: PipelineTrainingJob, view: JobView, settings: Settings, now: datetime) -> Plan[JobStatus]:
-    draft = Draft(job.status, job.metadata.generation, now)
+    draft = JobDraft(job, replace(view, room=cache(view.room)), settings, now)
     if job.spec.template is None:
-        _observe(draft, view.pods)
+        _observe(draft)
     else:
         try:
-            _run(draft, job, view, settings)
+            _run(draft)
         except TemplateError as error:
             draft.fail(Reason.INVALID_TEMPLATE, str(error))
-        _clear_away(draft, job, view.pods)
-    report_harvest(draft, job, view.pods, view.devices, settings, view.absences)
+        _clear_away(draft)
+    report_harvest(draft)
     return draft.plan()
 
 
-def _observe(draft: Draft[JobStatus], pods: Collection[Pod]) -> None:
-    live = [pod for pod in pods if pod.alive and pod.exit is None]
+def _observe(draft: JobDraft) -> None:
+    live = [pod for pod in draft.view.pods if pod.unended]
     running = sum(pod.running for pod in live)
     draft.set(ready=f"{running}/{len(live)}")
     if running:
         draft.start()
         draft.phase(Phase.RUNNING, Reason.PODS_RUNNING, f"{running} of {len(live)} matching pods are running")
     elif live:
-        draft.phase(
-            Phase.PENDING, Reason.PODS_STARTING, f"none of the {len(live)} matching pods is running yet"
-        )
+        draft.pending(Reason.PODS_STARTING, f"none of the {len(live)} matching pods is running yet")
     else:
         message = "spec.selector matches no live pod of this namespace that another job has not taken"
-        draft.phase(Phase.PENDING, Reason.NO_MATCHING_PODS, message)
+        draft.pending(Reason.NO_MATCHING_PODS, message)
 
 
-def _run(draft: Draft[JobStatus], job: PipelineTrainingJob, view: JobView, settings: Settings) -> None:
+def _run(draft: JobDraft) -> None:
     if draft.finished:
         return
-    pods = {pod.name: pod for pod in view.pods}
-    draft.set(
-        workers=tuple(_seen(draft, job, worker, pods.get(worker.pod)) for worker in draft.status.workers)
-    )
+    draft.set(workers=tuple(_seen(draft, worker) for worker in draft.status.workers))
     if draft.status.workers and all(worker.phase == "Succeeded" for worker in draft.status.workers):
-        draft.complete(f"all {job.spec.workers} workers succeeded")
+        draft.complete(f"all {draft.job.spec.workers} workers succeeded")
         return
-    draft.enforce_deadline(job.spec.active_deadline_seconds)
-    if view.refusal and view.refusal.permanent:
-        draft.fail(Reason.INVALID_TEMPLATE, view.refusal.message)
+    draft.enforce_deadline()
+    if (refusal := draft.view.refusal) and refusal.permanent:
+        draft.fail(Reason.INVALID_TEMPLATE, refusal.message)
     if draft.finished:
         return
-    draft.suspend(job.spec.suspend)
-    if job.spec.suspend:
+    draft.follow_suspension()
+    if draft.job.spec.suspend:
         draft.set(workers=())
         return
-    if not _adopt(draft, job, view):
+    if not _adopt(draft):
         return
     if not draft.status.workers:
-        adopted = () if draft.status.attempt else orphans.whole_group(job, view.pods)
-        _begin_attempt(draft, job, adopted)
-        draft.enforce_deadline(job.spec.active_deadline_seconds)
-    _restart_if_broken(draft, job, pods, view)
+        _begin_attempt(draft, () if draft.status.attempt else _adopted_workers(draft))
+        draft.enforce_deadline()
+    _restart_if_broken(draft)
     if not draft.finished:
-        view = replace(view, room=cache(view.room))
-        draft.set(
-            workers=tuple(_unblock(draft, job, each, pods, view, settings) for each in draft.status.workers)
-        )
-        _launch(draft, job, pods, view, settings)
+        draft.set(workers=tuple(_unblock(draft, worker) for worker in draft.status.workers))
+        _launch(draft)
 
 
-def _adopt(draft: Draft[JobStatus], job: PipelineTrainingJob, view: JobView) -> bool:
-    """Takes over what an earlier job of this name left. True once nothing of that is in the way."""
+def _adopt(draft: JobDraft) -> bool:
+    """Takes over what `kubectl delete --cascade=orphan` left of a namesake. True once none is in the way."""
+    job, view = draft.job, draft.view
     live = [pod for pod in view.orphaned_pods if pod.alive] if not draft.status.workers else []
-    if different := [pod for pod in live if pod.digest != orphans.digest_of(job)]:
+    if different := [pod for pod in live if pod.digest != manifests.digest_of(job)]:
         # It is somebody's training, which was kept on purpose; and it has a new worker's host name.
-        draft.phase(
-            Phase.PENDING,
+        draft.pending(
             Reason.ORPHANED_PODS,
             f"pod {different[0].name}, left by an earlier job of this name, is not known to be of this spec;"
             f" let it end, or delete the pods with the label {names.JOB_LABEL}={job.metadata.name}",
@@ -118,12 +91,23 @@ def _adopt(draft: Draft[JobStatus], job: PipelineTrainingJob, view: JobView) -> 
     return not live
 
 
-def _seen(draft: Draft[JobStatus], job: PipelineTrainingJob, worker: Worker, pod: Pod | None) -> Worker:
+def _adopted_workers(draft: JobDraft) -> tuple[Worker, ...]:
+    """Adopted pods as the job's workers, if there is a live one for each; otherwise nothing."""
+    by_index = {pod.labels.get(names.WORKER_LABEL): pod for pod in draft.view.pods if pod.unended}
+    workers = tuple(
+        Worker(index=index, pod=pod.name, phase=pod.phase, node=pod.node or None, linked=pod.linked)
+        for index in range(draft.job.spec.workers)
+        if (pod := by_index.get(str(index)))
+    )
+    return workers if len(workers) == draft.job.spec.workers else ()
+
+
+def _seen(draft: JobDraft, worker: Worker) -> Worker:
+    pod = draft.pods.get(worker.pod)
     # A trainer may exit 0 on the SIGTERM of a deletion, and a rejected pod's phase is not its own doing.
     if pod is None or pod.rejection or pod.delete_by or worker.phase == "Succeeded":
         return worker
-    assert job.spec.template is not None
-    if draft.has_ended(pod, job.spec.template):
+    if draft.has_ended(pod):
         phase = "Failed" if pod.failed or pod.disruption else "Succeeded"
     else:
         phase = "Running" if pod.exit or pod.at_work else pod.phase
@@ -134,40 +118,32 @@ def _has_run(worker: Worker) -> bool:
     return worker.phase not in (None, "Pending")
 
 
-def _begin_attempt(
-    draft: Draft[JobStatus], job: PipelineTrainingJob, adopted: tuple[Worker, ...] = ()
-) -> None:
-    attempt = draft.status.attempt + 1
-    workers = (
-        Worker(index=index, pod=pod_name(job.metadata, index, attempt)) for index in range(job.spec.workers)
-    )
+def _begin_attempt(draft: JobDraft, adopted: tuple[Worker, ...] = ()) -> None:
+    job, attempt = draft.job, draft.status.attempt + 1
+    workers = (Worker(index=at, pod=pod_name(job.metadata, at, attempt)) for at in range(job.spec.workers))
     draft.start()
     draft.set(attempt=attempt, workers=adopted or tuple(workers))
 
 
-def _restart_if_broken(
-    draft: Draft[JobStatus], job: PipelineTrainingJob, pods: Mapping[str, Pod], view: JobView
-) -> None:
+def _restart_if_broken(draft: JobDraft) -> None:
     failures: list[tuple[datetime, str]] = []
     disruptions: list[str] = []
     unready: list[str] = []
     undecided = False
     for worker in draft.status.workers:
-        pod = pods.get(worker.pod)
+        pod = draft.pods.get(worker.pod)
         if not _has_run(worker) or worker.phase == "Succeeded":
             continue
-        node = view.node(worker.node) if worker.node else Node("")
+        node = draft.view.node(worker.node) if worker.node else Node("")
         if node is None or not node.ready:
             unready.append(f"node {worker.node} of pod {worker.pod} is {'not ready' if node else 'gone'}")
         if pod is None or pod.delete_by:
             # The pod may have gone, with the mark of its eviction, while the operator was being drained too.
-            drained = (
-                f"node {worker.node} is out of service" if not node or node.cordoned or not node.ready else ""
-            )
-            if cause := (pod and pod.disruption) or drained:
+            drained = not node or node.cordoned or not node.ready
+            if cause := (pod and pod.disruption) or (drained and f"node {worker.node} is out of service"):
                 disruptions.append(f"pod {worker.pod} was deleted: {cause}")
             else:
-                failures.append((job.status.start_time or draft.now, f"pod {worker.pod} was deleted"))
+                failures.append((draft.before.start_time or draft.now, f"pod {worker.pod} was deleted"))
         elif pod.rejection:
             # A node has rebooted, and its device plugins were not up in time. The link is not to blame:
             # the kubelet names whichever of the missing resources it tries first.
@@ -180,11 +156,11 @@ def _restart_if_broken(
             disruptions.append(pod.failure)
         else:
             undecided = True
-    restarts, limit = draft.status.restarts, job.spec.max_restarts
+    restarts, limit = draft.status.restarts, draft.job.spec.max_restarts
     # Workers that lose a peer fail too, so a disruption excuses the whole group.
     if excuses := disruptions + (unready if failures else []):
         draft.event(Reason.RESTARTING, f"{excuses[0]}; this spends no restart")
-        _begin_attempt(draft, job)
+        _begin_attempt(draft)
     elif failures and not undecided:
         # The earliest is the cause: the others fail because they lost a peer.
         _, cause = min(failures)
@@ -193,28 +169,20 @@ def _restart_if_broken(
         else:
             draft.event(Reason.RESTARTING, f"restart {restarts + 1} of {limit}, because {cause}")
             draft.set(restarts=restarts + 1)
-            _begin_attempt(draft, job)
+            _begin_attempt(draft)
 
 
-def _unblock(
-    draft: Draft[JobStatus],
-    job: PipelineTrainingJob,
-    worker: Worker,
-    pods: Mapping[str, Pod],
-    view: JobView,
-    settings: Settings,
-) -> Worker:
+def _unblock(draft: JobDraft, worker: Worker) -> Worker:
     """Replaces a pod that could not start. Its peers keep their devices, and wait at the rendezvous."""
-    pod = pods.get(worker.pod)
+    pod = draft.pods.get(worker.pod)
     if pod is None or _has_run(worker):
         return worker
-    replacement = worker.but(phase=None, pod=pod_name(job.metadata, worker.index, pod.uid))
+    replacement = worker.but(phase=None, pod=pod_name(draft.job.metadata, worker.index, pod.uid))
     if pod.delete_by:
         return replacement
-    if worker.linked and (cause := _blocked_by_link(draft, job, worker, pod, view, settings)):
-        draft.event(
-            Reason.LINK_DROPPED, f"recreating pod {pod.name} without {names.LINK_RESOURCE}: it {cause}"
-        )
+    if worker.linked and (cause := _blocked_by_link(draft, worker, pod)):
+        message = f"recreating pod {pod.name} without {names.LINK_RESOURCE}: it {cause}"
+        draft.event(Reason.LINK_DROPPED, message)
         return replacement.but(linked=False)
     if pod.rejection and draft.reached(pod.created_at + _REJECTION_DELAY):
         draft.event(Reason.RESTARTING, f"{pod.failure}; replacing it spends no restart")
@@ -222,14 +190,7 @@ def _unblock(
     return worker
 
 
-def _blocked_by_link(
-    draft: Draft[JobStatus],
-    job: PipelineTrainingJob,
-    worker: Worker,
-    pod: Pod,
-    view: JobView,
-    settings: Settings,
-) -> str:
+def _blocked_by_link(draft: JobDraft, worker: Worker, pod: Pod) -> str:
     if link.is_named_in(pod.rejection):
         return f"was rejected ({pod.rejection})"
     trouble = pod.trouble
@@ -237,31 +198,24 @@ def _blocked_by_link(
         return ""
     if draft.reached((trouble.since or pod.created_at) + link.PATIENCE):
         with reading_template():
-            needs = Needs.from_pod_spec(manifests.trainer_pod(job, worker, settings)["spec"])
-        if link.blocks_scheduling(needs, view.room(), settings.backend):
+            needs = Needs.from_pod_spec(manifests.trainer_pod(draft.job, worker, draft.settings)["spec"])
+        if link.blocks_scheduling(needs, draft.view.room(), draft.settings.backend):
             return trouble.message
         # Room may appear on a node without the link, and no event of this job would tell.
         draft.wake_at(draft.now + link.PATIENCE)
     return ""
 
 
-def _launch(
-    draft: Draft[JobStatus],
-    job: PipelineTrainingJob,
-    pods: Mapping[str, Pod],
-    view: JobView,
-    settings: Settings,
-) -> None:
-    workers = draft.status.workers
+def _launch(draft: JobDraft) -> None:
+    job, view, pods, workers = draft.job, draft.view, draft.pods, draft.status.workers
     current = {worker.pod: pods[worker.pod] for worker in workers if worker.pod in pods}
     # An old worker that still ran would join the new group's rendezvous.
     leaving = [pod for name, pod in pods.items() if name not in current and not draft.has_stopped(pod)]
     missing = [worker for worker in workers if worker.pod not in pods and not _has_run(worker)]
     refusal = view.refusal if missing or not view.has_service else None
     if not leaving and (refusal is None or draft.reached(refusal.retry_at)):
-        wanted = [manifests.trainer_pod(job, worker, settings) for worker in missing]
-        for manifest in wanted if view.has_service else [manifests.service(job), *wanted]:
-            draft.create(manifest)
+        wanted = [manifests.trainer_pod(job, worker, draft.settings) for worker in missing]
+        draft.create(wanted if view.has_service else [manifests.service(job), *wanted])
 
     begun = {name for name, pod in current.items() if pod.running or (pod.exit and not pod.delete_by)}
     started = sum(worker.phase == "Succeeded" or worker.pod in begun for worker in workers)
@@ -291,11 +245,12 @@ def _remedy(job: PipelineTrainingJob, trouble: Trouble, view: JobView) -> str:
     return f" No node offers {names.NVIDIA_RESOURCE}: if GPUs come by DRA here, set spec.gpuClaim."
 
 
-def _clear_away(draft: Draft[JobStatus], job: PipelineTrainingJob, pods: Collection[Pod]) -> None:
+def _clear_away(draft: JobDraft) -> None:
+    job, pods = draft.job, draft.view.pods
     current = {worker.pod for worker in draft.status.workers}
     if draft.finished:
         draft.retire(pods)
-        draft.enforce_ttl(job.spec.ttl_seconds_after_finished)
+        draft.enforce_ttl()
         current = set()
     else:
         # Without workers it is suspended, or is still adopting these pods.

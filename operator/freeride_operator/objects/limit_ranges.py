@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from freeride_api.fields import Json
 from freeride_api.quantity import MIB, parse_quantity
-from freeride_operator.objects.templates import child
+from freeride_operator.objects.templates import child, containers_of
 
 # A small request also makes the side pod the first that the kernel kills when the node runs out.
 _MEMORY_REQUEST_BYTES = 256 * MIB
@@ -26,7 +26,7 @@ class LimitRange:
 
 def apply_defaults(spec: Json, ranges: Sequence[LimitRange]) -> None:
     """Fills in what the API server would, so that a pod can be counted before it exists."""
-    for container in _containers(spec):
+    for container in containers_of(spec):
         limits, requests = child(container, "resources", "limits"), child(container, "resources", "requests")
         own_limits = set(limits)
         for item in _items(ranges, "Container"):
@@ -43,8 +43,8 @@ def limit_memory(spec: Json, ranges: Sequence[LimitRange], fallback_bytes: int, 
     extra, as far as the namespace's bounds allow."""
     if "memory" in ((spec.get("resources") or {}).get("limits") or ()):
         return
-    given = [child(each, "resources", "limits").get("memory") for each in _containers(spec)]
-    unlimited = [each for each, limit in zip(_containers(spec), given, strict=True) if limit is None]
+    given = [child(each, "resources", "limits").get("memory") for each in containers_of(spec)]
+    unlimited = [each for each, limit in zip(containers_of(spec), given, strict=True) if limit is None]
     if not unlimited:
         return
     taken = sum(float(parse_quantity(limit)) for limit in given if limit is not None)
@@ -72,10 +72,6 @@ def limit_memory(spec: Json, ranges: Sequence[LimitRange], fallback_bytes: int, 
                 math.ceil(min(max(default_request, least, limit / ratio), limit // 1))
             )
         container["resources"]["limits"]["memory"] = _quantity(max(int(limit), 1))
-
-
-def _containers(spec: Json) -> list[Json]:
-    return [*spec["containers"], *(spec.get("initContainers") or ())]
 
 
 def _items(ranges: Sequence[LimitRange], kind: str) -> list[Json]:

@@ -1,10 +1,12 @@
-"""Nodes, and the scheduler's rules for which pods they take."""
+"""Nodes, whether their sidecars are there, and the scheduler's rules for which pods they take."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from freeride_api.fields import Json
+from freeride_api.names import Backend
 from freeride_api.quantity import format_bytes, parse_quantity
 
 Amounts = Mapping[str, float]
@@ -34,6 +36,27 @@ class Node:
             ),
             cordoned=spec.get("unschedulable", False),
         )
+
+
+@dataclass(frozen=True)
+class Absence:
+    """A node's sidecar that is away, or cannot be heard. Its HarvestNode keeps the last report."""
+
+    message: str
+    since: datetime
+    # If not, the sidecar may well be at work behind a broken network.
+    certain: bool = True
+
+
+def absence_on(node: Node, backend: Backend, earlier: Absence | None, now: datetime) -> Absence | None:
+    """A kubelet goes on naming the resources of a plugin that it has lost, and offers none of them."""
+    offered = node.allocatable.get(backend.sidecar_resource)
+    if offered is None or (offered and node.ready):
+        return None
+    if not node.ready:
+        return Absence(f"node {node.name} is not ready", now, certain=False)
+    since = earlier.since if earlier and earlier.certain else now
+    return Absence(f"the sidecar of node {node.name} is away; check its freeride-sidecar pod", since)
 
 
 @dataclass(frozen=True, slots=True)

@@ -140,7 +140,7 @@ class Pod:
             at_work=any(
                 each["name"] == main and "running" in each.get("state", {}) for each in _containers(status)
             ),
-            lingering=_unended(status) if ending else (),
+            lingering=_lingering(status) if ending else (),
             stopping=stopping,
             cut_short=bool(cause or disruption),
             orphan={names.JOB_LABEL, names.WORKER_LABEL} <= labels.keys()
@@ -164,9 +164,13 @@ class Pod:
         return not self.finished and self.delete_by is None
 
     @property
+    def unended(self) -> bool:
+        """Alive, and its main container has yet to exit."""
+        return self.alive and self.exit is None
+
+    @property
     def running(self) -> bool:
-        started = self.at_work or (self.phase == "Running" and not self.trouble)
-        return started and self.alive and self.exit is None
+        return self.unended and (self.at_work or (self.phase == "Running" and not self.trouble))
 
     @property
     def failure(self) -> str:
@@ -189,7 +193,7 @@ def _containers(status: Json) -> list[Json]:
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
 
-def _unended(status: Json) -> tuple[str, ...]:
+def _lingering(status: Json) -> tuple[str, ...]:
     containers = status.get("containerStatuses", ())
     return tuple(each["name"] for each in containers if "terminated" not in each.get("state", {}))
 

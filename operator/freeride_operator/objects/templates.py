@@ -81,10 +81,15 @@ def request(container: Json, resource: str, count: int) -> None:
         child(container, "resources", bound)[resource] = count
 
 
+def containers_of(spec: Json) -> list[Json]:
+    """The main container first, and init containers last."""
+    return [*spec["containers"], *(spec.get("initContainers") or ())]
+
+
 def resources_named(spec: Json) -> set[str]:
     return {
         name
-        for container in [*spec["containers"], *(spec.get("initContainers") or ())]
+        for container in containers_of(spec)
         for bound in ("requests", "limits")
         for name in (container.get("resources") or {}).get(bound) or ()
     }

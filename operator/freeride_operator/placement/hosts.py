@@ -1,5 +1,6 @@
 """What placement knows of the cluster, and what it is asked for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from freeride_api.fields import LabelSelector
@@ -42,9 +43,8 @@ class Device:
     free_bytes: int = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "free_bytes", self.offered_bytes - sum(each.quota_bytes for each in self.side_pods)
-        )
+        taken_bytes = sum(each.quota_bytes for each in self.side_pods)
+        object.__setattr__(self, "free_bytes", self.offered_bytes - taken_bytes)
 
     @property
     def warming_up(self) -> bool:
@@ -70,16 +70,13 @@ class Host:
         )
         return Host(self.node, remaining(self.free, [side_pod.requests]), tuple(devices))
 
-    def without_side_pod(self, task_uid: str, pod: str) -> "Host":
-        free, devices = dict(self.free), []
-        for device in self.devices:
-            gone = [each for each in device.side_pods if (each.task_uid, each.pod) == (task_uid, pod)]
-            for name, amount in gone[0].requests.items() if gone else ():
-                free[name] += amount
-            devices.append(
-                replace(device, side_pods=tuple(each for each in device.side_pods if each not in gone))
-            )
-        return Host(self.node, free, tuple(devices))
+    def without(self, gone: Sequence[SidePod]) -> "Host":
+        freed = ({name: -amount for name, amount in each.requests.items()} for each in gone)
+        devices = (
+            replace(device, side_pods=tuple(each for each in device.side_pods if each not in gone))
+            for device in self.devices
+        )
+        return Host(self.node, remaining(self.free, freed), tuple(devices))
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +102,6 @@ class Demand:
     def why_unfit(self, device: Device) -> str | None:
         return self.unfit_devices.get((device.id, device.trainer_pod_uid))
 
-    def may_ride(self, job: PipelineTrainingJob) -> bool:
+    def may_run_in(self, job: PipelineTrainingJob) -> bool:
         selected = self.job_selector is None or self.job_selector.matches(job.metadata.labels)
         return selected and job.allows(self.namespace)

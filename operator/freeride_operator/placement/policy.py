@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from freeride_api.names import Reason
 from freeride_api.quantity import MIB, format_bytes
@@ -20,6 +19,7 @@ _HIGHER_RIVAL, _LOWER_RIVAL = 10.0, 0.5
 # A profiling cap leaves a margin, so that a small rise in the trainer's memory does not evict the task.
 _CAP_SHARE = 0.9
 _MAX_OBSTACLES = 8
+_CLEARABLE = (Reason.INSUFFICIENT_MEMORY, Reason.NO_FREE_SLOT)
 # From the obstacle that is nearest to giving way, to the furthest.
 _NEARNESS = (
     Reason.RESOURCE_QUOTA_FULL,
@@ -65,40 +65,37 @@ class Wait:
         return _NEARNESS.index(self.reason) < _NEARNESS.index(reason)
 
 
-class _Option(NamedTuple):
-    """A device, and its host."""
-
-    host: Host
-    device: Device
+_Option = tuple[Host, Device]
+_Blocked = tuple[Reason, Host, Device]
 
 
 def place(demand: Demand, hosts: Iterable[Host]) -> Start | MakeRoom | Wait:
-    usable: list[_Option] = []
+    """It goes through every device of the cluster, which is most of the operator's work for a new task."""
     fitting: list[_Option] = []
-    blocked: list[tuple[Reason, _Option]] = []
-    for option, objection, short in _permitted(demand, hosts):
-        device = option.device
-        if demand.why_unfit(device) is not None:
-            blocked.append((Reason.CANNOT_FIT, option))
-        elif objection:
-            blocked.append((Reason.NODE_UNSUITABLE, option))
-        elif device.closed:
-            blocked.append((device.closed[0], option))
-        elif device.free_bytes < _needed_bytes(demand, device):
-            usable.append(option)
-            blocked.append((Reason.INSUFFICIENT_MEMORY, option))
-        elif len(device.side_pods) >= device.slots:
-            usable.append(option)
-            blocked.append((Reason.NO_FREE_SLOT, option))
-        elif short:
-            blocked.append((Reason.INSUFFICIENT_NODE_RESOURCES, option))
-        else:
-            fitting.append(option)
+    blocked: list[_Blocked] = []
+    for host, devices in _permitted(demand, hosts):
+        objection, short = _objection(demand, host), demand.needs.shortages(host.free)
+        for device in devices:
+            if demand.unfit_devices and demand.why_unfit(device) is not None:
+                blocked.append((Reason.CANNOT_FIT, host, device))
+            elif objection:
+                blocked.append((Reason.NODE_UNSUITABLE, host, device))
+            elif device.closed:
+                blocked.append((device.closed[0], host, device))
+            elif device.free_bytes < _needed_bytes(demand, device):
+                blocked.append((Reason.INSUFFICIENT_MEMORY, host, device))
+            elif len(device.side_pods) >= device.slots:
+                blocked.append((Reason.NO_FREE_SLOT, host, device))
+            elif short:
+                blocked.append((Reason.INSUFFICIENT_NODE_RESOURCES, host, device))
+            else:
+                fitting.append((host, device))
     if fitting:
         host, device = _best(demand, fitting)
         cap = int(device.free_bytes * _CAP_SHARE) // MIB * MIB if demand.profiling else 0
         return Start(host, device, max(demand.memory_bytes, cap))
-    clearances = [found for option in usable if (found := _clearance(demand, option))]
+    full = ((host, device) for reason, host, device in blocked if reason in _CLEARABLE)
+    clearances = [found for host, device in full if (found := _clearance(demand, host, device))]
     return min(clearances, key=_harm) if clearances else _explain(demand, blocked)
 
 
@@ -108,7 +105,8 @@ def has_untried_device(demand: Demand, hosts: Iterable[Host]) -> bool:
         demand.why_unfit(device) is None
         and not demand.needs.objection_to(host.node)
         and (device.offered_bytes >= demand.memory_bytes or device.warming_up)
-        for (host, device), _, _ in _permitted(demand, hosts)
+        for host, devices in _permitted(demand, hosts)
+        for device in devices
     )
 
 
@@ -122,17 +120,17 @@ def usable_share(device: Device, step_seconds: float | None) -> float:
     return total
 
 
-def _permitted(demand: Demand, hosts: Iterable[Host]) -> Iterator[tuple[_Option, str, bool]]:
+def _permitted(demand: Demand, hosts: Iterable[Host]) -> Iterator[tuple[Host, Iterable[Device]]]:
     """Other tenants' devices are left out altogether, so that no message tells of them."""
     verdicts: dict[str, bool] = {}
-    for host in hosts:
-        objection, short = _objection(demand, host), bool(demand.needs.shortages(host.free))
-        for device in host.devices:
-            uid = device.job.metadata.uid
-            if uid not in verdicts:
-                verdicts[uid] = demand.may_ride(device.job)
-            if verdicts[uid]:
-                yield _Option(host, device), objection, short
+
+    def is_permitted(device: Device) -> bool:
+        uid = device.job.metadata.uid
+        if uid not in verdicts:
+            verdicts[uid] = demand.may_run_in(device.job)
+        return verdicts[uid]
+
+    return ((host, filter(is_permitted, host.devices)) for host in hosts)
 
 
 def _objection(demand: Demand, host: Host) -> str:
@@ -146,16 +144,16 @@ def _needed_bytes(demand: Demand, device: Device) -> int:
 
 def _best(demand: Demand, options: Sequence[_Option]) -> _Option:
     if demand.profiling:
-        return max(options, key=lambda option: option.device.free_bytes)
+        return max(options, key=lambda option: option[1].free_bytes)
     # Only on an idle device does a task add to the harvest. Elsewhere it shares what is already gathered.
-    idle = [option for option in options if not option.device.side_pods]
-    yields = [(_expected_yield(demand, option.device), option) for option in idle]
-    if not any(expected for expected, _ in yields):
-        yields = [(_expected_yield(demand, option.device), option) for option in options]
-    enough = _NEAR_ENOUGH * max(expected for expected, _ in yields)
+    yields = [(_expected_yield(demand, each), host, each) for host, each in options if not each.side_pods]
+    if not any(expected for expected, _, _ in yields):
+        yields = [(_expected_yield(demand, each), host, each) for host, each in options]
+    enough = _NEAR_ENOUGH * max(expected for expected, _, _ in yields)
     good = (each for each in yields if each[0] >= enough)
     # The tightest fit keeps roomy stages for large tasks.
-    return min(good, key=lambda each: (each[1].device.free_bytes, -each[0]))[1]
+    _, host, device = min(good, key=lambda each: (each[2].free_bytes, -each[0]))
+    return host, device
 
 
 def _expected_yield(demand: Demand, device: Device) -> float:
@@ -168,9 +166,8 @@ def _expected_yield(demand: Demand, device: Device) -> float:
     return usable_share(device, demand.step_seconds) / (1 + rivals)
 
 
-def _clearance(demand: Demand, option: _Option) -> MakeRoom | None:
+def _clearance(demand: Demand, host: Host, device: Device) -> MakeRoom | None:
     """The least that must leave this device for the task to fit, if that can be done."""
-    host, device = option
     needed = _needed_bytes(demand, device)
     if device.offered_bytes < needed:
         return None
@@ -195,12 +192,8 @@ def _clearance(demand: Demand, option: _Option) -> MakeRoom | None:
     for side_pod in sorted(victims, key=lambda each: (-each.priority, each.order)):
         if suffices(fewer := [each for each in victims if each is not side_pod]):
             victims = fewer
-    for side_pod in device.side_pods:
-        if side_pod.leaving or side_pod in victims:
-            host = host.without_side_pod(side_pod.task_uid, side_pod.pod)
-    return (
-        None if demand.needs.shortages(host.free) else MakeRoom(option.host, device, needed, tuple(victims))
-    )
+    cleared = host.without([each for each in device.side_pods if each.leaving or each in victims])
+    return None if demand.needs.shortages(cleared.free) else MakeRoom(host, device, needed, tuple(victims))
 
 
 def _harm(clearance: MakeRoom) -> tuple[bool, int, int, int]:
@@ -208,7 +201,7 @@ def _harm(clearance: MakeRoom) -> tuple[bool, int, int, int]:
     return bool(priorities), max(priorities, default=0), len(priorities), clearance.device.offered_bytes
 
 
-def _explain(demand: Demand, blocked: Sequence[tuple[Reason, _Option]]) -> Wait:
+def _explain(demand: Demand, blocked: Sequence[_Blocked]) -> Wait:
     if not blocked:
         selected = " matches spec.jobSelector and" if demand.job_selector else ""
         return Wait(
@@ -217,8 +210,8 @@ def _explain(demand: Demand, blocked: Sequence[tuple[Reason, _Option]]) -> Wait:
             " start one here, or have this namespace added to one's harvest.allowNamespaces",
         )
 
-    def distance(entry: tuple[Reason, _Option]) -> tuple[int, bool, int, int]:
-        reason, (_, device) = entry
+    def distance(entry: _Blocked) -> tuple[int, bool, int, int]:
+        reason, _, device = entry
         too_small = device.offered_bytes < demand.memory_bytes
         return _NEARNESS.index(reason), too_small, -device.offered_bytes * too_small, -device.free_bytes
 
@@ -231,9 +224,9 @@ def _explain(demand: Demand, blocked: Sequence[tuple[Reason, _Option]]) -> Wait:
             reason=reason,
             message=_describe(demand, reason, host, device),
         )
-        for reason, (host, device) in nearest
+        for reason, host, device in nearest
     )
-    reason, (_, device) = nearest[0]
+    reason, _, device = nearest[0]
     message = obstacles[0].message
     if reason is Reason.INSUFFICIENT_MEMORY:
         needed = _need_in_words(demand, device)
@@ -264,9 +257,8 @@ def _describe(demand: Demand, reason: Reason, host: Host, device: Device) -> str
 
 
 def _need_in_words(demand: Demand, device: Device) -> str:
-    return f"needs {format_bytes(_needed_bytes(demand, device))}" + (
-        " to be profiled" if demand.profiling else ""
-    )
+    purpose = " to be profiled" if demand.profiling else ""
+    return f"needs {format_bytes(_needed_bytes(demand, device))}{purpose}"
 
 
 def _free_in_words(device: Device) -> str:

@@ -38,10 +38,9 @@ def host_from(
                 closed=_closure(node, status, report, job, slots),
             )
             devices.append(device)
-    taken = [side_pod.requests for group in side_pods.values() for side_pod in group]
-    return Host(
-        node, remaining(node.allocatable, taken + [pod.requests for pod in other_pods]), tuple(devices)
-    )
+    taken = [each.requests for group in side_pods.values() for each in group]
+    taken += [pod.requests for pod in other_pods]
+    return Host(node, remaining(node.allocatable, taken), tuple(devices))
 
 
 def _lingering(report: DeviceReport, pods: Sequence[Pod]) -> Iterator[SidePod]:
@@ -61,19 +60,13 @@ def _closure(
     if problem := next(iter(status.problems), report.problem):
         return Reason.NODE_UNSUITABLE, f"node {node.name} cannot run side tasks: {problem}"
     if not slots:
-        resource = names.slot_resource(report.index)
-        return (
-            Reason.NODE_UNSUITABLE,
-            f"node {node.name} does not advertise {resource}; is its sidecar running?",
-        )
+        lack = f"node {node.name} does not advertise {names.slot_resource(report.index)}"
+        return Reason.NODE_UNSUITABLE, f"{lack}; is its sidecar running?"
     if status.backend == Backend.NVIDIA and status.mps and not status.mps.healthy:
         return Reason.NODE_UNSUITABLE, f"MPS does not work on node {node.name}: {status.mps.message}"
     if report.state == DeviceState.READY:
         return None
     detail = f": {report.message}" if report.message else ""
-    reason = (
-        Reason.NODE_UNSUITABLE
-        if report.state in (DeviceState.FAULTED, DeviceState.UNSUPPORTED)
-        else Reason.WARMING_UP
-    )
+    broken = report.state in (DeviceState.FAULTED, DeviceState.UNSUPPORTED)
+    reason = Reason.NODE_UNSUITABLE if broken else Reason.WARMING_UP
     return reason, f"the device offers no bubbles while it is {report.state}{detail}"

@@ -7,13 +7,12 @@ from freeride_api.node import Progress
 from freeride_api.quantity import format_bytes
 from freeride_api.states import EvictionReason as Cause
 from freeride_api.states import Interface
-from freeride_api.task import AvoidedNode, Placement, Retry, SideTask, StartFailure, TaskStatus, UnfitDevice
-from freeride_operator.plan import Draft, backoff
-from freeride_operator.settings import Settings
+from freeride_api.task import AvoidedNode, Placement, Retry, StartFailure, UnfitDevice
+from freeride_operator.plan import backoff
 from freeride_operator.tasks import checkpoints, profiling
 from freeride_operator.tasks.endings import Ending, Outcome, ending_of, eviction_of
 from freeride_operator.tasks.indexes import format_indexes, parse_indexes
-from freeride_operator.tasks.view import TaskView
+from freeride_operator.tasks.view import TaskDraft, TaskView
 
 _ASKED_FOR = (Cause.SUSPENDED, Cause.QUOTA_CHANGED, Cause.SCALED_DOWN, Cause.TASK_ENDED)
 _CANNOT_START = (Cause.IMAGE_UNAVAILABLE, Cause.CONTAINER_CANNOT_START)
@@ -25,34 +24,33 @@ _STALLED_AFTER_EVICTIONS = 3
 _PRESUMED_PROGRESS_SECONDS = 30
 
 
-def follow_attempts(draft: Draft[TaskStatus], task: SideTask, view: TaskView, settings: Settings) -> None:
+def follow_attempts(draft: TaskDraft) -> None:
     kept = []
     for placement in draft.status.placements:
-        before, placement = placement, _refreshed(placement, view)
+        before, placement = placement, _refreshed(placement, draft.view)
         checkpoints.announce_start(draft, before, placement)
-        if placement.eviction is None and (eviction := eviction_of(draft, task, placement, view, settings)):
+        if placement.eviction is None and (eviction := eviction_of(draft, placement)):
             placement = placement.but(eviction=eviction)
             where = f"pod {placement.pod} on {placement.node}"
             draft.event(Reason.EVICTED, f"{eviction.reason}: {eviction.message} ({where})")
-        if placement.eviction and placement.pod in view.pods:
-            draft.delete([view.pods[placement.pod]])
-        ending = ending_of(draft, task, placement, view)
+        if placement.eviction and placement.pod in draft.view.pods:
+            draft.delete([draft.view.pods[placement.pod]])
+        ending = ending_of(draft, placement)
         _profile(draft, placement, succeeded=ending is not None and ending.outcome is Outcome.SUCCEEDED)
         if ending is None:
             kept.append(placement)
         else:
-            _account(draft, task, placement, ending)
+            _account(draft, placement, ending)
     draft.set(placements=tuple(kept))
 
 
-def report_stalls(draft: Draft[TaskStatus], task: SideTask) -> None:
+def report_stalls(draft: TaskDraft) -> None:
+    checkpoint = draft.task.spec.checkpoint
     saved = {placement.index: placement.checkpointed_steps for placement in draft.status.placements}
     for retry in draft.status.retries:
-        if (
-            retry.evictions >= _STALLED_AFTER_EVICTIONS
-            and saved.get(retry.index, 0) <= retry.checkpointed_steps
-        ):
-            remedy = "" if task.spec.checkpoint else "; without spec.checkpoint it starts over each time"
+        unsaved = saved.get(retry.index, 0) <= retry.checkpointed_steps
+        if unsaved and retry.evictions >= _STALLED_AFTER_EVICTIONS:
+            remedy = "" if checkpoint else "; without spec.checkpoint it starts over each time"
             message = (
                 f"index {retry.index} was evicted {retry.evictions} times in a row without saving progress,"
                 f" last for {retry.reason}: {retry.message}{remedy}"
@@ -75,7 +73,7 @@ def _refreshed(placement: Placement, view: TaskView) -> Placement:
     return placement.but(steps_per_second=0) if placement.node in view.absences else placement
 
 
-def _profile(draft: Draft[TaskStatus], placement: Placement, *, succeeded: bool) -> None:
+def _profile(draft: TaskDraft, placement: Placement, *, succeeded: bool) -> None:
     before = draft.status.profile
     after = profiling.observed(before, placement, succeeded=succeeded)
     draft.set(profile=after)
@@ -84,7 +82,7 @@ def _profile(draft: Draft[TaskStatus], placement: Placement, *, succeeded: bool)
         draft.event(Reason.PROFILED, f"it used at most {peak}, so its next pods get a quota of {quota}")
 
 
-def _account(draft: Draft[TaskStatus], task: SideTask, placement: Placement, ending: Ending) -> None:
+def _account(draft: TaskDraft, placement: Placement, ending: Ending) -> None:
     status = draft.status
     others = tuple(retry for retry in status.retries if retry.index != placement.index)
     if ending.outcome is not Outcome.REFUSED:
@@ -98,80 +96,65 @@ def _account(draft: Draft[TaskStatus], task: SideTask, placement: Placement, end
             retries=others,
         )
         return
-    earlier = next((retry for retry in status.retries if retry.index == placement.index), None)
-    retry = _retry(draft, task, placement, ending, earlier)
+    first = Retry(index=placement.index, not_before=draft.now, reason="")
+    earlier = next((retry for retry in status.retries if retry.index == placement.index), first)
+    retry = _retry(draft, placement, ending, earlier)
     draft.set(retries=(*others, retry))
     if ending.outcome is Outcome.FAILED:
-        _count_failure(draft, task, placement, ending)
+        _count_failure(draft, placement, ending)
     elif ending.outcome is Outcome.EVICTED:
-        _count_eviction(draft, task, placement, ending)
-        repeated = earlier is not None and earlier.reason == ending.reason
+        _count_eviction(draft, placement, ending)
+        repeated = earlier.reason == ending.reason and retry.evictions > _STALLED_AFTER_EVICTIONS
         # Until an index has succeeded, each CannotFit is on another device.
         searching = ending.reason == Cause.CANNOT_FIT and not status.succeeded
-        if (
-            repeated
-            and not searching
-            and ending.reason in _MISCONDUCT
-            and retry.evictions > _STALLED_AFTER_EVICTIONS
-        ):
-            _spend_retry(
-                draft, task, f"pod {placement.pod} was evicted again for {ending.reason}: {ending.message}"
-            )
+        if repeated and ending.reason in _MISCONDUCT and not searching:
+            cause = f"{ending.reason}: {ending.message}"
+            _spend_retry(draft, f"pod {placement.pod} was evicted again for {cause}")
 
 
-def _count_failure(draft: Draft[TaskStatus], task: SideTask, placement: Placement, ending: Ending) -> None:
-    ours = task.spec.gpu_memory is None
+def _count_failure(draft: TaskDraft, placement: Placement, ending: Ending) -> None:
+    ours = draft.task.spec.gpu_memory is None
     cramped = ours and profiling.was_near_quota(placement)
     if cramped or (ours and not placement.profiling):
         draft.set(profile=profiling.outgrown(draft.status.profile, placement))
     if cramped:
-        cap = format_bytes(placement.quota_bytes)
-        draft.event(
-            Reason.POD_FAILED, f"{ending.message}; it had filled the {cap} chosen for it, and gets more"
-        )
+        excuse = f"it had filled the {format_bytes(placement.quota_bytes)} chosen for it, and gets more"
+        draft.event(Reason.POD_FAILED, f"{ending.message}; {excuse}")
     else:
-        _spend_retry(draft, task, ending.message)
+        _spend_retry(draft, ending.message)
 
 
-def _spend_retry(draft: Draft[TaskStatus], task: SideTask, message: str) -> None:
+def _spend_retry(draft: TaskDraft, message: str) -> None:
     failed = draft.status.failed + 1
     draft.set(failed=failed)
     draft.event(Reason.POD_FAILED, message)
-    if failed > task.spec.backoff_limit:
-        count = f"{failed} failed, and backoffLimit is {task.spec.backoff_limit}"
+    if failed > draft.task.spec.backoff_limit:
+        count = f"{failed} failed, and backoffLimit is {draft.task.spec.backoff_limit}"
         draft.fail(Reason.BACKOFF_LIMIT_EXCEEDED, f"of its pods, {count}; {message}")
 
 
-def _count_eviction(draft: Draft[TaskStatus], task: SideTask, placement: Placement, ending: Ending) -> None:
-    draft.set(evictions=draft.status.evictions + 1)
-    if ending.reason == Cause.CANNOT_FIT:
+def _count_eviction(draft: TaskDraft, placement: Placement, ending: Ending) -> None:
+    status, reason, message, node = draft.status, ending.reason, ending.message, placement.node
+    draft.set(evictions=status.evictions + 1)
+    if reason == Cause.CANNOT_FIT:
         unfit = UnfitDevice(
-            device=placement.device, trainer_pod_uid=placement.trainer_pod_uid, message=ending.message
+            device=placement.device, trainer_pod_uid=placement.trainer_pod_uid, message=message
         )
-        draft.set(unfit_devices=(*draft.status.unfit_devices, unfit))
-    elif ending.reason == Cause.QUOTA_EXCEEDED and task.spec.gpu_memory is None:
-        draft.set(profile=profiling.outgrown(draft.status.profile, placement))
-    elif ending.reason in _CANNOT_START:
-        failure = StartFailure(
-            reason=ending.reason, message=ending.message, node=placement.node, at=draft.now
-        )
-        draft.set(start_failure=failure)
-    elif ending.reason in (Cause.UNSCHEDULABLE, Cause.NODE_FAULT):
-        others = [each for each in draft.status.avoided_nodes if each.node != placement.node]
-        avoided = AvoidedNode(node=placement.node, until=draft.now + _AVOIDANCE, message=ending.message)
-        draft.set(avoided_nodes=(*others, avoided))
+        draft.set(unfit_devices=(*status.unfit_devices, unfit))
+    elif reason == Cause.QUOTA_EXCEEDED and draft.task.spec.gpu_memory is None:
+        draft.set(profile=profiling.outgrown(status.profile, placement))
+    elif reason in _CANNOT_START:
+        draft.set(start_failure=StartFailure(reason=reason, message=message, node=node, at=draft.now))
+    elif reason in (Cause.UNSCHEDULABLE, Cause.NODE_FAULT):
+        avoided = AvoidedNode(node=node, until=draft.now + _AVOIDANCE, message=message)
+        draft.set(avoided_nodes=(*(each for each in status.avoided_nodes if each.node != node), avoided))
 
 
-def _retry(
-    draft: Draft[TaskStatus], task: SideTask, placement: Placement, ending: Ending, earlier: Retry | None
-) -> Retry:
-    setbacks, evictions, saved = (
-        (earlier.setbacks, earlier.evictions, earlier.checkpointed_steps) if earlier else (0, 0, 0)
-    )
-    unseen = task.spec.checkpoint is not None and placement.interface == Interface.IMPERATIVE
-    if placement.checkpointed_steps > saved or (
-        unseen and placement.harvested_seconds >= _PRESUMED_PROGRESS_SECONDS
-    ):
+def _retry(draft: TaskDraft, placement: Placement, ending: Ending, earlier: Retry) -> Retry:
+    setbacks, evictions, saved = earlier.setbacks, earlier.evictions, earlier.checkpointed_steps
+    unseen = draft.task.spec.checkpoint is not None and placement.interface == Interface.IMPERATIVE
+    presumed = unseen and placement.harvested_seconds >= _PRESUMED_PROGRESS_SECONDS
+    if placement.checkpointed_steps > saved or presumed:
         setbacks = evictions = 0
     elif ending.reason not in _ASKED_FOR:
         setbacks += 1
@@ -184,8 +167,7 @@ def _retry(
         delay = backoff(max(setbacks - 1, 0))
     else:
         delay = backoff(max(setbacks, 1))
-    return Retry(
-        index=placement.index,
+    return earlier.but(
         not_before=draft.now + delay,
         reason=ending.reason,
         message=ending.message[:600],

@@ -10,9 +10,9 @@ from freeride_api.fields import Json
 from freeride_api.names import Reason
 from freeride_api.quantity import parse_seconds
 from freeride_api.states import Start
-from freeride_api.task import CHECKPOINT_SHARE, Placement, SideTask, TaskStatus
-from freeride_operator.plan import Draft
-from freeride_operator.settings import Settings
+from freeride_api.task import CHECKPOINT_SHARE, Placement, SideTask
+from freeride_operator.objects.templates import containers_of
+from freeride_operator.tasks.view import TaskDraft
 
 _DEFAULT_GRACE_SECONDS = 30
 # Of a container: what it runs, and on what. Its resources and its node change no result.
@@ -61,11 +61,12 @@ def wanted_grace_seconds(task: SideTask, pod_spec: Json) -> int:
     return _DEFAULT_GRACE_SECONDS if theirs is None else theirs
 
 
-def warn_of_capped_grace(draft: Draft[TaskStatus], task: SideTask, settings: Settings) -> None:
+def warn_of_capped_grace(draft: TaskDraft) -> None:
     """Once for each version of the spec."""
+    task, most = draft.task, draft.settings.side_grace_seconds
     if task.spec.checkpoint is None or task.status.observed_generation == task.metadata.generation:
         return
-    wanted, most = wanted_grace_seconds(task, task.spec.template["spec"]), settings.side_grace_seconds
+    wanted = wanted_grace_seconds(task, task.spec.template["spec"])
     if wanted > most:
         draft.event(
             Reason.GRACE_CAPPED,
@@ -74,7 +75,7 @@ def warn_of_capped_grace(draft: Draft[TaskStatus], task: SideTask, settings: Set
         )
 
 
-def announce_start(draft: Draft[TaskStatus], before: Placement, after: Placement) -> None:
+def announce_start(draft: TaskDraft, before: Placement, after: Placement) -> None:
     """Says where a pod began, once its sidecar has reported that. Each loop of a pod may have its own."""
     if after.start in _STARTS and (before.start, before.loaded_steps) != (after.start, after.loaded_steps):
         reason, words = _STARTS[after.start]
@@ -85,8 +86,7 @@ def _digest_of(task: SideTask) -> str:
     """The same for a task that is applied again, and different for one that computes something else."""
     template = dict(task.spec.template)
     spec = template["spec"]
-    containers = [*spec["containers"], *(spec.get("initContainers") or ())]
-    work = [[container.get(field) or None for field in _WORK] for container in containers]
+    work = [[container.get(field) or None for field in _WORK] for container in containers_of(spec)]
     # The number of indexes decides each one's share of the data.
     text = json.dumps(
         [task.metadata.namespace, task.spec.completions, work, spec.get("volumes") or None], sort_keys=True

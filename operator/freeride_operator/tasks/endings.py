@@ -12,9 +12,8 @@ from freeride_api.states import DeviceState
 from freeride_api.states import EvictionReason as Cause
 from freeride_api.task import Placement, SideTask, TaskStatus
 from freeride_operator.objects.pods import Pod, Trouble
-from freeride_operator.plan import Draft
-from freeride_operator.settings import SWITCHED_OFF, Settings
-from freeride_operator.tasks.view import TaskView
+from freeride_operator.settings import SWITCHED_OFF
+from freeride_operator.tasks.view import TaskDraft, TaskView
 
 # A sidecar that reports this long after an exit, and does not mention the pod, never evicted it.
 _REPORT_LAG = timedelta(seconds=15)
@@ -26,11 +25,9 @@ _ABSENCE_PATIENCE = timedelta(seconds=45)
 _SCHEDULING_PATIENCE = timedelta(seconds=20)
 # How long a pod that does not start keeps its slot: if the kubelet gives a cause that will not pass, if it
 # gives one that may, and if it gives none, as while it pulls a large image.
-_HOPELESS_START, _TROUBLED_START, _SILENT_START = (
-    timedelta(seconds=20),
-    timedelta(minutes=5),
-    timedelta(minutes=30),
-)
+_HOPELESS_START = timedelta(seconds=20)
+_TROUBLED_START = timedelta(minutes=5)
+_SILENT_START = timedelta(minutes=30)
 
 
 class Outcome(Enum):
@@ -51,61 +48,53 @@ class Ending:
     message: str = ""
 
 
-def eviction_of(
-    draft: Draft[TaskStatus], task: SideTask, placement: Placement, view: TaskView, settings: Settings
-) -> Eviction | None:
+def eviction_of(draft: TaskDraft, placement: Placement) -> Eviction | None:
     """Why this attempt's pod is to be deleted, if it is."""
+    task, view = draft.task, draft.view
     pod, report = view.pods.get(placement.pod), view.report_of(placement)
     absence = view.absences.get(placement.node)
-    unwatched = absence and absence.certain and pod and pod.alive and pod.exit is None
+    unwatched = absence and absence.certain and pod and pod.unended
     if absence and unwatched and draft.reached(absence.since + _ABSENCE_PATIENCE):
-        return _because(Cause.SIDECAR_LOST, absence.message)
+        return because(Cause.SIDECAR_LOST, absence.message)
     if _breach(task, placement, view):
         return None
     if report and report.eviction:
         # Deleting the pod any sooner would cut short the sidecar's window for a checkpoint.
         return report.eviction if report.ended or pod is None or pod.finished else None
     if placement.pod_uid is None and pod is not None:
-        return _because(Cause.UNVERIFIED, "the operator cannot tell that it created this pod")
+        return because(Cause.UNVERIFIED, "the operator cannot tell that it created this pod")
     if placement.pod_uid is not None and (pod is None or pod.uid != placement.pod_uid or pod.delete_by):
-        return _because(Cause.DELETED, (pod and pod.disruption) or "its pod was deleted")
+        return because(Cause.DELETED, (pod and pod.disruption) or "its pod was deleted")
     if need := view.allowance.victims.get(placement.pod):
-        return _because(Cause.TRAINER_NEEDS_QUOTA, need)
+        return because(Cause.TRAINER_NEEDS_QUOTA, need)
     if pod and pod.node_fault:
-        return _because(Cause.NODE_FAULT, f"its node could not start it: {pod.node_fault}")
+        return because(Cause.NODE_FAULT, f"its node could not start it: {pod.node_fault}")
     if pod and (pod.rejection or pod.disruption):
-        return _because(
-            Cause.REJECTED if pod.rejection else Cause.INTERRUPTED, pod.rejection or pod.disruption
-        )
+        cause = Cause.REJECTED if pod.rejection else Cause.INTERRUPTED
+        return because(cause, pod.rejection or pod.disruption)
     if pod and pod.failed and (fault := _fault_in(view.node_status(placement.node), placement.device)):
-        return _because(Cause.NODE_FAULT, f"its node has a fault ({fault}), and {pod.failure}")
+        return because(Cause.NODE_FAULT, f"its node has a fault ({fault}), and {pod.failure}")
     if pod and (pod.finished or pod.exit):
-        return _unexplained_exit(draft, placement, pod, view)
-    unwanted = _unwanted(draft, task, placement, view, settings)
+        return _unexplained_exit(draft, placement, pod)
+    unwanted = _unwanted(draft, placement)
     # The program has ended by itself, and the kubelet has yet to say how.
     if unwanted and report and report.ended and not (draft.finished or task.spec.suspend):
         return None
     return unwanted or (_failure_to_start(draft, pod) if pod else None)
 
 
-def ending_of(
-    draft: Draft[TaskStatus], task: SideTask, placement: Placement, view: TaskView
-) -> Ending | None:
+def ending_of(draft: TaskDraft, placement: Placement) -> Ending | None:
     """Nothing until the device is free again, and it is certain whether the exit was an eviction."""
-    pod = view.pods.get(placement.pod)
-    if placement.eviction:
+    view, pod = draft.view, draft.view.pods.get(placement.pod)
+    if eviction := placement.eviction:
         stopped = pod is None or draft.has_stopped(pod)
-        return (
-            Ending(Outcome.EVICTED, placement.eviction.reason, placement.eviction.message)
-            if stopped
-            else None
-        )
+        return Ending(Outcome.EVICTED, eviction.reason, eviction.message) if stopped else None
     if pod is None:
         refusal = view.refusal if placement.pod_uid is None else None
         return Ending(Outcome.REFUSED, Reason.CREATE_FAILED, refusal.message) if refusal else None
-    if not draft.has_ended(pod, task.spec.template):
+    if not draft.has_ended(pod):
         return None
-    if breach := _breach(task, placement, view):
+    if breach := _breach(draft.task, placement, view):
         return Ending(Outcome.FAILED, Reason.POD_FAILED, breach)
     if not _has_verdict(placement, pod, view):
         return None
@@ -144,7 +133,7 @@ def _fault_in(node: NodeStatus, device_id: str) -> str:
     return device.problem if device else ""
 
 
-def _failure_to_start(draft: Draft[TaskStatus], pod: Pod) -> Eviction | None:
+def _failure_to_start(draft: TaskDraft, pod: Pod) -> Eviction | None:
     if pod.at_work:
         return None
     trouble = pod.trouble
@@ -159,10 +148,10 @@ def _failure_to_start(draft: Draft[TaskStatus], pod: Pod) -> Eviction | None:
     else:
         return None
     waited = draft.reached((trouble.since or pod.created_at) + patience)
-    return _because(Cause(trouble.reason), f"its pod {trouble.message}") if waited else None
+    return because(Cause(trouble.reason), f"its pod {trouble.message}") if waited else None
 
 
-def _because(cause: Cause, message: str) -> Eviction:
+def because(cause: Cause, message: str) -> Eviction:
     return Eviction(reason=cause, message=message[:400])
 
 
@@ -177,48 +166,44 @@ def _has_verdict(placement: Placement, pod: Pod, view: TaskView) -> bool:
     return bool(node.devices and node.updated_at and node.updated_at >= pod.exit.at + _REPORT_LAG)
 
 
-def _unexplained_exit(
-    draft: Draft[TaskStatus], placement: Placement, pod: Pod, view: TaskView
-) -> Eviction | None:
-    if _has_verdict(placement, pod, view):
+def _unexplained_exit(draft: TaskDraft, placement: Placement, pod: Pod) -> Eviction | None:
+    if _has_verdict(placement, pod, draft.view):
         return None
     # This is how the warden's eviction looks, and no verdict could make it a success.
-    if pod.failed and (absence := view.absences.get(placement.node)):
-        return _because(Cause.SIDECAR_LOST, absence.message)
+    if pod.failed and (absence := draft.view.absences.get(placement.node)):
+        return because(Cause.SIDECAR_LOST, absence.message)
     if draft.reached((pod.exit.at if pod.exit else pod.created_at) + _VERDICT_PATIENCE):
-        return _because(Cause.SIDECAR_LOST, f"no sidecar on {placement.node} said whether it ran to its end")
+        return because(Cause.SIDECAR_LOST, f"no sidecar on {placement.node} said whether it ran to its end")
     return None
 
 
-def _unwanted(
-    draft: Draft[TaskStatus], task: SideTask, placement: Placement, view: TaskView, settings: Settings
-) -> Eviction | None:
-    spec, job = task.spec, view.jobs.get(placement.trainer_pod_uid)
+def _unwanted(draft: TaskDraft, placement: Placement) -> Eviction | None:
+    spec, job = draft.task.spec, draft.view.jobs.get(placement.trainer_pod_uid)
     if draft.finished:
-        return _because(Cause.TASK_ENDED, "the task has ended")
+        return because(Cause.TASK_ENDED, "the task has ended")
     if spec.suspend:
-        return _because(Cause.SUSPENDED, "spec.suspend is true")
-    if not settings.harvest:
-        return _because(Cause.HARVEST_DISABLED, SWITCHED_OFF)
+        return because(Cause.SUSPENDED, "spec.suspend is true")
+    if not draft.settings.harvest:
+        return because(Cause.HARVEST_DISABLED, SWITCHED_OFF)
     if job is None or job.metadata.key != placement.job:
-        return _because(Cause.TRAINER_ENDED, f"its trainer in job {placement.job} has ended")
+        return because(Cause.TRAINER_ENDED, f"its trainer in job {placement.job} has ended")
     if not job.spec.harvest.enabled:
-        return _because(Cause.HARVEST_DISABLED, f"job {placement.job} has switched harvesting off")
-    if not job.allows(task.metadata.namespace):
-        return _because(Cause.NOT_ALLOWED, f"job {placement.job} no longer allows this namespace")
+        return because(Cause.HARVEST_DISABLED, f"job {placement.job} has switched harvesting off")
+    if not job.allows(draft.task.metadata.namespace):
+        return because(Cause.NOT_ALLOWED, f"job {placement.job} no longer allows this namespace")
     if spec.job_selector and not spec.job_selector.matches(job.metadata.labels):
-        return _because(Cause.NOT_ALLOWED, f"job {placement.job} no longer matches spec.jobSelector")
+        return because(Cause.NOT_ALLOWED, f"job {placement.job} no longer matches spec.jobSelector")
     if spec.gpu_memory_bytes not in (None, placement.quota_bytes):
         change = f"{format_bytes(placement.quota_bytes)} to {format_bytes(spec.gpu_memory_bytes or 0)}"
-        return _because(Cause.QUOTA_CHANGED, f"its memory quota changes from {change}")
+        return because(Cause.QUOTA_CHANGED, f"its memory quota changes from {change}")
     if spec.gpu_thread_percent != placement.thread_percent:
         change = f"{placement.thread_percent}% to {spec.gpu_thread_percent}%"
-        return _because(Cause.QUOTA_CHANGED, f"its thread quota changes from {change}")
+        return because(Cause.QUOTA_CHANGED, f"its thread quota changes from {change}")
     if _is_surplus(draft.before, placement, spec.parallelism):
-        return _because(Cause.SCALED_DOWN, f"spec.parallelism is now {spec.parallelism}")
-    for claim in view.claims:
+        return because(Cause.SCALED_DOWN, f"spec.parallelism is now {spec.parallelism}")
+    for claim in draft.view.claims:
         for victim, eviction in claim.victims:
-            if (victim.task_uid, victim.pod) == (task.metadata.uid, placement.pod):
+            if (victim.task_uid, victim.pod) == (draft.task.metadata.uid, placement.pod):
                 return eviction
     return None
 

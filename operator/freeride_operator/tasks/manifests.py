@@ -1,6 +1,7 @@
 """The pod of a side task."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from freeride_api import names
@@ -18,83 +19,70 @@ from freeride_operator.settings import Settings
 from freeride_operator.tasks import checkpoints
 
 
-@templates.reading_template()
-def needs_of(task: SideTask, settings: Settings, ranges: Sequence[LimitRange] = ()) -> Needs:
-    spec = _unplaced_spec(task, settings, ranges, quota_bytes=0)
-    apply_defaults(spec, ranges)
-    return Needs.from_pod_spec(spec)
+@dataclass(frozen=True)
+class PodBuilder:
+    """Makes a side task's pods, and tells beforehand what they will take. `ranges` are its namespace's."""
 
+    task: SideTask
+    settings: Settings
+    ranges: Sequence[LimitRange] = ()
 
-@templates.reading_template()
-def charge_of(
-    task: SideTask,
-    settings: Settings,
-    ranges: Sequence[LimitRange],
-    quota_bytes: int,
-    device_index: int | None = None,
-) -> Charge:
-    """What one of its pods will count against the namespace's ResourceQuotas."""
-    spec = _unplaced_spec(task, settings, ranges, quota_bytes)
-    if device_index is not None:
-        templates.request(spec["containers"][0], names.slot_resource(device_index), 1)
-    apply_defaults(spec, ranges)
-    return Charge.from_pod_spec(spec)
+    @templates.reading_template()
+    def needs(self) -> Needs:
+        spec = self._unplaced_spec(quota_bytes=0)
+        apply_defaults(spec, self.ranges)
+        return Needs.from_pod_spec(spec)
 
+    @templates.reading_template()
+    def charge(self, quota_bytes: int, device_index: int | None = None) -> Charge:
+        """What one pod will count against the namespace's ResourceQuotas."""
+        spec = self._unplaced_spec(quota_bytes)
+        if device_index is not None:
+            templates.request(spec["containers"][0], names.slot_resource(device_index), 1)
+        apply_defaults(spec, self.ranges)
+        return Charge.from_pod_spec(spec)
 
-@templates.reading_template()
-def side_pod(
-    task: SideTask,
-    placement: Placement,
-    node: NodeStatus,
-    settings: Settings,
-    ranges: Sequence[LimitRange] = (),
-) -> Json:
-    on_gpu = settings.backend is Backend.NVIDIA
-    spec = _unplaced_spec(task, settings, ranges, placement.quota_bytes)
-    _pin_to_node(spec, placement.node)
-    first, *others = spec["containers"]
-    for container in [*others, *(spec.get("initContainers") or ())]:
-        # CUDA images set this to "all", and NVIDIA's runtime would obey.
-        templates.set_env(
-            container, {names.VISIBLE_DEVICES_ENV: "void", names.INDEX_ENV: str(placement.index)}
-        )
-    templates.request(first, names.slot_resource(placement.device_index), 1)
-    environment = {names.SOCKET_ENV: names.SOCKET_PATH, names.INDEX_ENV: str(placement.index)}
-    environment |= checkpoints.environment_of(task, placement.index)
-    if on_gpu:
-        device = next((each for each in node.devices if each.id == placement.device), None)
-        environment |= _gpu_environment(first, placement, node)
-        if device and device.visible_devices:
-            environment[names.VISIBLE_DEVICES_ENV] = device.visible_devices
-        if device and device.runtime_class:
-            spec.setdefault("runtimeClassName", device.runtime_class)
-        templates.use_mps_shared_memory(first)
-    else:
-        environment[names.VISIBLE_DEVICES_ENV] = "void"
-    templates.set_env(first, environment)
-    labels = {names.TASK_LABEL: task.metadata.name, names.INDEX_LABEL: str(placement.index)}
-    metadata = templates.owned_by(task.metadata, names.TASK_KIND, placement.pod, labels)
-    return templates.pod_from(task.spec.template, metadata, spec)
+    @templates.reading_template()
+    def pod(self, placement: Placement, node: NodeStatus) -> Json:
+        task, spec = self.task, self._unplaced_spec(placement.quota_bytes)
+        _pin_to_node(spec, placement.node)
+        first, *others = templates.containers_of(spec)
+        # CUDA images set the devices to "all", and NVIDIA's runtime would obey.
+        common = {names.VISIBLE_DEVICES_ENV: "void", names.INDEX_ENV: str(placement.index)}
+        for container in others:
+            templates.set_env(container, common)
+        templates.request(first, names.slot_resource(placement.device_index), 1)
+        environment = common | {names.SOCKET_ENV: names.SOCKET_PATH}
+        environment |= checkpoints.environment_of(task, placement.index)
+        if self.settings.backend is Backend.NVIDIA:
+            environment |= _gpu_environment(first, placement, node)
+            device = next((each for each in node.devices if each.id == placement.device), None)
+            if device and device.visible_devices:
+                environment[names.VISIBLE_DEVICES_ENV] = device.visible_devices
+            if device and device.runtime_class:
+                spec.setdefault("runtimeClassName", device.runtime_class)
+            templates.use_mps_shared_memory(first)
+        templates.set_env(first, environment)
+        labels = {names.TASK_LABEL: task.metadata.name, names.INDEX_LABEL: str(placement.index)}
+        metadata = templates.owned_by(task.metadata, names.TASK_KIND, placement.pod, labels)
+        return templates.pod_from(task.spec.template, metadata, spec)
 
-
-def _unplaced_spec(
-    task: SideTask, settings: Settings, ranges: Sequence[LimitRange], quota_bytes: int
-) -> Json:
-    spec = templates.spec_from(task.spec.template, settings)
-    _refuse_devices(spec)
-    if task.spec.checkpoint:
-        _require_volume(spec["containers"][0], task.spec.checkpoint.path)
-    if settings.side_priority_class:
-        spec["priorityClassName"] = settings.side_priority_class
-    # A trainer that needs the pod's room waits this long for it.
-    spec["terminationGracePeriodSeconds"] = min(
-        checkpoints.wanted_grace_seconds(task, spec), settings.side_grace_seconds
-    )
-    spec["tolerations"] = [*(spec.get("tolerations") or ()), *settings.side_tolerations]
-    # On the cpu back end the quota is host memory, which the container's limit must leave room for.
-    host_memory_bytes = 0 if settings.backend is Backend.NVIDIA else quota_bytes
-    limit_memory(spec, ranges, settings.side_memory_limit_bytes, host_memory_bytes)
-    return spec
+    def _unplaced_spec(self, quota_bytes: int) -> Json:
+        task, settings = self.task, self.settings
+        spec = templates.spec_from(task.spec.template, settings)
+        _refuse_devices(spec)
+        if task.spec.checkpoint:
+            _require_volume(spec["containers"][0], task.spec.checkpoint.path)
+        if settings.side_priority_class:
+            spec["priorityClassName"] = settings.side_priority_class
+        # A trainer that needs the pod's room waits this long for it.
+        grace_seconds = min(checkpoints.wanted_grace_seconds(task, spec), settings.side_grace_seconds)
+        spec["terminationGracePeriodSeconds"] = grace_seconds
+        spec["tolerations"] = [*(spec.get("tolerations") or ()), *settings.side_tolerations]
+        # On the cpu back end the quota is host memory, which the container's limit must leave room for.
+        host_memory_bytes = 0 if settings.backend is Backend.NVIDIA else quota_bytes
+        limit_memory(spec, self.ranges, settings.side_memory_limit_bytes, host_memory_bytes)
+        return spec
 
 
 def _refuse_devices(spec: Json) -> None:

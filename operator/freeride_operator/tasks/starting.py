@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 from datetime import timedelta
 
-from freeride_api.task import Placement, TaskStatus
-from freeride_operator.plan import Draft
-from freeride_operator.tasks.view import TaskView
+from freeride_api.task import Placement
+from freeride_operator.tasks.view import TaskDraft
 
 # After this it may evict again, or on a full cluster it would never learn that its Secret has appeared.
 _DISTRUST = timedelta(minutes=15)
@@ -23,19 +22,18 @@ class Trust:
         return Trust(self.pods - 1, max(self.evictions - 1, 0))
 
 
-def forget_start_failure(draft: Draft[TaskStatus], view: TaskView) -> None:
+def forget_start_failure(draft: TaskDraft) -> None:
     """Once a later pod has started."""
     failure = draft.status.start_failure
-    if failure and any(
-        each.placed_at >= failure.at and _has_started(each, view) for each in draft.status.placements
-    ):
+    started = (each for each in draft.status.placements if _has_started(draft, each))
+    if failure and any(each.placed_at >= failure.at for each in started):
         draft.set(start_failure=None)
 
 
-def trust_in(draft: Draft[TaskStatus], view: TaskView) -> Trust:
+def trust_in(draft: TaskDraft) -> Trust:
     placements, failure = draft.status.placements, draft.status.start_failure
-    starting = [each for each in placements if not _has_started(each, view)]
-    troubled = any(view.pods[each.pod].trouble for each in starting if each.pod in view.pods)
+    starting = [each for each in placements if not _has_started(draft, each)]
+    troubled = any(pod.trouble for each in starting if (pod := draft.view.pods.get(each.pod)))
     if failure is None and not troubled:
         proven = len(starting) < len(placements)
         return Trust(math.inf, math.inf if proven else int(not starting))
@@ -44,8 +42,7 @@ def trust_in(draft: Draft[TaskStatus], view: TaskView) -> Trust:
     return Trust(1, int(failure is not None and draft.reached(failure.at + _DISTRUST)))
 
 
-def _has_started(placement: Placement, view: TaskView) -> bool:
-    pod = view.pods.get(placement.pod)
-    return pod is not None and (
-        not pod.exit.before_start if pod.exit else pod.at_work or pod.phase == "Running"
-    )
+def _has_started(draft: TaskDraft, placement: Placement) -> bool:
+    if (pod := draft.view.pods.get(placement.pod)) is None:
+        return False
+    return not pod.exit.before_start if pod.exit else pod.at_work or pod.phase == "Running"

@@ -1,17 +1,19 @@
-"""What the task planner is shown, and what it says beyond its plan."""
+"""What the task planner is shown, and the plan that it is making of that."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.node import Eviction, NodeStatus, TaskReport
-from freeride_api.task import Placement
-from freeride_operator.objects.absence import Absence
+from freeride_api.task import Placement, SideTask, TaskStatus
 from freeride_operator.objects.limit_ranges import LimitRange
+from freeride_operator.objects.nodes import Absence
 from freeride_operator.objects.pods import Pod
 from freeride_operator.placement.hosts import Host, SidePod
-from freeride_operator.plan import Refusal
+from freeride_operator.plan import Draft, Refusal
 from freeride_operator.quotas.allowance import Allowance
+from freeride_operator.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,11 @@ class TaskView:
     def report_of(self, placement: Placement) -> TaskReport | None:
         reports = (report for device in self.node_status(placement.node).devices for report in device.tasks)
         return next((report for report in reports if report.owner == placement.pod_uid), None)
+
+
+class TaskDraft(Draft[TaskStatus]):
+    """A side task's plan in the making, with all that it is made from."""
+
+    def __init__(self, task: SideTask, view: TaskView, settings: Settings, now: datetime) -> None:
+        super().__init__(task, task.status, now)
+        self.task, self.view, self.settings = task, view, settings
