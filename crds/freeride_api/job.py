@@ -2,24 +2,19 @@
 
 from typing import Annotated
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
-from freeride_api.fields import (
-    Json,
-    LabelSelector,
-    Metadata,
-    Model,
-    RunStatus,
-    Seconds,
+from freeride_api.fields import Json, LabelSelector, Metadata, Model, RunStatus, Seconds
+from freeride_api.node import Bubble
+from freeride_api.quantity import parse_bytes
+from freeride_api.states import DeviceState, Sharing
+from freeride_api.validation import (
+    checked_by,
     immutable,
     memory,
     pod_template,
     rule,
-    rules,
 )
-from freeride_api.node import Bubble
-from freeride_api.quantity import parse_bytes
-from freeride_api.states import DeviceState, Sharing
 
 # The API server must not fill in these fields' defaults: a selector job could not be told from one that
 # had set them.
@@ -38,7 +33,7 @@ Namespace = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a
 
 
 class Harvest(Model):
-    model_config = ConfigDict(json_schema_extra=rules(immutable("sharing")))
+    model_config = checked_by(immutable("sharing"))
 
     enabled: bool = True
     """With `false`, bubbles are measured and nothing runs in them."""
@@ -63,24 +58,22 @@ class Harvest(Model):
 
 
 class JobSpec(Model):
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            rule(
-                "has(self.template) != has(self.selector)",
-                "set exactly one of template (to run the pods) and selector (to harvest others' pods)",
-            ),
-            *(
-                rule(f"!has(self.selector) || !has(self.{field})", _NOT_WITH_SELECTOR, field)
-                for field in _TEMPLATE_ONLY
-            ),
-            rule("!has(self.selector) || !self.suspend", _NOT_WITH_SELECTOR, "suspend"),
-            rule(
-                "!has(self.selector) || self.harvest.sharing != 'Shared'",
-                f"Shared {_NOT_WITH_SELECTOR}",
-                "harvest.sharing",
-            ),
-            *map(immutable, ("template", "selector", "workers", "gpusPerWorker", "gpuClaim")),
-        )
+    model_config = checked_by(
+        rule(
+            "has(self.template) != has(self.selector)",
+            "set exactly one of template (to run the pods) and selector (to harvest others' pods)",
+        ),
+        *(
+            rule(f"!has(self.selector) || !has(self.{field})", _NOT_WITH_SELECTOR, field)
+            for field in _TEMPLATE_ONLY
+        ),
+        rule("!has(self.selector) || !self.suspend", _NOT_WITH_SELECTOR, "suspend"),
+        rule(
+            "!has(self.selector) || self.harvest.sharing != 'Shared'",
+            f"Shared {_NOT_WITH_SELECTOR}",
+            "harvest.sharing",
+        ),
+        *map(immutable, ("template", "selector", "workers", "gpusPerWorker", "gpuClaim")),
     )
 
     template: Annotated[Json, pod_template({}, {})] | None = None
@@ -184,13 +177,11 @@ class JobStatus(RunStatus):
 class PipelineTrainingJob(Model):
     """A pipeline-parallel training run whose bubbles side tasks may use."""
 
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            rule(
-                "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,56}[a-z0-9])?$')",
-                "metadata.name also names a Service and hosts: it must start with a letter and have at most"
-                " 58 lower-case letters, digits and hyphens, with no dots",
-            )
+    model_config = checked_by(
+        rule(
+            "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,56}[a-z0-9])?$')",
+            "metadata.name also names a Service and hosts: it must start with a letter and have at most"
+            " 58 lower-case letters, digits and hyphens, with no dots",
         )
     )
 

@@ -65,9 +65,9 @@ def _type(path: str, field: Json) -> str:
     if "minimum" in field:
         low = f"above {field['minimum']}" if field.get("exclusiveMinimum") else field["minimum"]
         return f"{field['type']}, {low} to {field['maximum']}"
-    return (
-        "map" if "additionalProperties" in field else {"array": "list"}.get(field["type"], str(field["type"]))
-    )
+    if "additionalProperties" in field:
+        return "map"
+    return "list" if field["type"] == "array" else str(field["type"])
 
 
 def _default(field: Json, required: bool) -> str:

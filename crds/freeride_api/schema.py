@@ -12,11 +12,13 @@ from freeride_api.task import SideTask
 
 @dataclass(frozen=True)
 class Resource:
+    """One of our kinds, with the columns that `kubectl get` shows."""
+
     model: type[Model]
     plural: str
     short_name: str
-    namespaced: bool
     columns: tuple[Json, ...]
+    namespaced: bool = True
 
 
 def _column(name: str, kind: str, path: str, *, wide: bool = False) -> Json:
@@ -28,58 +30,43 @@ def _condition(kind: names.ConditionType, field: str) -> str:
 
 
 _AGE = _column("Age", "date", ".metadata.creationTimestamp")
+_JOB_COLUMNS = (
+    _column("Phase", "string", ".status.phase"),
+    _column("Ready", "string", ".status.ready"),
+    _column("Restarts", "integer", ".status.restarts"),
+    _column("Harvest", "string", _condition(names.ConditionType.HARVESTING, "reason")),
+    _column("Bubble%", "integer", ".status.bubblePercent"),
+    _column("Slowdown%", "number", ".status.slowdownPercent"),
+    _column("Tasks", "integer", ".status.sideTasks"),
+    _AGE,
+    _column("Message", "string", _condition(names.ConditionType.RUNNING, "message"), wide=True),
+)
+_TASK_COLUMNS = (
+    _column("Phase", "string", ".status.phase"),
+    _column("Reason", "string", _condition(names.ConditionType.RUNNING, "reason")),
+    _column("Completions", "string", ".status.completed"),
+    _column("Job", "string", ".status.placements[0].job"),
+    _column("Node", "string", ".status.placements[0].node"),
+    _column("Steps", "integer", ".status.steps"),
+    _column("Evictions", "integer", ".status.evictions"),
+    _AGE,
+    _column("Device", "string", ".status.placements[0].device", wide=True),
+    _column("Steps/s", "number", ".status.stepsPerSecond", wide=True),
+    _column("Message", "string", _condition(names.ConditionType.RUNNING, "message"), wide=True),
+)
+_NODE_COLUMNS = (
+    _column("Backend", "string", ".status.backend"),
+    _column("Devices", "integer", ".status.deviceCount"),
+    _column("Ready", "integer", ".status.readyDevices"),
+    _column("Tasks", "integer", ".status.sideTasks"),
+    _column("MPS", "boolean", ".status.mps.healthy"),
+    _AGE,
+    _column("Message", "string", ".status.message", wide=True),
+)
 RESOURCES = (
-    Resource(
-        PipelineTrainingJob,
-        names.JOB_PLURAL,
-        "ptj",
-        namespaced=True,
-        columns=(
-            _column("Phase", "string", ".status.phase"),
-            _column("Ready", "string", ".status.ready"),
-            _column("Restarts", "integer", ".status.restarts"),
-            _column("Harvest", "string", _condition(names.ConditionType.HARVESTING, "reason")),
-            _column("Bubble%", "integer", ".status.bubblePercent"),
-            _column("Slowdown%", "number", ".status.slowdownPercent"),
-            _column("Tasks", "integer", ".status.sideTasks"),
-            _AGE,
-            _column("Message", "string", _condition(names.ConditionType.RUNNING, "message"), wide=True),
-        ),
-    ),
-    Resource(
-        SideTask,
-        names.TASK_PLURAL,
-        "st",
-        namespaced=True,
-        columns=(
-            _column("Phase", "string", ".status.phase"),
-            _column("Reason", "string", _condition(names.ConditionType.RUNNING, "reason")),
-            _column("Completions", "string", ".status.completed"),
-            _column("Job", "string", ".status.placements[0].job"),
-            _column("Node", "string", ".status.placements[0].node"),
-            _column("Steps", "integer", ".status.steps"),
-            _column("Evictions", "integer", ".status.evictions"),
-            _AGE,
-            _column("Device", "string", ".status.placements[0].device", wide=True),
-            _column("Steps/s", "number", ".status.stepsPerSecond", wide=True),
-            _column("Message", "string", _condition(names.ConditionType.RUNNING, "message"), wide=True),
-        ),
-    ),
-    Resource(
-        HarvestNode,
-        names.NODE_PLURAL,
-        "hn",
-        namespaced=False,
-        columns=(
-            _column("Backend", "string", ".status.backend"),
-            _column("Devices", "integer", ".status.deviceCount"),
-            _column("Ready", "integer", ".status.readyDevices"),
-            _column("Tasks", "integer", ".status.sideTasks"),
-            _column("MPS", "boolean", ".status.mps.healthy"),
-            _AGE,
-            _column("Message", "string", ".status.message", wide=True),
-        ),
-    ),
+    Resource(PipelineTrainingJob, names.JOB_PLURAL, "ptj", _JOB_COLUMNS),
+    Resource(SideTask, names.TASK_PLURAL, "st", _TASK_COLUMNS),
+    Resource(HarvestNode, names.NODE_PLURAL, "hn", _NODE_COLUMNS, namespaced=False),
 )
 
 

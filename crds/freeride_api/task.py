@@ -3,27 +3,14 @@
 from datetime import datetime
 from typing import Annotated
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
-from freeride_api import names
-from freeride_api.fields import (
-    Json,
-    LabelSelector,
-    Metadata,
-    Model,
-    RunStatus,
-    Seconds,
-    duration,
-    immutable,
-    memory,
-    open_object,
-    pod_template,
-    rule,
-    rules,
-)
+from freeride_api import names, validation
+from freeride_api.fields import Json, LabelSelector, Metadata, Model, RunStatus, Seconds
 from freeride_api.node import Eviction, Progress
 from freeride_api.quantity import parse_bytes, parse_seconds
 from freeride_api.states import Gate, SuspendMode
+from freeride_api.validation import checked_by, duration, immutable, memory, open_object, rule, rules
 
 # Of a side pod's grace period; the rest is for ending it safely, before the kubelet kills it.
 CHECKPOINT_SHARE = 2 / 3
@@ -33,13 +20,10 @@ def _refused(schema: Json, why: str) -> Json:
     return schema | rules(rule("false", f"must not be set: {why}"))
 
 
-_AMOUNTS = open_object(
-    {
-        names.NVIDIA_RESOURCE: _refused(
-            {"x-kubernetes-int-or-string": True}, "a side task is given its trainer's GPU; use spec.gpuMemory"
-        )
-    }
+_GPU = _refused(
+    {"x-kubernetes-int-or-string": True}, "a side task is given its trainer's GPU; use spec.gpuMemory"
 )
+_AMOUNTS = open_object({names.NVIDIA_RESOURCE: _GPU})
 _ENV_NAME = {"type": "string", "maxLength": 256} | rules(
     rule(
         " && ".join(f"!self.startsWith('{prefix}')" for prefix in names.RESERVED_ENV_PREFIXES),
@@ -48,7 +32,7 @@ _ENV_NAME = {"type": "string", "maxLength": 256} | rules(
     )
 )
 _PROBE = _refused(open_object(), "a side task is frozen between bubbles, so the probe would kill it")
-_TEMPLATE = pod_template(
+_TEMPLATE = validation.pod_template(
     pod={
         "priorityClassName": _refused(
             {"type": "string"}, "side pods must rank below every trainer; use spec.priority"
@@ -84,9 +68,7 @@ _SAME_FOLDER = rule(
 
 
 class TaskSpec(Model):
-    model_config = ConfigDict(
-        json_schema_extra=rules(immutable("template"), immutable("completions"), _SAME_FOLDER)
-    )
+    model_config = checked_by(immutable("template"), immutable("completions"), _SAME_FOLDER)
 
     template: Annotated[Json, _TEMPLATE]
     """The pod to run, in at most 128Ki of JSON. Its first container gets the device. Immutable."""
@@ -279,10 +261,8 @@ class TaskStatus(RunStatus):
 class SideTask(Model):
     """Work that runs in the bubbles of training jobs, as an Indexed Job would on GPUs of its own."""
 
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            rule("size(self.metadata.name) <= 63", "metadata.name labels its pods: use at most 63 characters")
-        )
+    model_config = checked_by(
+        rule("size(self.metadata.name) <= 63", "metadata.name labels its pods: use at most 63 characters")
     )
 
     metadata: Metadata

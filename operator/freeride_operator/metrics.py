@@ -51,12 +51,9 @@ class Savings(Collector):
         )
         # By name, because a job that was replaced may linger for a moment.
         for key, status in {job.metadata.key: job.status for job in self._jobs.values()}.items():
-            if (
-                status.phase == names.Phase.RUNNING
-                and status.savings
-                and status.savings.cost_saving is not None
-            ):
-                saving.add_metric([key], status.savings.cost_saving)
+            ratio = status.savings.cost_saving if status.savings else None
+            if status.phase == names.Phase.RUNNING and ratio is not None:
+                saving.add_metric([key], ratio)
         yield saving
         price = GaugeMetricFamily("freeride_device_price", "Of one device for one hour.", labels=["use"])
         price.add_metric(["training"], self._prices.training_per_hour)

@@ -1,7 +1,7 @@
 """The operator's copy of the cluster: who is affected by each change, and what each planner is shown."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from freeride_api import kinds, names
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.matching import job_of
-from freeride_api.node import DeviceReport, HarvestNode, NodeStatus
+from freeride_api.node import HarvestNode, NodeStatus
 from freeride_api.task import Placement, SideTask
 from freeride_operator.controller.namespaces import Namespaces
 from freeride_operator.controller.stored_templates import parse_stored
@@ -26,7 +26,7 @@ from freeride_operator.objects.services import Service
 from freeride_operator.objects.templates import TemplateError
 from freeride_operator.placement.hosts import Host, SidePod
 from freeride_operator.placement.reports import host_from
-from freeride_operator.plan import Refusal
+from freeride_operator.plan import Refusal, Resource
 from freeride_operator.settings import Settings
 from freeride_operator.tasks.profiling import spare_bytes
 from freeride_operator.tasks.view import Claim, TaskView
@@ -124,13 +124,10 @@ class Cluster:
         )
 
     def task_view(self, task: SideTask, claims: tuple[Claim, ...], refusal: Refusal | None) -> TaskView:
-        placements = task.status.placements
+        namespace, placements = task.metadata.namespace, task.status.placements
         trainers = {each.trainer_pod_uid: self._harvested_job(each.trainer_pod_uid) for each in placements}
         return TaskView(
-            pods={
-                pod.name: self._explained(pod)
-                for pod in self._pods_of[task.metadata.namespace, task.metadata.uid]
-            },
+            pods={pod.name: self._explained(pod) for pod in self._pods_of[namespace, task.metadata.uid]},
             created=self.created_pods,
             node_status=self._status_of,
             jobs={uid: job for uid, job in trainers.items() if job},
@@ -138,8 +135,8 @@ class Cluster:
             claims=claims,
             refusal=refusal,
             absences=self._absences,
-            allowance=self.namespaces.allowance(task.metadata.namespace)[0],
-            limit_ranges=self.namespaces.ranges_in[task.metadata.namespace],
+            allowance=self.namespaces.allowance(namespace)[0],
+            limit_ranges=self.namespaces.ranges_in[namespace],
         )
 
     def _explained(self, pod: Pod) -> Pod:
@@ -169,9 +166,8 @@ class Cluster:
         for task, placement in self._placements_on(name):
             side_pods.setdefault(placement.device, []).append(self._side_pod(task, placement))
             placed.add((task.metadata.namespace, placement.pod))
-        return host_from(
-            node, [pod for pod in pods if (pod.namespace, pod.name) not in placed], status, jobs, side_pods
-        )
+        other_pods = [pod for pod in pods if (pod.namespace, pod.name) not in placed]
+        return host_from(node, other_pods, status, jobs, side_pods)
 
     def _side_pod(self, task: SideTask, placement: Placement) -> SidePod:
         uid = task.metadata.uid
@@ -211,18 +207,13 @@ class Cluster:
         return report.status if report else NodeStatus()
 
     def _placements_on(self, node: str) -> list[tuple[SideTask, Placement]]:
-        return [
-            (task, each)
-            for task in self._tasks_on[node]
-            for each in task.status.placements
-            if each.node == node
-        ]
+        placed = ((task, each) for task in self._tasks_on[node] for each in task.status.placements)
+        return [(task, each) for task, each in placed if each.node == node]
 
     def _job_of(self, pod: Pod) -> PipelineTrainingJob | None:
         owner = self.jobs.items.get(pod.owner.uid) if pod.owner else None
-        return job_of(
-            pod.namespace, pod.labels, pod.owner, [owner] if owner else self._selector_jobs[pod.namespace]
-        )
+        candidates = [owner] if owner else self._selector_jobs[pod.namespace]
+        return job_of(pod.namespace, pod.labels, pod.owner, candidates)
 
     def _harvested_job(self, trainer_pod_uid: str) -> PipelineTrainingJob | None:
         pod = self.pods.items.get(trainer_pod_uid)
@@ -233,14 +224,17 @@ class Cluster:
             return self._pods_of[job.metadata.namespace, job.metadata.uid]
         return [pod for pod in self._pods_of[job.metadata.namespace, None] if self._job_of(pod) is job]
 
+    def _affect(self, resources: Iterable[Resource]) -> None:
+        for each in resources:
+            self._listener.changed(each.metadata.uid)
+
     def _host_changed(self, node: str) -> None:
         self._stale_hosts.add(node)
         self._listener.opened(node)
 
     def _trainer_changed(self, pod: Pod) -> None:
         self._host_changed(pod.node)
-        for task in self._tasks_on[pod.node]:
-            self._listener.changed(task.metadata.uid)
+        self._affect(self._tasks_on[pod.node])
 
     def _job_changed(
         self, job: PipelineTrainingJob, old: PipelineTrainingJob | None, new: PipelineTrainingJob | None
@@ -250,8 +244,7 @@ class Cluster:
         if old and new and (old.spec, old.metadata.labels) == (new.spec, new.metadata.labels):
             return
         namespace, selector = job.metadata.namespace, job.spec.selector
-        for rival in self._selector_jobs[namespace] if selector else ():
-            self._listener.changed(rival.metadata.uid)
+        self._affect(self._selector_jobs[namespace] if selector else ())  # its rivals
         for pod in self._pods_of[namespace, None if selector else job.metadata.uid]:
             if selector is None or selector.matches(pod.labels):
                 self._trainer_changed(pod)
@@ -273,11 +266,12 @@ class Cluster:
             self._requests.pop(task.metadata.uid, None)
 
     def _pod_changed(self, _: Pod, old: Pod | None, new: Pod | None) -> None:
-        self._note_vacancy(old, new)
+        if (first := old or new) and first.alive and (job := self._job_of(first)) and job.spec.selector:
+            self.namespaces.watched_pod_changed(job, old, new)
         for pod in filter(None, (old, new)):
             self.namespaces.changed(pod.namespace)
             for name in _orphaned_by(pod):
-                self._namesake_changed(name)
+                self._affect(self._job_named[name])
             if job := self._job_of(pod):
                 self._listener.changed(job.metadata.uid)
                 self._trainer_changed(pod)
@@ -289,15 +283,6 @@ class Cluster:
         if old and new is None:
             self.created_pods.discard(old.uid)
 
-    def _note_vacancy(self, old: Pod | None, new: Pod | None) -> None:
-        pod = old or new
-        if pod is None or not pod.alive or (job := self._job_of(pod)) is None or job.spec.selector is None:
-            return
-        if old is None:
-            self.namespaces.watched_pod_appeared(job, pod)
-        elif new is None or not (new.alive or new.phase == "Succeeded"):
-            self.namespaces.watched_pod_ended(job, pod)
-
     def _node_changed(self, node: Node, old: Node | None, new: Node | None) -> None:
         self._host_changed(node.name)
         current, earlier = self._node_named.first(node.name), self._absences.pop(node.name, None)
@@ -305,11 +290,8 @@ class Cluster:
         if absence:
             self._absences[node.name] = absence
         if absence != earlier:
-            for pod in self._pods_on[node.name]:
-                if job := self._job_of(pod):
-                    self._listener.changed(job.metadata.uid)
-            for task in self._tasks_on[node.name]:
-                self._listener.changed(task.metadata.uid)
+            self._affect(filter(None, map(self._job_of, self._pods_on[node.name])))
+            self._affect(self._tasks_on[node.name])
 
     def _report_changed(self, report: HarvestNode, old: HarvestNode | None, new: HarvestNode | None) -> None:
         node = report.metadata.name
@@ -328,11 +310,7 @@ class Cluster:
             (self._listener.progressed if steady else self._listener.changed)(task.metadata.uid)
 
     def _service_changed(self, service: Service, *_: object) -> None:
-        self._namesake_changed((service.namespace, service.name))
-
-    def _namesake_changed(self, name: tuple[str, str]) -> None:
-        for job in self._job_named[name]:
-            self._listener.changed(job.metadata.uid)
+        self._affect(self._job_named[service.namespace, service.name])
 
     def _event_changed(self, event: WarningEvent, *_: object) -> None:
         if not isinstance(event, FailedSetUp):
@@ -368,15 +346,10 @@ def _orphaned_by(pod: Pod) -> list[tuple[str, str]]:
 
 
 def _offers(status: NodeStatus) -> object:
-    def offer(device: DeviceReport) -> object:
-        return device.id, device.state, device.owner, device.offered_bytes, device.problem
-
-    return status.mps, status.problems, [offer(device) for device in status.devices]
+    devices = [(each.id, each.state, each.owner, each.offered_bytes, each.problem) for each in status.devices]
+    return status.mps, status.problems, devices
 
 
 def _milestones(status: NodeStatus) -> dict[str | None, object]:
-    return {
-        task.owner: (task.steps > 0, task.eviction, task.ended)
-        for device in status.devices
-        for task in device.tasks
-    }
+    tasks = (task for device in status.devices for task in device.tasks)
+    return {task.owner: (task.steps > 0, task.eviction, task.ended) for task in tasks}

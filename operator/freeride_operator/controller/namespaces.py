@@ -53,15 +53,17 @@ class Namespaces:
         if self._allowances.pop(namespace, None) or self._quotas_in.first(namespace):
             self._outdated(namespace)
 
-    def watched_pod_ended(self, job: PipelineTrainingJob, pod: Pod) -> None:
-        if self._quotas_in.first(pod.namespace):
-            vacancy = Vacancy(job.metadata.uid, pod.charge, datetime.now(UTC) + trainers.HOLD)
-            self._vacancies.setdefault(pod.namespace, []).append(vacancy)
-
-    def watched_pod_appeared(self, job: PipelineTrainingJob, pod: Pod) -> None:
-        vacancies = self._vacancies.get(pod.namespace, [])
-        if theirs := [each for each in vacancies if each.job_uid == job.metadata.uid]:
-            vacancies.remove(next((each for each in theirs if each.charge == pod.charge), theirs[0]))
+    def watched_pod_changed(self, job: PipelineTrainingJob, old: Pod | None, new: Pod | None) -> None:
+        """A selector job's live pod that ends leaves a vacancy, and one that appears fills one."""
+        namespace, uid = job.metadata.namespace, job.metadata.uid
+        ended = new is None or not (new.alive or new.phase == "Succeeded")
+        if old and ended and self._quotas_in.first(namespace):
+            vacancy = Vacancy(uid, old.charge, datetime.now(UTC) + trainers.HOLD)
+            self._vacancies.setdefault(namespace, []).append(vacancy)
+        theirs = [each for each in self._vacancies.get(namespace, ()) if each.job_uid == uid]
+        if new and old is None and theirs:
+            filled = next((each for each in theirs if each.charge == new.charge), theirs[0])
+            self._vacancies[namespace].remove(filled)
 
     def allowance(self, namespace: str) -> tuple[Allowance, datetime | None]:
         """Also when it will change by itself, because something stops being kept for a trainer."""

@@ -206,9 +206,8 @@ class Reconciler:
             return plan_job(resource, self.cluster.job_view(resource, notes.refusal), self._settings, now)
         uid = resource.metadata.uid
         claims = tuple(claim for owner, group in self._claims.items() if owner != uid for claim in group)
-        plan, queued = plan_task(
-            resource, self.cluster.task_view(resource, claims, notes.refusal), self._settings, now
-        )
+        view = self.cluster.task_view(resource, claims, notes.refusal)
+        plan, queued = plan_task(resource, view, self._settings, now)
         self._note_waiting(uid, queued)
         return plan
 
@@ -286,16 +285,13 @@ def _kind_of(resource: Resource) -> Kind:
 
 
 def _victims(claims: tuple[Claim, ...]) -> set[tuple[str, str]]:
-    return {(victim.task_uid, victim.pod) for claim in claims for victim, _ in claim.victims}
+    return {victim for claim in claims for victim in claim.victims}
 
 
 def _decisions(status: RunStatus) -> object:
     """What must be written at once. The rest is figures and messages."""
-    common = (
-        status.phase,
-        status.observed_generation,
-        [(each.status, each.reason) for each in status.conditions],
-    )
+    conditions = [(each.status, each.reason) for each in status.conditions]
+    common = status.phase, status.observed_generation, conditions
     if isinstance(status, JobStatus):
         return common, status.ready, status.workers, [(stage.device, stage.state) for stage in status.stages]
     assert isinstance(status, TaskStatus)

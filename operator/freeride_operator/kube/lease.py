@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from freeride_api.client import NETWORK_SECONDS, Api, ApiError
 from freeride_api.fields import Json
@@ -43,8 +44,7 @@ class Lease:
         """Whether it is held, and has been no other operator's since it was taken."""
         with self._lock:
             if self._ours is not None and not self.held:
-                ours = self._ours
-                self._hold(lambda: self._api.replace(LEASES, ours | self._spec(self._identity)))
+                self._hold(partial(self._api.replace, LEASES, self._ours | _spec(self._identity)))
             return self.held
 
     def take(self) -> bool:
@@ -68,7 +68,7 @@ class Lease:
         """Hands it on at once, unless a write that got no answer may still take effect."""
         if self._ours is not None and self._clock() > self._unanswered_at + _WRITE_SECONDS:
             with suppress(ApiError):
-                self._api.replace(LEASES, self._ours | self._spec(""))
+                self._api.replace(LEASES, self._ours | _spec(""))
         self._ours, self._renewed_at = None, -math.inf
 
     def _hold(self, request: Callable[[], Json | None]) -> None:
@@ -85,17 +85,15 @@ class Lease:
         lease = self._api.find(LEASES.path(self._namespace, NAME))
         if lease is None:
             metadata = {"name": NAME, "namespace": self._namespace}
-            return self._api.create(LEASES, {"metadata": metadata} | self._spec(self._identity))
+            return self._api.create(LEASES, {"metadata": metadata} | _spec(self._identity))
         spec = lease["spec"]
         if spec.get("holderIdentity", "") not in ("", self._identity):
             age = datetime.now(UTC) - datetime.fromisoformat(spec["renewTime"])
             if age < timedelta(seconds=spec["leaseDurationSeconds"]):
                 return None
-        return self._api.replace(LEASES, lease | self._spec(self._identity))
+        return self._api.replace(LEASES, lease | _spec(self._identity))
 
-    @staticmethod
-    def _spec(holder: str) -> Json:
-        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
-        return {
-            "spec": {"holderIdentity": holder, "leaseDurationSeconds": _DURATION_SECONDS, "renewTime": now}
-        }
+
+def _spec(holder: str) -> Json:
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+    return {"spec": {"holderIdentity": holder, "leaseDurationSeconds": _DURATION_SECONDS, "renewTime": now}}

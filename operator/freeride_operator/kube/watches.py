@@ -141,6 +141,7 @@ class Watches:
         # kopf strips its finalizer from whatever it watches, and other operators use the default name.
         settings.persistence.finalizer = f"{names.GROUP}/unused"
         settings.persistence.diffbase_storage = _NoDiffBase()
+        settings.persistence.progress_storage = kopf.MultiProgressStorage([])
         settings.networking.error_backoffs = itertools.repeat(1)
         settings.networking.request_timeout = 60
         settings.networking.connect_timeout = 5

@@ -44,9 +44,10 @@ class Charge:
         if not (match := _REFUSAL.search(message)):
             return None
         try:
-            return cls(_named(dict(part.split("=") for part in match[1].split(","))))
+            amounts = amounts_of(dict(part.split("=") for part in match[1].split(",")))
         except ValueError:  # anyone can write an Event
             return None
+        return cls({_full_name(name): amount for name, amount in amounts.items()})
 
     def at_least(self, other: "Charge | None") -> "Charge":
         theirs = other.amounts if other else {}
@@ -99,7 +100,3 @@ class ResourceQuota:
 
 def _full_name(resource: str) -> str:
     return f"requests.{resource}" if resource.startswith(_BARE_REQUESTS) else resource
-
-
-def _named(quantities: Json) -> Amounts:
-    return {_full_name(name): amount for name, amount in amounts_of(quantities).items()}

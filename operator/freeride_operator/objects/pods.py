@@ -94,9 +94,8 @@ class Pod:
         metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
         conditions = {each["type"]: each for each in status.get("conditions", ())}
         requests = requests_of(spec)
-        host_paths = (
-            volume["hostPath"]["path"] for volume in spec.get("volumes", ()) if "hostPath" in volume
-        )
+        volumes = spec.get("volumes", ())
+        host_paths = {each["hostPath"]["path"].rstrip("/") for each in volumes if "hostPath" in each}
         created_at = datetime.fromisoformat(metadata["creationTimestamp"])
         reason = status.get("reason", "")
         cause = f"{reason}: {status.get('message', '')}" if reason and status["phase"] == "Failed" else ""
@@ -109,6 +108,7 @@ class Pod:
         if not disruption and reason in ("Evicted", "Preempting", "Terminated", "NodeShutdown"):
             disruption = cause
         labels, main = metadata.get("labels", {}), main_container(body)
+        init_states, states = _states(status, "initContainerStatuses"), _states(status, "containerStatuses")
         ending = _exit(main, status, created_at)
         return cls(
             namespace=metadata["namespace"],
@@ -121,8 +121,7 @@ class Pod:
             nominated_node="" if "nodeName" in spec else status.get("nominatedNodeName", ""),
             phase=status.get("phase", "Pending"),
             requests=requests,
-            linked=names.LINK_RESOURCE in requests
-            or any(path.rstrip("/") in _SOCKET_DIRS for path in host_paths),
+            linked=names.LINK_RESOURCE in requests or not host_paths.isdisjoint(_SOCKET_DIRS),
             delete_by=_time(metadata.get("deletionTimestamp")),
             trouble=_trouble(status, conditions.get("PodScheduled", {})),
             exit=ending,
@@ -134,13 +133,9 @@ class Pod:
             grace_seconds=metadata.get(
                 "deletionGracePeriodSeconds", spec.get("terminationGracePeriodSeconds", 30)
             ),
-            initializing=any(
-                each.get("state", {}).keys() - {"waiting"} for each in status.get("initContainerStatuses", ())
-            ),
-            at_work=any(
-                each["name"] == main and "running" in each.get("state", {}) for each in _containers(status)
-            ),
-            lingering=_lingering(status) if ending else (),
+            initializing=any(state.keys() - {"waiting"} for state in init_states.values()),
+            at_work="running" in states.get(main, ()),
+            lingering=tuple(name for name, state in states.items() if ending and "terminated" not in state),
             stopping=stopping,
             cut_short=bool(cause or disruption),
             orphan={names.JOB_LABEL, names.WORKER_LABEL} <= labels.keys()
@@ -193,9 +188,8 @@ def _containers(status: Json) -> list[Json]:
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
 
-def _lingering(status: Json) -> tuple[str, ...]:
-    containers = status.get("containerStatuses", ())
-    return tuple(each["name"] for each in containers if "terminated" not in each.get("state", {}))
+def _states(status: Json, part: str) -> dict[str, Json]:
+    return {each["name"]: each.get("state", {}) for each in status.get(part, ())}
 
 
 def _trouble(status: Json, scheduled: Json) -> Trouble | None:

@@ -45,12 +45,13 @@ class Start:
 
 @dataclass(frozen=True)
 class MakeRoom:
-    """The decision to evict the victims. The pod will fit once they and those leaving have gone."""
+    """The decision to evict the victims. The pod will fit once all that are leaving have gone."""
 
     host: Host
     device: Device
     quota_bytes: int
     victims: tuple[SidePod, ...]
+    leaving: tuple[SidePod, ...]  # the victims, and those that are leaving anyway
 
 
 @dataclass(frozen=True)
@@ -192,8 +193,9 @@ def _clearance(demand: Demand, host: Host, device: Device) -> MakeRoom | None:
     for side_pod in sorted(victims, key=lambda each: (-each.priority, each.order)):
         if suffices(fewer := [each for each in victims if each is not side_pod]):
             victims = fewer
-    cleared = host.without([each for each in device.side_pods if each.leaving or each in victims])
-    return None if demand.needs.shortages(cleared.free) else MakeRoom(host, device, needed, tuple(victims))
+    leaving = tuple(each for each in device.side_pods if each.leaving or each in victims)
+    short = demand.needs.shortages(host.without(leaving).free)
+    return None if short else MakeRoom(host, device, needed, tuple(victims), leaving)
 
 
 def _harm(clearance: MakeRoom) -> tuple[bool, int, int, int]:

@@ -201,11 +201,8 @@ def _unwanted(draft: TaskDraft, placement: Placement) -> Eviction | None:
         return because(Cause.QUOTA_CHANGED, f"its thread quota changes from {change}")
     if _is_surplus(draft.before, placement, spec.parallelism):
         return because(Cause.SCALED_DOWN, f"spec.parallelism is now {spec.parallelism}")
-    for claim in draft.view.claims:
-        for victim, eviction in claim.victims:
-            if (victim.task_uid, victim.pod) == (draft.task.metadata.uid, placement.pod):
-                return eviction
-    return None
+    victim = draft.task.metadata.uid, placement.pod
+    return next((claim.victims[victim] for claim in draft.view.claims if victim in claim.victims), None)
 
 
 def _is_surplus(status: TaskStatus, placement: Placement, parallelism: int) -> bool:

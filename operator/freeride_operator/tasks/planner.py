@@ -16,7 +16,6 @@ from freeride_operator.objects.templates import TemplateError, pod_name
 from freeride_operator.placement.hosts import Demand, Host, SidePod
 from freeride_operator.placement.policy import MakeRoom, Start, Wait, has_untried_device, place
 from freeride_operator.plan import Plan
-from freeride_operator.quotas.allowance import Allowance
 from freeride_operator.settings import SWITCHED_OFF, Settings
 from freeride_operator.tasks import checkpoints, profiling
 from freeride_operator.tasks.attempts import follow_attempts, report_stalls
@@ -174,7 +173,8 @@ def _place(draft: TaskDraft, due: list[int], demand: Demand) -> tuple[Wait | Non
             return blocked(decision)
         if allowance.free:
             charge = _charge(draft, demand, decision)
-            allowance = _once_room_is_made(allowance, decision)
+            if isinstance(decision, MakeRoom):
+                allowance = allowance.without_pods({each.pod for each in decision.leaving})
             if objection := allowance.objection_to(charge):
                 return blocked(Wait(Reason.RESOURCE_QUOTA_FULL, objection), charge)
             allowance = allowance.with_pod(charge)
@@ -188,7 +188,7 @@ def _place(draft: TaskDraft, due: list[int], demand: Demand) -> tuple[Wait | Non
             _record(draft, index, side_pod, decision, profiled=demand.profiling)
             draft.enforce_deadline()
         else:
-            notices = tuple((victim, _notice(victim, demand)) for victim in decision.victims)
+            notices = {(each.task_uid, each.pod): _notice(each, demand) for each in decision.victims}
             claims.append(Claim(name, device_id, side_pod, notices))
             awaiting = awaiting or _awaiting(decision)
     return blocked(awaiting) if awaiting else (None, None)
@@ -218,13 +218,6 @@ def _charge(draft: TaskDraft, demand: Demand, decision: Start | MakeRoom | Wait)
     for retry in draft.status.retries:
         charge = charge.at_least(Charge.from_refusal(retry.message))
     return charge
-
-
-def _once_room_is_made(allowance: Allowance, decision: Start | MakeRoom | Wait) -> Allowance:
-    if not isinstance(decision, MakeRoom):
-        return allowance
-    leaving = [each for each in decision.device.side_pods if each.leaving]
-    return allowance.without_pods({each.pod for each in (*decision.victims, *leaving)})
 
 
 def _hosts_for(draft: TaskDraft, demand: Demand) -> dict[str, Host]:
@@ -276,8 +269,7 @@ def _notice(victim: SidePod, demand: Demand) -> Eviction:
 
 
 def _awaiting(decision: MakeRoom) -> Wait:
-    count = len(decision.victims) + sum(side_pod.leaving for side_pod in decision.device.side_pods)
-    message = f"needs {format_bytes(decision.quota_bytes)}; side pods still to leave: {count}"
+    message = f"needs {format_bytes(decision.quota_bytes)}; side pods still to leave: {len(decision.leaving)}"
     return Wait(Reason.AWAITING_EVICTION, f"{message} ({decision.device})")
 
 

@@ -23,7 +23,7 @@ class Claim:
     node: str
     device: str
     side_pod: SidePod
-    victims: tuple[tuple[SidePod, Eviction], ...]
+    victims: Mapping[tuple[str, str], Eviction]  # by task UID and pod name
 
 
 @dataclass(frozen=True)
