@@ -8,13 +8,7 @@ from freeride_api.fields import Json, LabelSelector, Metadata, Model, RunStatus,
 from freeride_api.node import Bubble
 from freeride_api.quantity import parse_bytes
 from freeride_api.states import DeviceState, Sharing
-from freeride_api.validation import (
-    checked_by,
-    immutable,
-    memory,
-    pod_template,
-    rule,
-)
+from freeride_api.validation import checked_by, immutable, memory, pod_template, rule
 
 # The API server must not fill in these fields' defaults: a selector job could not be told from one that
 # had set them.

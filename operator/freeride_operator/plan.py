@@ -173,17 +173,24 @@ class Draft(Generic[S]):
     def fail(self, reason: Reason, message: str) -> None:
         self._finish(Phase.FAILED, ConditionType.FAILED, reason, message)
 
-    def follow_suspension(self) -> None:
+    def may_run(self, refusal: Refusal | None) -> bool:
+        """Whether it is to have pods. Fails it for a final refusal or its deadline, or suspends it."""
+        if refusal and refusal.permanent:
+            self.fail(Reason.INVALID_TEMPLATE, refusal.message)
+        self.enforce_deadline()
+        if self.finished:
+            return False
         if self._spec.suspend:
             message = "spec.suspend is true"
             self.condition(ConditionType.SUSPENDED, True, Reason.SUSPENDED, message)
             self.phase(Phase.SUSPENDED, Reason.SUSPENDED, message)
         elif self.status.condition(ConditionType.SUSPENDED):
             self.condition(ConditionType.SUSPENDED, False, Reason.RESUMED, "spec.suspend is false again")
+        return not self._spec.suspend
 
     def enforce_deadline(self) -> None:
         start, seconds = self.status.start_time, self._spec.active_deadline_seconds
-        if seconds is not None and start and self.reached(start + timedelta(seconds=seconds)):
+        if seconds and start and not self.finished and self.reached(start + timedelta(seconds=seconds)):
             message = f"not done {seconds} s after its start (activeDeadlineSeconds)"
             self.fail(Reason.DEADLINE_EXCEEDED, message)
 

@@ -38,7 +38,11 @@ class Contest:
         before, pods, node = self.tasks[name], self.pods[name], self.node()
         claims = tuple(claim for owner, group in self.claims.items() if owner != name for claim in group)
         view = TaskView(
-            dict(pods), self.created, jobs={"trainer-uid": job()}, hosts=lambda: {"node": node}, claims=claims
+            dict(pods),
+            self.created,
+            job_of_trainer={"trainer-uid": job()}.get,
+            hosts=lambda: {"node": node},
+            claims=claims,
         )
         plan, queued = plan_task(before, view, Settings(), at(self.seconds))
         earlier, self.claims[name] = self.claims.get(name), queued.claims if queued else ()

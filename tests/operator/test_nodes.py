@@ -47,6 +47,7 @@ def test_a_taint_needs_its_toleration(toleration, verdict):
         ([[("zone", "NotIn", ["x"])], [("gpus", "Gt", ["4"])]], True),
         ([[("absent", "Exists", [])]], False),
         ([[("zone", "Gt", ["1"])]], False),
+        ([[("metadata.name", "In", ["a"])]], False),
         ([[]], False),
     ],
 )
@@ -57,6 +58,13 @@ def test_node_affinity_needs_all_of_any_one_term(terms, verdict):
         "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": written}}
     }
     assert accepts(affinity=affinity) is verdict
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("a", True), ("b", False)])
+def test_a_terms_fields_are_matched_against_the_nodes_name(name, verdict):
+    terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    assert accepts(affinity={"nodeAffinity": required}) is verdict
 
 
 def test_a_node_selector_needs_its_labels():

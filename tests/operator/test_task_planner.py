@@ -53,7 +53,7 @@ class Run:
             dict(self.pods),
             self.created,
             lambda _: report,
-            {"trainer-uid": job()},
+            {"trainer-uid": job()}.get,
             lambda: {"node": node},
             absences=self.absences,
         )

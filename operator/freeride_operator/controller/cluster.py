@@ -16,7 +16,7 @@ from freeride_operator.controller.namespaces import Namespaces
 from freeride_operator.controller.stored_templates import parse_stored
 from freeride_operator.jobs.link import Room
 from freeride_operator.jobs.view import HeldDevice, JobView
-from freeride_operator.kube.cache import Cache
+from freeride_operator.kube.cache import Cache, Handler, Parser, T
 from freeride_operator.objects.charges import ResourceQuota
 from freeride_operator.objects.events import FailedSetUp, WarningEvent, parse_event
 from freeride_operator.objects.limit_ranges import LimitRange
@@ -56,29 +56,19 @@ class Cluster:
 
     def __init__(self, settings: Settings, listener: Listener) -> None:
         self._settings, self._listener = settings, listener
-        self.jobs = Cache(partial(parse_stored, PipelineTrainingJob), self._job_changed)
-        self.tasks = Cache(partial(parse_stored, SideTask), self._task_changed)
-        self.pods = Cache(Pod.from_json, self._pod_changed)
-        self._nodes = Cache(Node.from_json, self._node_changed)
-        self._reports = Cache(HarvestNode.model_validate, self._report_changed)
-        self._services = Cache(Service.from_json, self._service_changed)
-        events: Cache[WarningEvent] = Cache(parse_event, self._event_changed)
-        quotas = Cache(ResourceQuota.from_json, self._quota_changed)
-        ranges = Cache(LimitRange.from_json, self._limit_range_changed)
+        self.caches: dict[kinds.Kind, Cache[Any]] = {}
+        self.jobs = self._cache(kinds.JOBS, partial(parse_stored, PipelineTrainingJob), self._job_changed)
+        self.tasks = self._cache(kinds.TASKS, partial(parse_stored, SideTask), self._task_changed)
+        self.pods = self._cache(kinds.PODS, Pod.from_json, self._pod_changed)
+        self._nodes = self._cache(kinds.NODES, Node.from_json, self._node_changed)
+        self._reports = self._cache(kinds.HARVEST_NODES, HarvestNode.model_validate, self._report_changed)
+        self._services = self._cache(kinds.SERVICES, Service.from_json, self._service_changed)
+        events: Cache[WarningEvent] = self._cache(kinds.EVENTS, parse_event, self._event_changed)
+        quotas = self._cache(kinds.QUOTAS, ResourceQuota.from_json, self._quota_changed)
+        ranges = self._cache(kinds.LIMIT_RANGES, LimitRange.from_json, self._limit_range_changed)
         self.namespaces = Namespaces(
             settings, self.jobs, self.tasks, self.pods, events, quotas, ranges, listener.allowance_changed
         )
-        self.caches: Mapping[kinds.Kind, Cache[Any]] = {
-            kinds.JOBS: self.jobs,
-            kinds.TASKS: self.tasks,
-            kinds.PODS: self.pods,
-            kinds.NODES: self._nodes,
-            kinds.HARVEST_NODES: self._reports,
-            kinds.SERVICES: self._services,
-            kinds.EVENTS: events,
-            kinds.QUOTAS: quotas,
-            kinds.LIMIT_RANGES: ranges,
-        }
         self._selector_jobs = self.jobs.index(
             lambda job: [job.metadata.namespace] if job.spec.selector else []
         )
@@ -98,6 +88,10 @@ class Cluster:
         self._requests: dict[str, Amounts] = {}
         self._hosts: dict[str, Host] = {}
         self._stale_hosts: set[str] = set()
+
+    def _cache(self, kind: kinds.Kind, parse: Parser[T], changed: Handler[T]) -> Cache[T]:
+        self.caches[kind] = Cache(parse, changed)
+        return self.caches[kind]
 
     def job_view(self, job: PipelineTrainingJob, refusal: Refusal | None) -> JobView:
         pods = sorted(map(self._explained, self._pods_of_job(job)), key=lambda pod: pod.name)
@@ -124,13 +118,12 @@ class Cluster:
         )
 
     def task_view(self, task: SideTask, claims: tuple[Claim, ...], refusal: Refusal | None) -> TaskView:
-        namespace, placements = task.metadata.namespace, task.status.placements
-        trainers = {each.trainer_pod_uid: self._harvested_job(each.trainer_pod_uid) for each in placements}
+        namespace = task.metadata.namespace
         return TaskView(
             pods={pod.name: self._explained(pod) for pod in self._pods_of[namespace, task.metadata.uid]},
             created=self.created_pods,
             node_status=self._status_of,
-            jobs={uid: job for uid, job in trainers.items() if job},
+            job_of_trainer=self._harvested_job,
             hosts=self.hosts,
             claims=claims,
             refusal=refusal,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain
 
 from freeride_api import names
 from freeride_api.job import PipelineTrainingJob
@@ -85,18 +86,11 @@ class Namespaces:
         vacancies = self._vacancies[namespace] = [
             each for each in self._vacancies.get(namespace, ()) if each.until > now and each.job_uid in jobs
         ]
-        refusals = [
-            each
-            for each in self._refusals_in[namespace]
-            if isinstance(each, RefusedPod) and trainers.held_until(each) > now
-        ]
+        events = (each for each in self._refusals_in[namespace] if isinstance(each, RefusedPod))
+        refusals = [each for each in events if trainers.held_until(each) > now]
         ranges = self.ranges_in[namespace]
-        wanted = [
-            charge
-            for job in active.values()
-            for charge in trainers.missing_workers(job, others, ranges, self._settings)
-        ]
-        wanted += trainers.others_pods(vacancies, refusals, others)
+        missing = (trainers.missing_workers(job, others, ranges, self._settings) for job in active.values())
+        wanted = chain(*missing, trainers.others_pods(vacancies, refusals, others))
 
         def holder(pod: Pod) -> Holder:
             replaced = pod.phase == "Failed" and pod.owner is not None and pod.owner.uid in active

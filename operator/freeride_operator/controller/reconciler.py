@@ -220,7 +220,8 @@ class Reconciler:
             self._waiting[uid] = queued
         if claims:
             self._claims[uid] = claims
-        for task_uid, _ in _victims(claims) - _victims(earlier):
+        known = {victim for claim in earlier for victim in claim.victims}
+        for task_uid, _ in {victim for claim in claims for victim in claim.victims} - known:
             self.changed(task_uid)
 
     def _reserve(self, resource: Resource, plan: Plan[Any]) -> None:
@@ -282,10 +283,6 @@ class Reconciler:
 
 def _kind_of(resource: Resource) -> Kind:
     return TASKS if isinstance(resource, SideTask) else JOBS
-
-
-def _victims(claims: tuple[Claim, ...]) -> set[tuple[str, str]]:
-    return {victim for claim in claims for victim in claim.victims}
 
 
 def _decisions(status: RunStatus) -> object:

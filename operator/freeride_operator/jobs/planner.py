@@ -55,14 +55,9 @@ def _run(draft: JobDraft) -> None:
     if draft.status.workers and all(worker.phase == "Succeeded" for worker in draft.status.workers):
         draft.complete(f"all {draft.job.spec.workers} workers succeeded")
         return
-    draft.enforce_deadline()
-    if (refusal := draft.view.refusal) and refusal.permanent:
-        draft.fail(Reason.INVALID_TEMPLATE, refusal.message)
-    if draft.finished:
-        return
-    draft.follow_suspension()
-    if draft.job.spec.suspend:
-        draft.set(workers=())
+    if not draft.may_run(draft.view.refusal):
+        if not draft.finished:
+            draft.set(workers=())
         return
     if not _adopt(draft):
         return

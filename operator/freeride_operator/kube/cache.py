@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 from freeride_api.fields import Json
 
 T = TypeVar("T")
+Parser = Callable[[Json], T | None]  # gives None for what is of no interest
+Handler = Callable[[T, T | None, T | None], None]  # gets an item that changed, its old form and its new
 
 _REMEMBERED_DELETIONS = 20_000
 
@@ -41,13 +43,9 @@ class Index(Generic[T]):
 class Cache(Generic[T]):
     """One kind's objects by UID. Watches and our writes' answers feed it in any order; the newest wins."""
 
-    def __init__(
-        self, parse: Callable[[Json], T | None], changed: Callable[[T, T | None, T | None], None]
-    ) -> None:
-        """`parse` gives None for what is of no interest. `changed` gets an item, its old form and new."""
+    def __init__(self, parse: Parser[T], changed: Handler[T]) -> None:
         self.items: dict[str, T] = {}
-        self._parse = parse
-        self._changed = changed
+        self._parse, self._changed = parse, changed
         self._indexes: list[Index[T]] = []
         self._versions: dict[str, int] = {}
         self._deleted: OrderedDict[str, None] = OrderedDict()

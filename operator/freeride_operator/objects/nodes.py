@@ -10,6 +10,8 @@ from freeride_api.names import Backend
 from freeride_api.quantity import format_bytes, parse_quantity
 
 Amounts = Mapping[str, float]
+# A term of a node affinity, as tests: a label (None for the node's name), an operator and values.
+_Term = list[tuple[str | None, str, tuple[str, ...]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +67,7 @@ class Needs:
 
     requests: Amounts = field(default_factory=dict)
     node_selector: Mapping[str, str] = field(default_factory=dict)
-    affinity_terms: tuple[Json, ...] = ()
+    affinity_terms: tuple[_Term, ...] = ()
     tolerations: tuple[Json, ...] = ()
 
     @classmethod
@@ -153,18 +155,14 @@ def _tolerates(toleration: Json, taint: Json) -> bool:
     )
 
 
-def _term(term: Json) -> Json:
-    return {
-        part: [
-            (each["key"], each["operator"], tuple(each.get("values") or ())) for each in term.get(part) or ()
-        ]
-        for part in ("matchExpressions", "matchFields")
-    }
+def _term(term: Json) -> _Term:
+    of_labels = [(each["key"], each) for each in term.get("matchExpressions") or ()]
+    of_name = [(None, each) for each in term.get("matchFields") or ()]
+    return [(key, each["operator"], tuple(each.get("values") or ())) for key, each in of_labels + of_name]
 
 
-def _satisfies(node: Node, term: Json) -> bool:
-    verdicts = [_holds(node.labels.get(key), *test) for key, *test in term["matchExpressions"]]
-    verdicts += [_holds(node.name, *test) for _, *test in term["matchFields"]]
+def _satisfies(node: Node, term: _Term) -> bool:
+    verdicts = [_holds(node.labels.get(key) if key else node.name, op, values) for key, op, values in term]
     return bool(verdicts) and all(verdicts)
 
 

@@ -87,12 +87,8 @@ def containers_of(spec: Json) -> list[Json]:
 
 
 def resources_named(spec: Json) -> set[str]:
-    return {
-        name
-        for container in containers_of(spec)
-        for bound in ("requests", "limits")
-        for name in (container.get("resources") or {}).get(bound) or ()
-    }
+    resources = [each.get("resources") or {} for each in containers_of(spec)]
+    return {name for each in resources for bound in ("requests", "limits") for name in each.get(bound) or ()}
 
 
 def is_shared_memory(mount: Json) -> bool:

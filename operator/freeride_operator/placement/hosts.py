@@ -46,10 +46,6 @@ class Device:
         taken_bytes = sum(each.quota_bytes for each in self.side_pods)
         object.__setattr__(self, "free_bytes", self.offered_bytes - taken_bytes)
 
-    @property
-    def warming_up(self) -> bool:
-        return self.closed is not None and self.closed[0] is Reason.WARMING_UP
-
     def __str__(self) -> str:
         where = f"stage {','.join(map(str, self.stages))}" if self.stages else f"device {self.id}"
         return f"job {self.job.metadata.key}, {where}"

@@ -95,7 +95,7 @@ def place(demand: Demand, hosts: Iterable[Host]) -> Start | MakeRoom | Wait:
         host, device = _best(demand, fitting)
         cap = int(device.free_bytes * _CAP_SHARE) // MIB * MIB if demand.profiling else 0
         return Start(host, device, max(demand.memory_bytes, cap))
-    full = ((host, device) for reason, host, device in blocked if reason in _CLEARABLE)
+    full = [(host, device) for reason, host, device in blocked if reason in _CLEARABLE]
     clearances = [found for host, device in full if (found := _clearance(demand, host, device))]
     return min(clearances, key=_harm) if clearances else _explain(demand, blocked)
 
@@ -105,20 +105,13 @@ def has_untried_device(demand: Demand, hosts: Iterable[Host]) -> bool:
     return any(
         demand.why_unfit(device) is None
         and not demand.needs.objection_to(host.node)
-        and (device.offered_bytes >= demand.memory_bytes or device.warming_up)
+        and (
+            device.offered_bytes >= demand.memory_bytes
+            or (device.closed and device.closed[0] is Reason.WARMING_UP)
+        )
         for host, devices in _permitted(demand, hosts)
         for device in devices
     )
-
-
-def usable_share(device: Device, step_seconds: float | None) -> float:
-    """The fraction of the time that a task would run on this device, if it were alone there."""
-    total = 0.0
-    for seconds, share in device.bubbles:
-        usable = seconds - _SWITCH_SECONDS
-        if usable > 0:
-            total += share * (usable - usable % step_seconds if step_seconds else usable) / seconds
-    return total
 
 
 def _permitted(demand: Demand, hosts: Iterable[Host]) -> Iterator[tuple[Host, Iterable[Device]]]:
@@ -158,13 +151,18 @@ def _best(demand: Demand, options: Sequence[_Option]) -> _Option:
 
 
 def _expected_yield(demand: Demand, device: Device) -> float:
+    """The fraction of the time that the task would run on this device."""
     rivals = 0.0
     for other in device.side_pods:
         if other.priority == demand.priority:
             rivals += 1
         else:
             rivals += _HIGHER_RIVAL if other.priority > demand.priority else _LOWER_RIVAL
-    return usable_share(device, demand.step_seconds) / (1 + rivals)
+    total, step_seconds = 0.0, demand.step_seconds
+    for seconds, share in device.bubbles:
+        if (usable := seconds - _SWITCH_SECONDS) > 0:
+            total += share * (usable - usable % step_seconds if step_seconds else usable) / seconds
+    return total / (1 + rivals)
 
 
 def _clearance(demand: Demand, host: Host, device: Device) -> MakeRoom | None:

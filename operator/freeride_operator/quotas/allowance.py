@@ -58,11 +58,9 @@ class Allowance:
 
     def without_pods(self, names: Collection[str]) -> "Allowance":
         gone = [self.side_pods[name].charge for name in names if name in self.side_pods]
-        return replace(
-            self,
-            free={cap: free + _total(cap, gone) for cap, free in self.free.items()},
-            side_pods={name: each for name, each in self.side_pods.items() if name not in names},
-        )
+        free = {cap: free + _total(cap, gone) for cap, free in self.free.items()}
+        kept = {name: each for name, each in self.side_pods.items() if name not in names}
+        return replace(self, free=free, side_pods=kept)
 
 
 def divide(

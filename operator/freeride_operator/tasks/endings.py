@@ -178,7 +178,7 @@ def _unexplained_exit(draft: TaskDraft, placement: Placement, pod: Pod) -> Evict
 
 
 def _unwanted(draft: TaskDraft, placement: Placement) -> Eviction | None:
-    spec, job = draft.task.spec, draft.view.jobs.get(placement.trainer_pod_uid)
+    spec, job = draft.task.spec, draft.view.job_of_trainer(placement.trainer_pod_uid)
     if draft.finished:
         return because(Cause.TASK_ENDED, "the task has ended")
     if spec.suspend:

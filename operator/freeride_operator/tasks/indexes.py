@@ -13,8 +13,7 @@ def parse_indexes(text: str) -> set[int]:
 
 
 def format_indexes(indexes: Set[int]) -> str:
-    runs = (
-        [index for _, index in run]
-        for _, run in groupby(enumerate(sorted(indexes)), lambda at: at[1] - at[0])
-    )
+    # Within a run, an index and its position rise together.
+    groups = groupby(enumerate(sorted(indexes)), lambda at: at[1] - at[0])
+    runs = ([index for _, index in run] for _, run in groups)
     return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)

@@ -55,17 +55,11 @@ def plan_task(
     follow_attempts(draft)
     if draft.status.succeeded >= task.spec.completions:
         draft.complete(f"{draft.status.succeeded} of {task.spec.completions} indexes succeeded")
-    if view.refusal and view.refusal.permanent:
-        draft.fail(Reason.INVALID_TEMPLATE, view.refusal.message)
-    queued = None
-    if not draft.finished:
-        draft.enforce_deadline()
-    if not draft.finished:
-        draft.follow_suspension()
-        try:
-            queued = None if task.spec.suspend else _run(draft)
-        except TemplateError as error:
-            draft.fail(Reason.INVALID_TEMPLATE, str(error))
+    try:
+        queued = _run(draft) if draft.may_run(view.refusal) else None
+    except TemplateError as error:
+        queued = None
+        draft.fail(Reason.INVALID_TEMPLATE, str(error))
     if draft.finished or task.spec.suspend:
         _rest(draft)
     placed = {placement.pod for placement in draft.status.placements}

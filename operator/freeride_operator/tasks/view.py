@@ -33,8 +33,7 @@ class TaskView:
     pods: Mapping[str, Pod] = field(default_factory=dict)  # those that name the task as their owner, by name
     created: Container[str] = frozenset()  # the UIDs of the pods that this process created
     node_status: Callable[[str], NodeStatus] = lambda node: NodeStatus()
-    # The job of each of its placements' trainers that is still alive, by pod UID.
-    jobs: Mapping[str, PipelineTrainingJob] = field(default_factory=dict)
+    job_of_trainer: Callable[[str], PipelineTrainingJob | None] = lambda pod_uid: None  # while it is alive
     hosts: Callable[[], Mapping[str, Host]] = dict
     claims: tuple[Claim, ...] = ()  # other tasks'
     refusal: Refusal | None = None
