@@ -1,6 +1,6 @@
 """Layouts of the shared pages. Words are 64 bits, and times are on CLOCK_MONOTONIC.
 
-These are part of the wire format: add words, never move them. `gate/pages.h` mirrors the last two pages.
+These are part of the wire format: add words, never move them. `gate/pages.h` mirrors what the C code uses.
 """
 
 import ctypes
@@ -73,6 +73,7 @@ class ReportWord(IntEnum):
     FAILED_CHECKPOINTS = 8  # since the last that succeeded
     START = 9
     LOADED_STEPS = 10  # those of the checkpoint that it resumed from
+    ENDED_NS = 11  # when the launch gate's latest finished work ended; final once BUSY is 0
 
 
 class Start(IntEnum):

@@ -19,6 +19,7 @@ SOCKET_VARIABLE = "FREERIDE_SOCKET"
 DEFAULT_SOCKET = "/var/run/freeride/freeride.sock"
 
 TRAINER = "trainer"  # sends its signal page
+OBSERVER = "observer"  # likewise, for each GPU of a training process: its markers say when that is idle
 EXCLUSIVE = "exclusive"  # answered once the device holds no side task; lasts until it hangs up
 STEP_GATE = "step-gate"  # receives a grant page and a report page
 LAUNCH_GATE = "launch-gate"  # likewise
