@@ -29,6 +29,10 @@ RING_OFFSET = 4 * PAGE_BYTES
 RING_SLOTS = 1024
 # sequence, event, deferrable, key, deferred microseconds, iteration, host time (0 if the GPU writes), kind
 MARKER = struct.Struct("=IB?xxIIQQ16s")
+# A marker's two spare bytes: the size of what a deferrable wait exchanges, rounded up, or 0 if unknown.
+MARKER_SIZE = struct.Struct("=H")
+MARKER_SIZE_OFFSET = 6
+SIZE_UNIT_BYTES = 1 << 16
 SEQUENCE_MASK = 0xFFFFFFFF
 
 
