@@ -53,7 +53,7 @@ release: version $(INSTALLED)
 	helm package helm/freeride --app-version $(TAG) --destination dist
 	$(MAKE) images
 
-$(INSTALLED): pyproject.toml $(wildcard sdk/freeride/gate/*.[ch])
+$(INSTALLED): pyproject.toml $(wildcard sdk/freeride/gate/*/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@

@@ -1,4 +1,4 @@
-"""Builds the launch gate into the wheel where that is possible. The SDK installs without it."""
+"""Builds the launch gate and the observer into the wheel where that is possible. The SDK installs without them."""
 
 import runpy
 import subprocess
@@ -8,19 +8,18 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-LIBRARY = "sdk/freeride/gate/libfreeride_gate.so"
+BUILD_SCRIPT = "sdk/freeride/gate/build.py"
 
 
 class LaunchGateHook(BuildHookInterface):
     def initialize(self, version, build_data):
         if sys.platform != "linux":
             return
-        target = Path(self.root, LIBRARY)
         try:
-            runpy.run_path(str(target.with_name("build.py")))["build"](target)
+            libraries = runpy.run_path(str(Path(self.root, BUILD_SCRIPT)))["build"]()
         except (OSError, subprocess.CalledProcessError) as error:
-            self.app.display_warning(f"Building without the launch gate: {error}")
+            self.app.display_warning(f"Building without the launch gate and the observer: {error}")
             return
-        build_data["artifacts"].append(LIBRARY)
+        build_data["artifacts"] += [str(library.relative_to(self.root)) for library in libraries]
         build_data["pure_python"] = False
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")

@@ -1,21 +1,35 @@
-"""Compiles the launch gate. Run by the package's build, so it imports nothing of the package."""
+"""Compiles the launch gate and the observer. The package's build runs it, so it imports nothing of the package."""
 
 import os
 import shlex
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+_SOURCES = Path(__file__).parent
+_PARTS = {"libfreeride_gate.so": "pacing", "libfreeride_observer.so": "observer"}
 
-def build(target: Path) -> None:
-    """Raises OSError without a compiler, and CalledProcessError if it fails."""
-    sources = sorted(Path(__file__).parent.glob("*.c"))
+
+def build(folder: Path = _SOURCES) -> list[Path]:
+    """Returns the libraries. Raises OSError without a compiler, and CalledProcessError if it fails."""
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda name: _compile(_SOURCES / _PARTS[name], folder / name), _PARTS))
+
+
+def _compile(part: Path, target: Path) -> Path:
+    folders = [_SOURCES / "common", part]
+    sources = [source for folder in folders for source in sorted(folder.glob("*.c"))]
     flags = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden"]
+    flags += [f"-I{folder}" for folder in folders]
     flags += ["-U_FORTIFY_SOURCE"]  # its checked functions would ask for a newer glibc
+    flags += ["-fno-stack-protector"]  # on AArch64 it needs glibc's loader, which a musl image lacks
     # Before glibc 2.34 these were libraries of their own, which a newer linker would leave out.
     libraries = ["-Wl,-Bsymbolic,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0", "-l:librt.so.1"]
-    partial = target.with_suffix(
-        ".partial.so"
-    )  # overwriting in place would crash programs that have it loaded
+    partial = target.with_suffix(".partial.so")  # overwriting in place would crash programs that have it loaded
     compiler = shlex.split(os.environ.get("CC", "cc"))
     subprocess.run([*compiler, *flags, "-o", partial, *sources, *libraries], check=True)
-    partial.replace(target)
+    return partial.replace(target)
+
+
+if __name__ == "__main__":
+    build()

@@ -1,26 +1,8 @@
-/* The launch gate. interpose.c catches the driver's calls, pacer.c decides when each may go,
+/* The launch gate. intercept.c describes the driver's calls, pacer.c decides when each may go,
  * durations.c learns how long they take, and link.c talks to the sidecar. */
 #pragma once
-#define _GNU_SOURCE
-#include <stdbool.h>
-#include <stdint.h>
+#include "common.h"
 
-#include "pages.h"
-
-/* Bind to glibc's oldest versions of these, so that one build loads in images far older than its builder. */
-#if defined(__x86_64__)
-#define OLDEST_GLIBC "GLIBC_2.2.5"
-#elif defined(__aarch64__)
-#define OLDEST_GLIBC "GLIBC_2.17"
-#else
-#error "the launch gate supports x86-64 and AArch64"
-#endif
-#define USE_OLDEST(name) __asm__(".symver " #name "," #name "@" OLDEST_GLIBC)
-
-#define US 1000LL
-#define MS 1000000LL
-static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline uint64_t mix(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9E3779B97F4A7C15ULL;
   return hash ^ (hash >> 29);
@@ -38,9 +20,6 @@ struct work {
   void *context, *start_event;
   bool paced;
 };
-
-/* interpose.c */
-void *driver_function(const char *name);
 
 /* pacer.c */
 void pacer_start(void);

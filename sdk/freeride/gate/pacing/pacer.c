@@ -5,17 +5,9 @@
  * has stopped launching, so that the sidecar learns when the GPU has drained. */
 #include "gate.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <time.h>
 
-USE_OLDEST(pthread_create);
-USE_OLDEST(pthread_sigmask);
-USE_OLDEST(clock_gettime);
-
-enum { FENCES = 512, SPARE_EVENTS = 2 * FENCES, NOT_READY = 600, UNTIMED_EVENT = 2, RELAXED_CAPTURE = 2 };
-static void *const PER_THREAD_STREAM = (void *)2;
+enum { FENCES = 512, SPARE_EVENTS = 2 * FENCES };
 /* An event after every short kernel would cost a few percent of the GPU. */
 static const int64_t FENCE_EVERY_NS = 200 * US;
 static const int64_t PATIENCE_NS = 100 * MS;
@@ -52,17 +44,11 @@ static bool started, enabled, exiting, has_captured;
 static int submitting;
 static int64_t in_flight_ns, busy_since_ns, worked_ns, submitted_ns, resumed_under = -1;
 /* One kernel with one grid often serves many problem sizes; what was launched before tells them apart. */
-static __thread uint64_t recent_shapes[2] __attribute__((tls_model("initial-exec")));
-
-static int64_t now_ns(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1000 * MS + time.tv_nsec;
-}
+static THREAD_LOCAL uint64_t recent_shapes[2];
 
 static void nap(int64_t ns) {
   pthread_mutex_unlock(&lock);
-  nanosleep(&(struct timespec){0, ns}, NULL);
+  sleep_ns(ns);
   pthread_mutex_lock(&lock);
 }
 
@@ -296,14 +282,9 @@ void pacer_start(void) {
   if (__atomic_load_n(&started, __ATOMIC_ACQUIRE)) return;
   pthread_mutex_lock(&lock);
   if (!started && find_driver() && link_open()) {
-    sigset_t all, previous; /* the program's signals are for the program's threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pthread_t watcher;
-    enabled = !pthread_create(&watcher, NULL, watch, NULL);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    enabled = start_thread(watch);
     if (!enabled) link_forget();
-    pthread_atfork(NULL, NULL, in_child);
+    on_fork_in_child(in_child);
     atexit(at_exit);
   }
   __atomic_store_n(&started, true, __ATOMIC_RELEASE);

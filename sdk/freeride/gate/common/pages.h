@@ -1,0 +1,24 @@
+/* The shared pages, as freeride/pages.py defines them. */
+#pragma once
+#include <stdint.h>
+
+enum { PAGE_BYTES = 4096 };
+enum { GRANT_SEQUENCE, GRANT_DEADLINE_NS, GRANT_IN_FLIGHT_NS, GRANT_LONGEST_NS };
+enum { REPORT_BUSY, REPORT_WORKED_NS, REPORT_NEED_NS, REPORT_RESUMED_NS, REPORT_ENDED_NS = 11 };
+
+enum { SIGNAL_BYTES = 16 * PAGE_BYTES, RING_OFFSET = 4 * PAGE_BYTES, RING_SLOTS = 1024 };
+enum { EVENT_OPEN = 1, EVENT_CLOSE };
+
+struct signal_page {
+  uint64_t reached;
+  char for_deferrals[RING_OFFSET - sizeof(uint64_t)];
+  struct marker {
+    uint32_t sequence;
+    uint8_t event, deferrable;
+    uint16_t size;
+    uint32_t key, deferred_us;
+    uint64_t iteration, at_ns;
+    char kind[16];
+  } ring[RING_SLOTS];
+};
+_Static_assert(sizeof(struct signal_page) == SIGNAL_BYTES, "the signal page's layout");
