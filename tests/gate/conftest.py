@@ -4,16 +4,18 @@ from pathlib import Path
 
 import pytest
 
+from freeride.gate import LIBRARY_NAME
 from freeride.gate.build import build
 
 
 @pytest.fixture(scope="session")
 def libraries(tmp_path_factory):
-    """A folder with the gate, freshly built, and the stand-in driver."""
+    """A folder with the gate and the observer, freshly built, and the stand-in driver."""
     if shutil.which("cc") is None:
         pytest.skip("the launch gate needs a C compiler")
     folder = tmp_path_factory.mktemp("libraries")
-    build(folder / "gate.so")
+    build(folder)
+    (folder / LIBRARY_NAME).rename(folder / "gate.so")
     source = Path(__file__).with_name("stand_in_driver.c")
     link = "-Wl,-Bsymbolic,-soname,libcuda.so.1"
     subprocess.run(["cc", "-shared", "-fPIC", link, "-o", folder / "libcuda.so.1", source], check=True)

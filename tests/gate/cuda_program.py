@@ -14,11 +14,11 @@ def launch(microseconds, stream=None, function=cuda.cuLaunchKernel, kernel=1):
     return function(c_void_p(kernel), microseconds, 1, 1, 1, 1, 1, 0, c_void_p(stream), None, c_void_p(11))
 
 
-def looked_up(flags):
+def looked_up(flags, version=12000):
     """As the CUDA runtime does it: it even asks cuGetProcAddress for cuGetProcAddress."""
     found, function = c_void_p(), ctypes.CFUNCTYPE(ctypes.c_int)
     cuda.cuGetProcAddress_v2(b"cuGetProcAddress", byref(found), 12000, c_uint64(0), None)
-    function(found.value)(b"cuLaunchKernel", byref(found), 12000, c_uint64(flags), None)
+    function(found.value)(b"cuLaunchKernel", byref(found), version, c_uint64(flags), None)
     return function(found.value)
 
 
@@ -30,6 +30,16 @@ def in_thread(target):
 
 def copy(count):
     return cuda.cuMemcpyHtoDAsync_v2(None, None, c_size_t(count), None)
+
+
+def use_gpu(device):
+    context = c_void_p()
+    cuda.cuDevicePrimaryCtxRetain(byref(context), device)
+    cuda.cuCtxSetCurrent(context)
+
+
+def driver_variable(name):
+    return ctypes.c_int.in_dll(cuda, f"stand_in_{name}")
 
 
 cuda.cuInit(0)

@@ -14,6 +14,7 @@ struct work {
   uint64_t family; /* the function or graph */
   uint64_t shape;  /* the family with its dimensions */
   uint64_t size;   /* blocks or bytes; 0 if unknown */
+  bool is_transfer;
   /* Set by the pacer. */
   uint64_t key;
   int64_t cost_ns, began_ns;
@@ -43,4 +44,5 @@ void link_keep(void);
 void link_forget(void);
 int64_t grant_word(int word);
 void report_word(int word, int64_t value);
+void report_more(int word, int64_t more);
 void await_grant_change(int64_t sequence, int64_t timeout_ns);

@@ -15,7 +15,7 @@ static void describe_kernel(struct work *work, uint64_t function, const unsigned
 }
 
 static struct work describe(const struct call *call, const uint64_t *x) {
-  struct work work = {.stream = stream_of(call, x)};
+  struct work work = {.stream = stream_of(call, x), .is_transfer = call->kind == TRANSFER};
   if (call->kind == KERNEL) {
     describe_kernel(&work, x[0], (unsigned[]){x[1], x[2], x[3], x[4], x[5], x[6], x[7]});
   } else if (call->kind == CONFIGURED_KERNEL && x[0]) {

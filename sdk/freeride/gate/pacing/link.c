@@ -20,6 +20,9 @@ int64_t grant_word(int word) { return __atomic_load_n(&grant[word], __ATOMIC_SEQ
 
 void report_word(int word, int64_t value) { __atomic_store_n(&report[word], value, __ATOMIC_SEQ_CST); }
 
+/* Each sidecar's page counts from zero. */
+void report_more(int word, int64_t more) { __atomic_add_fetch(&report[word], more, __ATOMIC_SEQ_CST); }
+
 void await_grant_change(int64_t sequence, int64_t timeout_ns) {
   struct timespec timeout = {timeout_ns / (1000 * MS), timeout_ns % (1000 * MS)};
   syscall(SYS_futex, grant, FUTEX_WAIT, (uint32_t)sequence, &timeout);

@@ -10,7 +10,13 @@
 enum { FENCES = 512, SPARE_EVENTS = 2 * FENCES };
 /* An event after every short kernel would cost a few percent of the GPU. */
 static const int64_t FENCE_EVERY_NS = 200 * US;
-static const int64_t PATIENCE_NS = 100 * MS;
+/* Work that would pass the limit in flight goes when this little is left, so that the GPU never waits for it. */
+static const int64_t LEAD_NS = 300 * US;
+/* A shorter gap between launches is part of the work: no other task could use it. */
+static const int64_t GAP_NS = 200 * US;
+/* An event on an idle stream is passed within this. */
+static const int64_t EVENT_LATENCY_NS = 100 * US;
+static const int64_t SLOW_HOST_NS = 200 * US, PATIENCE_NS = 100 * MS;
 
 static struct {
   int (*create_event)(void **, unsigned), (*destroy_event)(void *), (*record)(void *, void *);
@@ -19,18 +25,22 @@ static struct {
   int (*is_capturing)(void *, int *), (*exchange_capture_mode)(int *);
 } driver;
 
-static struct fence {
-  void *event, *context;
+/* Launches that followed each other closely on one stream. */
+struct batch {
+  void *stream, *context;
   int64_t cost_ns;
+  int64_t first_ns, last_ns; /* when the first could start, and when the last had been submitted */
+};
+
+static struct fence {
+  struct batch batch;
+  void *event;
   struct work timed; /* the work that it ends, if that has a start event */
-  bool host_was_slow;
+  int64_t recorded_ns, pending_ns; /* the second is when its work was last seen unfinished */
 } fences[FENCES];
 static uint64_t oldest, next;
 
-static struct {
-  void *stream, *context;
-  int64_t cost_ns;
-} tail;
+static struct batch tail;
 
 static struct spares {
   struct {
@@ -40,9 +50,9 @@ static struct spares {
 } spares[2]; /* untimed, timed */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static bool started, enabled, exiting, has_captured;
+static bool started, enabled, exiting, has_captured, busy;
 static int submitting;
-static int64_t in_flight_ns, busy_since_ns, worked_ns, submitted_ns, resumed_under = -1;
+static int64_t in_flight_ns, ended_ns, resumed_under = -1;
 /* One kernel with one grid often serves many problem sizes; what was launched before tells them apart. */
 static THREAD_LOCAL uint64_t recent_shapes[2];
 
@@ -75,6 +85,27 @@ static void return_event(void *event, void *context, bool timed) {
   pool->events[pool->count++].context = context;
 }
 
+/* Learns from a passed fence's timing, if it has one, and returns how long its batch took. */
+static int64_t length_ns(const struct fence *fence) {
+  const struct work *timed = &fence->timed;
+  float ms;
+  if (!timed->start_event || !fence->event || driver.elapsed(&ms, timed->start_event, fence->event))
+    return fence->batch.cost_ns;
+  int64_t ns = most((int64_t)(ms * MS), US), host_ns = fence->batch.last_ns - timed->began_ns;
+  durations_learn(timed, ns, host_ns > SLOW_HOST_NS);
+  if (host_ns > SLOW_HOST_NS && !timed->is_transfer) ns = most(ns - host_ns, 0); /* the driver was loading it */
+  return fence->batch.cost_ns - timed->cost_ns + ns;
+}
+
+/* A batch ends when its length says, within what was seen of its fence. */
+static void count_work(const struct fence *fence) {
+  const struct batch *batch = &fence->batch;
+  int64_t end_ns = most(ended_ns, batch->first_ns) + length_ns(fence);
+  end_ns = least(most(end_ns, most(batch->last_ns, fence->pending_ns)), now_ns());
+  report_more(REPORT_WORKED_NS, end_ns - (batch->first_ns - ended_ns < GAP_NS ? ended_ns : batch->first_ns));
+  report_word(REPORT_ENDED_NS, ended_ns = end_ns);
+}
+
 /* Forget the fences that the GPU has passed. Any error means that the work will not run either. */
 static void retire(void) {
   int mode = RELAXED_CAPTURE; /* or a query would break a capture that is under way on another stream */
@@ -82,50 +113,57 @@ static void retire(void) {
   if (relax) driver.exchange_capture_mode(&mode);
   for (; oldest < next; oldest++) {
     struct fence *fence = &fences[oldest % FENCES];
-    if (fence->event && driver.query(fence->event) == NOT_READY) break;
+    int64_t asked_ns = now_ns();
+    if (fence->event && driver.query(fence->event) == NOT_READY) {
+      if (asked_ns - fence->recorded_ns > EVENT_LATENCY_NS) fence->pending_ns = asked_ns;
+      break;
+    }
+    count_work(fence);
     void *start = fence->timed.start_event;
-    float ms;
-    if (start && fence->event && !driver.elapsed(&ms, start, fence->event))
-      durations_learn(&fence->timed, most((int64_t)(ms * MS), US), fence->host_was_slow);
-    return_event(start, fence->context, true);
-    return_event(fence->event, fence->context, start != NULL);
-    in_flight_ns -= fence->cost_ns;
+    return_event(start, fence->batch.context, true);
+    return_event(fence->event, fence->batch.context, start != NULL);
+    in_flight_ns -= fence->batch.cost_ns;
   }
   if (relax) driver.exchange_capture_mode(&mode);
 }
 
-static void fence_tail(const struct work *timed, bool host_was_slow) {
+static void fence_tail(const struct work *timed) {
   if (!tail.cost_ns) return;
   void *current = NULL;
   driver.get_context(&current);
   if (current != tail.context) driver.set_context(tail.context);
   struct fence *fence = &fences[next++ % FENCES];
-  *fence = (struct fence){take_event(tail.context, timed != NULL), tail.context, tail.cost_ns,
-                          timed ? *timed : (struct work){0}, host_was_slow};
+  *fence = (struct fence){.batch = tail, .event = take_event(tail.context, timed != NULL)};
+  if (timed) fence->timed = *timed;
   if (fence->event) driver.record(fence->event, tail.stream);
+  fence->recorded_ns = now_ns();
   if (current != tail.context) driver.set_context(current);
   tail.cost_ns = 0;
 }
 
-static void set_busy(bool busy) {
-  if (busy == (busy_since_ns != 0)) return;
-  if (!busy) report_word(REPORT_WORKED_NS, worked_ns += now_ns() - busy_since_ns);
-  busy_since_ns = busy ? now_ns() : 0;
-  report_word(REPORT_BUSY, busy);
+static void set_busy(bool now_busy) {
+  if (busy != now_busy) report_word(REPORT_BUSY, busy = now_busy);
 }
 
 static void catch_up(void) {
-  fence_tail(NULL, false);
+  fence_tail(NULL);
   retire();
   if (!in_flight_ns && !submitting) set_busy(false);
 }
 
+/* What is in flight, less the part of its oldest batch that should have run by now. */
+static int64_t queued_ns(int64_t now) {
+  const struct batch *running = oldest < next ? &fences[oldest % FENCES].batch : &tail;
+  return in_flight_ns - least(now - most(ended_ns, running->first_ns), running->cost_ns);
+}
+
 static bool fits(int64_t need_ns) {
   if (next - oldest + 2 * (submitting + 2) > FENCES) return false;
-  if (in_flight_ns > grant_word(GRANT_IN_FLIGHT_NS)) return false;
-  /* What is in flight counts one and a half times, so the queue shortens as the deadline nears, and with
+  int64_t now = now_ns(), ahead_ns = queued_ns(now), limit_ns = grant_word(GRANT_IN_FLIGHT_NS);
+  if (ahead_ns > most(limit_ns - need_ns, least(limit_ns, LEAD_NS))) return false;
+  /* What is ahead counts one and a half times, so the queue shortens as the deadline nears, and with
    * it the error of the predictions. */
-  return now_ns() + in_flight_ns * 3 / 2 + need_ns <= grant_word(GRANT_DEADLINE_NS);
+  return now + ahead_ns * 3 / 2 + need_ns <= grant_word(GRANT_DEADLINE_NS);
 }
 
 static bool is_captured(void *stream) {
@@ -150,7 +188,7 @@ void pacer_admit(struct work *work) {
     int64_t need_ns = estimate.confirmed ? estimate.ns : least(estimate.ns, grant_word(GRANT_LONGEST_NS) * 3 / 4);
     if (!fits(need_ns) && in_flight_ns) {
       retire();
-      if (!fits(need_ns)) catch_up();
+      if (oldest == next && !fits(need_ns)) catch_up();
     }
     if (fits(need_ns)) {
       /* Busy first, then the deadline again: the sidecar does the reverse, so one of us sees the other. */
@@ -161,7 +199,7 @@ void pacer_admit(struct work *work) {
       }
     }
     if (in_flight_ns || submitting) {
-      nap(least(most(in_flight_ns / 8, 10 * US), 300 * US));
+      nap(least(most(queued_ns(now_ns()) / 8, 10 * US), 300 * US));
     } else {
       set_busy(false);
       report_word(REPORT_NEED_NS, most(need_ns, 1));
@@ -173,6 +211,7 @@ void pacer_admit(struct work *work) {
   }
 
   work->began_ns = now_ns();
+  if (work->began_ns - tail.last_ns > GAP_NS) fence_tail(NULL);
   if (sequence != resumed_under) report_word(REPORT_RESUMED_NS, work->began_ns);
   resumed_under = sequence;
   work->cost_ns = most(estimate.ns, US);
@@ -187,15 +226,16 @@ void pacer_submitted(struct work *work, bool succeeded) {
   if (!work->paced) return;
   pthread_mutex_lock(&lock);
   submitting--;
-  submitted_ns = now_ns();
   if (succeeded) {
-    if (tail.stream != work->stream || tail.context != work->context) fence_tail(NULL, false);
+    if (tail.stream != work->stream || tail.context != work->context) fence_tail(NULL);
     tail.stream = work->stream;
     tail.context = work->context;
+    tail.last_ns = now_ns();
+    if (!tail.cost_ns) tail.first_ns = work->is_transfer ? work->began_ns : tail.last_ns;
     tail.cost_ns += work->cost_ns;
     /* No other thread could fence this thread's own stream later. */
     if (work->start_event || tail.cost_ns >= FENCE_EVERY_NS || work->stream == PER_THREAD_STREAM)
-      fence_tail(work->start_event ? work : NULL, submitted_ns - work->began_ns > 200 * US);
+      fence_tail(work->start_event ? work : NULL);
   } else {
     in_flight_ns -= work->cost_ns;
     return_event(work->start_event, work->context, true);
@@ -206,7 +246,7 @@ void pacer_submitted(struct work *work, bool succeeded) {
 void pacer_before_stream_ends(void) {
   if (!enabled) return;
   pthread_mutex_lock(&lock);
-  fence_tail(NULL, false);
+  fence_tail(NULL);
   pthread_mutex_unlock(&lock);
 }
 
@@ -234,14 +274,14 @@ static void *watch(void *unused) {
     int64_t sequence = grant_word(GRANT_SEQUENCE), now = now_ns();
     int64_t left_ns = grant_word(GRANT_DEADLINE_NS) - now;
     pthread_mutex_lock(&lock);
-    if (busy_since_ns && !exiting && (left_ns <= 0 || now - submitted_ns > MS)) catch_up();
-    bool busy = busy_since_ns && !exiting;
+    if (busy && !exiting && (left_ns <= 0 || now - tail.last_ns > MS)) catch_up();
+    bool working = busy && !exiting;
     pthread_mutex_unlock(&lock);
-    if (!busy && now - kept_ns > PATIENCE_NS) {
+    if (!working && now - kept_ns > PATIENCE_NS) {
       link_keep();
       kept_ns = now;
     }
-    await_grant_change(sequence, left_ns > 0 ? least(left_ns, 2 * MS) : busy ? 50 * US : PATIENCE_NS);
+    await_grant_change(sequence, left_ns > 0 ? least(left_ns, 2 * MS) : working ? 50 * US : PATIENCE_NS);
   }
   return unused;
 }
@@ -259,9 +299,9 @@ static void at_exit(void) {
 static void in_child(void) {
   link_forget();
   lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  started = enabled = false;
+  started = enabled = busy = false;
   oldest = next = 0;
-  tail.cost_ns = in_flight_ns = busy_since_ns = worked_ns = 0;
+  tail.cost_ns = in_flight_ns = 0;
   submitting = spares[0].count = spares[1].count = 0;
 }
 
