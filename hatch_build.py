@@ -1,4 +1,4 @@
-"""Builds the launch gate and the observer into the wheel where that is possible. The SDK installs without them."""
+"""Builds the launch gate and the observer into the wheel, if it can. The SDK installs without them."""
 
 import runpy
 import subprocess

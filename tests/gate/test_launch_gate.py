@@ -2,63 +2,18 @@
 
 import os
 import re
-import select
 import statistics
 import subprocess
-import threading
 import time
 
 import pytest
 
-from freeride.pages import GrantWord, ReportWord
+from freeride.gate import OBSERVER_NAME
+from freeride.pages import ReportWord
 from freeride_api.states import Gate
-from freeride_sidecar.ipc.gates import Gates
-from freeride_sidecar.ipc.server import Server
 from tests.gate import gpu
+from tests.gate.keeper import MS, Keeper
 from tests.waiting import until
-
-MS = 1_000_000
-
-
-class Keeper:
-    """Serves one task's pages."""
-
-    def __init__(self, folder):
-        self.gates = Gates()
-        self._server = Server(folder / "s", lambda pid: "task", self._greet)
-        self._serving = True
-        self._thread = threading.Thread(target=self._serve)
-        self._thread.start()
-
-    def _greet(self, link, hello, descriptors, now_ns):
-        assert hello == {"version": 1, "role": "launch-gate"}
-        link.answer(descriptors=self.gates.connect(link, Gate.LAUNCH, link.pid))
-
-    def _serve(self):
-        while self._serving:
-            select.select([self._server], [], [], 0.02)
-            self._server.serve(0)
-        self._server.close()
-
-    def close(self):
-        self._serving = False
-        self._thread.join()
-
-    def grant(self, milliseconds, in_flight_ms=8):
-        deadline_ns = time.monotonic_ns() + milliseconds * MS
-        self.gates.write(GrantWord.LONGEST_NS, milliseconds * MS)
-        self.gates.write(GrantWord.IN_FLIGHT_NS, in_flight_ms * MS)
-        self.gates.write(GrantWord.DEADLINE_NS, deadline_ns)
-        self.gates.wake()
-        return deadline_ns
-
-    def report(self, word):
-        return self.gates.most(Gate.LAUNCH, word)
-
-    def await_waiting(self):
-        return until(
-            lambda: not self.report(ReportWord.BUSY) and self.report(ReportWord.NEED_NS), "a held launch"
-        )
 
 
 class Rig:
@@ -165,6 +120,73 @@ def test_draining_is_reported_when_the_program_has_stopped_launching(rig):
     assert rig.keeper.report(ReportWord.WORKED_NS) >= 9 * 20_000
 
 
+@pytest.mark.parametrize(("kernel_us", "most_queued_us"), [(100, 1500), (1000, 1500), (5000, 5300)])
+def test_a_small_limit_bounds_the_queue_or_lets_longer_kernels_go_one_at_a_time(
+    rig, kernel_us, most_queued_us
+):
+    process = rig.start(f"for _ in range({300_000 // kernel_us}): launch({kernel_us})")
+    rig.keeper.grant(60_000, in_flight_ms=1.5)
+    assert process.wait() == 0
+    kernels = rig.work()[20:]
+    # The median, because the system may hold a thread up between the gate and the driver.
+    assert statistics.median(work.end_ns - work.submitted_ns for work in kernels) <= most_queued_us * 1000
+    assert any(work.start_ns > work.submitted_ns for work in kernels)
+
+
+def test_a_renewal_does_not_interrupt_the_work_and_a_revocation_says_when_it_ended(rig):
+    rig.start("while True: launch(2000)")
+    rig.keeper.await_waiting()
+    deadline_ns = rig.keeper.grant(2000, in_flight_ms=1.5)
+    until(rig.work)
+    resumed_ns = rig.keeper.report(ReportWord.RESUMED_NS)
+    rig.keeper.renew(60_000)
+    until(lambda: rig.work()[-1].submitted_ns > deadline_ns)
+    assert rig.keeper.report(ReportWord.RESUMED_NS) == resumed_ns
+    assert rig.keeper.report(ReportWord.WORKED_NS) > 100 * MS
+
+    errors_ns = []
+    for _ in range(9):
+        rig.keeper.revoke()
+        rig.keeper.await_waiting()
+        errors_ns.append(abs(rig.keeper.report(ReportWord.ENDED_NS) - rig.work()[-1].end_ns))
+        rig.keeper.grant(60_000, in_flight_ms=1.5)
+        until(lambda: not rig.keeper.report(ReportWord.NEED_NS))
+    assert statistics.median(errors_ns) < 0.1 * MS
+
+
+@pytest.mark.parametrize(
+    ("step", "tolerance"),
+    [
+        ("launch(5); time.sleep(0.002)", 0.015),
+        ("launch(1000); launch(30); cuda.cuCtxSynchronize(); time.sleep(0.001)", 0.05),
+        ("launch(2000)", 0.05),
+    ],
+    ids=["sleeping", "half busy", "busy"],
+)
+def test_the_work_reported_is_the_gpus(rig, step, tolerance):
+    rig.keeper.grant(60_000, in_flight_ms=1.5)
+    assert rig.start(f"for _ in range(200): {step}").wait() == 0
+    work = rig.work()
+    error_ns = rig.keeper.report(ReportWord.WORKED_NS) - sum(each.end_ns - each.start_ns for each in work)
+    assert abs(error_ns) < tolerance * (work[-1].end_ns - work[0].start_ns)
+
+
+def test_a_new_sidecar_is_not_told_of_the_old_ones_work(rig):
+    rig.keeper.grant(60_000)
+    flag = rig.folder / "go"
+    rig.start(
+        f"launch(500_000)\nwhile not os.path.exists({str(flag)!r}): time.sleep(0.01)\n"
+        "launch(10); time.sleep(600)"
+    )
+    until(lambda: rig.keeper.report(ReportWord.WORKED_NS) >= 499 * MS)
+    rig.keeper.close()
+    rig.keeper = Keeper(rig.folder)
+    until(lambda: rig.keeper.gates.connected)
+    rig.keeper.grant(60_000)
+    flag.touch()
+    assert until(lambda: rig.keeper.report(ReportWord.WORKED_NS)) < 499 * MS
+
+
 def test_stream_capture_and_destruction_are_undisturbed(rig):
     rig.keeper.grant(60_000)
     process = rig.start(
@@ -229,8 +251,9 @@ def test_other_libraries_still_find_the_next_definition_of_a_symbol(rig):
     assert rig.start("assert os.getpid() == 7").wait() == 0
 
 
-def test_it_needs_no_glibc_newer_than_2_17(libraries):
-    versions = re.findall(rb"GLIBC_2\.(\d+)", (libraries / "gate.so").read_bytes())
+@pytest.mark.parametrize("name", ["gate.so", OBSERVER_NAME])
+def test_neither_library_needs_a_glibc_newer_than_2_17(libraries, name):
+    versions = re.findall(rb"GLIBC_2\.(\d+)", (libraries / name).read_bytes())
     assert max(map(int, versions)) <= 17
 
 

@@ -24,11 +24,16 @@ class Rig:
     def __init__(self, folder, libraries):
         self.folder, self.listener, self.process = folder, Listener(folder / "s"), None
         self.environment = {**os.environ, **gpu.environment(libraries, folder / "log", gated=False)}
-        self.environment |= {"LD_PRELOAD": str(libraries / OBSERVER_NAME), "FREERIDE_SOCKET": str(folder / "s")}
+        self.environment |= {
+            "LD_PRELOAD": str(libraries / OBSERVER_NAME),
+            "FREERIDE_SOCKET": str(folder / "s"),
+        }
 
     def do(self, statements):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self.process = self.process or subprocess.Popen(gpu.program(OBEY), env=self.environment, text=True, **pipes)
+        self.process = self.process or subprocess.Popen(
+            gpu.program(OBEY), env=self.environment, text=True, **pipes
+        )
         print(repr(statements), file=self.process.stdin, flush=True)
         assert self.process.stdout.readline() == "\n"
 
@@ -46,7 +51,9 @@ class Rig:
     def await_idle(self, device=GPU_0):
         """Until it is idle after the latest launch. No work may ever have been queued while it was."""
         latest_ns = self.work()[-1].submitted_ns
-        until(lambda: self.is_idle(device) and self.listener.idle_periods(device)[-1][0] > latest_ns, "idleness")
+        until(
+            lambda: self.is_idle(device) and self.listener.idle_periods(device)[-1][0] > latest_ns, "idleness"
+        )
         assert self.missed_work(device) == []
 
     def missed_work(self, device=GPU_0):
@@ -63,7 +70,10 @@ class Rig:
         return not self.is_idle()
 
     def threads(self):
-        return {(task / "comm").read_text().strip(): task for task in Path(f"/proc/{self.process.pid}/task").iterdir()}
+        return {
+            (task / "comm").read_text().strip(): task
+            for task in Path(f"/proc/{self.process.pid}/task").iterdir()
+        }
 
     def compile(self, name, source, *options, compiler="cc"):
         command = [compiler, "-D_GNU_SOURCE", "-x", "c", "-", "-o", self.folder / name, *options]
@@ -121,7 +131,8 @@ def test_no_launch_slips_into_an_idle_period_as_it_is_announced(rig):
     rig.do(
         "import random\n"
         "def race(stream, pauses):\n"
-        "    for _ in range(250): time.sleep(pauses.uniform(0, 0.009)); launch(30, stream); launch(30, stream)\n"
+        "    for _ in range(250):\n"
+        "        time.sleep(pauses.uniform(0, 0.009)); launch(30, stream); launch(30, stream)\n"
         "racers = [threading.Thread(target=race, args=(s, random.Random(s))) for s in (0, 9)]\n"
         "[racer.start() for racer in racers]; [racer.join() for racer in racers]"
     )
@@ -178,7 +189,8 @@ def test_a_capture_lasts_until_the_driver_has_ended_it(rig):
 def test_streams_and_threads_may_come_and_go_without_limit(rig):
     rig.start_idle()
     rig.do(
-        "def once(): launch(1, 9); cuda.cuStreamDestroy_v2(c_void_p(9)); cuda.cuStreamCreate(byref(c_void_p(9)), 1)\n"
+        "def once():\n"
+        "    launch(1, 9); cuda.cuStreamDestroy_v2(c_void_p(9)); cuda.cuStreamCreate(byref(c_void_p(9)), 1)\n"
         "for _ in range(2100): once()\n"
         "for _ in range(1100): in_thread(once)\n"
         "launch(30_000, 9)"
@@ -339,7 +351,8 @@ def test_a_later_library_that_replaces_dlsym_is_still_asked(rig):
     source = """#include <dlfcn.h>
     #include <string.h>
     void *dlsym(void *handle, const char *name) {
-      void *(*real)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5") ?: dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17");
+      void *(*real)(void *, const char *) =
+          dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5") ?: dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17");
       return real(handle, strcmp(name, "invented") ? name : "getpid");
     }"""
     rig.environment["LD_PRELOAD"] += " " + rig.compile("other.so", source, "-shared", "-fPIC")

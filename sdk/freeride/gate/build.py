@@ -1,4 +1,4 @@
-"""Compiles the launch gate and the observer. The package's build runs it, so it imports nothing of the package."""
+"""Compiles the launch gate and the observer. The wheel's build runs it, so it imports nothing of ours."""
 
 import os
 import shlex
@@ -25,7 +25,9 @@ def _compile(part: Path, target: Path) -> Path:
     flags += ["-fno-stack-protector"]  # on AArch64 it needs glibc's loader, which a musl image lacks
     # Before glibc 2.34 these were libraries of their own, which a newer linker would leave out.
     libraries = ["-Wl,-Bsymbolic,--no-as-needed", "-l:libdl.so.2", "-l:libpthread.so.0", "-l:librt.so.1"]
-    partial = target.with_suffix(".partial.so")  # overwriting in place would crash programs that have it loaded
+    partial = target.with_suffix(
+        ".partial.so"
+    )  # overwriting in place would crash programs that have it loaded
     compiler = shlex.split(os.environ.get("CC", "cc"))
     subprocess.run([*compiler, *flags, "-o", partial, *sources, *libraries], check=True)
     return partial.replace(target)
