@@ -22,6 +22,11 @@ REACHED = 0
 # Written by the sidecar: (iteration << 8) | a bit for that iteration and each of the next, set if its
 # waits may be deferred. So the advice of a dead sidecar runs out by itself.
 DEFERRAL_PLAN = 8
+# Written by the sidecar as a wait that asks opens: (the marker's sequence << 32) | microseconds to defer it.
+DEFERRAL_ANSWER = 9
+# As advice, and in a marker: the length differs each time, so the hook waits for DEFERRAL_ANSWER. An older
+# hook takes it for a microsecond.
+ASK_US = 1
 # Written by the sidecar: (key << 32) | microseconds to defer that wait, at index key % DEFERRAL_SLOTS.
 DEFERRALS = 16
 DEFERRAL_SLOTS = 1021
