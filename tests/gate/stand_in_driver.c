@@ -181,6 +181,9 @@ int cuCtxPopCurrent_v2(struct context **out) { return *out = alive(stack[depth--
 int cuCtxGetDevice(int *device) { return alive(stack[depth]) ? *device = stack[depth] - contexts, 0 : INVALID_CONTEXT; }
 int cuDeviceGetUuid(unsigned char *uuid, int device) {
   for (int i = 0; i < 16; i++) uuid[i] = 0xA0 * device + i;
+  const char *given = device ? NULL : getenv("GPU_UUID"); /* as "GPU-" and 32 digits, with dashes */
+  for (int i = 0, length = 4; given && i < 16; i++, length = 2 + (given[2] == '-'))
+    sscanf(given += length, "%2hhx", &uuid[i]);
   return 0;
 }
 int cuCtxSynchronize(void) {

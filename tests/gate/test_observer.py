@@ -148,6 +148,12 @@ def test_the_driver_is_not_asked_while_a_launch_is_under_way_or_the_gpu_is_idle(
     )
 
 
+def test_it_names_the_gpu_as_nvml_does(rig):
+    rig.environment["GPU_UUID"] = uuid = "GPU-f3a91c07-00de-4b6e-8a10-95c2d7e4ff01"
+    rig.do("launch(10)")
+    assert until(lambda: rig.listener.hellos)[0]["gpu"] == uuid
+
+
 def test_each_gpu_has_its_own_connection_and_idleness(rig):
     rig.start_idle()
     rig.do("use_gpu(1); launch(10); launch(10, stream=9)")
