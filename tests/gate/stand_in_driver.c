@@ -48,7 +48,8 @@ static bool torn_down;
 static __thread struct context *stack[8] = {contexts};
 static __thread int depth, capture_mode;
 static __thread struct stream *own_streams[GPUS];
-int stand_in_queries, stand_in_events, stand_in_query_us;
+int stand_in_queries, stand_in_events;
+int stand_in_query_us; /* slows queries, and the calls that they must not overlap */
 
 static int64_t now(void) {
   struct timespec t;
@@ -196,6 +197,7 @@ int cuDevicePrimaryCtxRetain(struct context **out, int device) {
   return (*out)->ended = false, (*out)->retained++, 0;
 }
 int cuDevicePrimaryCtxReset_v2(int device) {
+  usleep(stand_in_query_us);
   require(!inside_queries, "a context ended during a query");
   contexts[device] = (struct context){.ended = true};
   for (struct stream *stream = streams; stream < streams + stream_count; stream++)
@@ -220,6 +222,7 @@ int cuStreamQuery(void *handle) {
 int cuStreamBeginCapture_v2(void *handle, int mode) {
   struct stream *stream = stream_of(handle);
   if (is_legacy(stream)) return UNSUPPORTED;
+  usleep(stand_in_query_us);
   stream->mode = mode, stream->capturer = pthread_self(), stream->invalidated = false, stream->capturing = true;
   return __sync_fetch_and_add(&captures, 1), 0;
 }

@@ -154,14 +154,13 @@ def test_it_names_the_gpu_as_nvml_does(rig):
     assert until(lambda: rig.listener.hellos)[0]["gpu"] == uuid
 
 
-def test_each_gpu_has_its_own_connection_and_idleness(rig):
+@pytest.mark.parametrize("statement", ["use_gpu(1); launch(600_000_000)", "launch(600_000_000, stream=9)"])
+def test_each_gpu_has_its_own_connection_and_idleness(rig, statement):
     rig.start_idle()
     rig.do("use_gpu(1); launch(10); launch(10, stream=9)")
     until(lambda: rig.is_idle(GPU_0) and rig.is_idle(GPU_1))
-    rig.do("use_gpu(0); launch(10); use_gpu(1); launch(600_000_000); use_gpu(0); launch(10, stream=9)")
+    rig.do(f"use_gpu(0); launch(10); {statement}; time.sleep(0.05)")
     until(lambda: not rig.is_idle(GPU_1) and rig.is_idle(GPU_0))
-    rig.do("time.sleep(0.05)")
-    assert not rig.is_idle(GPU_1)
     assert [hello["gpu"] for hello in rig.listener.hellos] == [GPU_0, GPU_1]
 
 
@@ -172,7 +171,7 @@ def test_a_capture_that_begins_during_a_query_is_undisturbed(rig, stream, mode):
     rig.do(
         f"stream = c_void_p({stream}); driver_variable('query_us').value = 2000\n"
         "for _ in range(5):\n"
-        f"    launch(5000, {stream}); launch(10, 8); time.sleep(0.003)\n"
+        f"    launch(20_000, {stream}); launch(10, 8); time.sleep(0.003)\n"
         f"    assert cuda.cuStreamBeginCapture_v2(stream, {mode}) == 0\n"
         f"    launch(10, {stream}); time.sleep(0.005)\n"
         "    cuda.cuStreamDestroy_v2(c_void_p(8)); cuda.cuStreamCreate(byref(c_void_p(8)), 1)\n"
@@ -210,10 +209,10 @@ def test_a_context_may_end_during_a_query_and_begin_again(rig, ending):
     rig.do("use_gpu(0)")
     rig.start_idle()
     rig.do(
-        "driver_variable('query_us').value = 5000; launch(10); launch(10, 9); time.sleep(0.004)\n"
+        "driver_variable('query_us').value = 5000; launch(10); launch(600_000, 9); time.sleep(0.004)\n"
         f"cuda.cuDevicePrimaryCtx{ending}_v2(0); time.sleep(0.03); use_gpu(0); launch(30_000)"
     )
-    rig.await_idle()
+    until(lambda: rig.is_idle() and rig.listener.idle_periods()[-1][0] > rig.work()[-1].end_ns)
 
 
 def test_errors_stay_the_trainers_to_see_and_count_as_busy(rig):
