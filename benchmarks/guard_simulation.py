@@ -1,0 +1,147 @@
+"""Simulates the slowdown guard beside trainers whose true slowdown is known. No GPU is involved.
+
+    python benchmarks/guard_simulation.py --json benchmarks/results/guard.json
+
+The stage is that of `freeride bench`. A run begins as a new side task does. It is *over* if its true mean
+slowdown exceeds the budget, and it *keeps* the part of the bubbles that it granted from iteration 26 on.
+"""
+
+import argparse
+import json
+import math
+import random
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from freeride_sidecar.scheduling.guard import Guard
+from freeride_sidecar.scheduling.stage import Iteration
+
+BUSY_NS, TOTAL_NS = 330e6, 580e6
+SETTLED = 26
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A trainer, and what a side task does to it. Noise and costs are fractions of its compute time."""
+
+    cost: Callable[[float], float]  # at a part of each bubble
+    noise: float = 0.007
+    wander: float = 0.0  # more noise, which takes about five iterations to change
+    lag: float = 0.0  # the part of the cost that comes an iteration later
+    slow_heat: float = 0.0  # a further cost with every bubble, which takes 60 iterations to come and to go
+    pace: Callable[[int], float] = lambda number: 1.0
+    pause_ns: float = 0.0  # one of its own, among the first 24 iterations
+    uneven: bool = False  # each of four micro-batches takes 0.3 to 3 times as long
+    late_ns: int = 0  # its wake-ups' delays, in a harvested iteration
+    withheld: Callable[[int], bool] = lambda step: False
+
+
+# As in results/chart, where the two baselines and the harvests vary by 0.4 to 0.7%, and neighbours
+# correlate by up to 0.4.
+RECORDED = {"noise": 0.0045, "wander": 0.0035, "lag": 0.5}
+
+
+def train(guard, stage, iterations, seed, first=0):
+    """Returns the part of its bubbles that each iteration gave, and its true slowdown."""
+    draw, parts, slowdowns = random.Random(seed), [], []
+    paused, wander, last_cost, heat = draw.randrange(24), draw.gauss(0, stage.wander), 0.0, 0.0
+    for step, number in enumerate(range(first, first + iterations)):
+        part = 0 if guard.rests(number) or stage.withheld(step) else guard.part
+        wander = 0.8 * wander + 0.6 * draw.gauss(0, stage.wander)
+        heat += (stage.slow_heat * part - heat) / 60
+        slowdown = (1 - stage.lag) * stage.cost(part) + stage.lag * last_cost + heat
+        last_cost, pace = stage.cost(part), stage.pace(number)
+        if stage.uneven:
+            pace *= statistics.fmean(math.exp(draw.uniform(math.log(0.3), math.log(3))) for _ in range(4))
+        pause_ns = stage.pause_ns if step == paused else 0
+        busy_ns = BUSY_NS * pace * (1 + slowdown + wander) * draw.gauss(1, stage.noise) + pause_ns
+        total_ns = TOTAL_NS * pace * draw.gauss(1, stage.noise / 4) + pause_ns
+        if stage.late_ns:
+            guard.earn(int(busy_ns))
+            if part:
+                guard.charge(stage.late_ns, int(part * (total_ns - busy_ns)))
+                slowdown += stage.late_ns / busy_ns
+        guard.observe(Iteration(number, int(total_ns), int(busy_ns)), part > 0)
+        parts.append(part)
+        slowdowns.append(slowdown)
+    return parts, slowdowns
+
+
+def judge(budget, stage, iterations, seeds):
+    """The figures of a new task's runs, each of which begins at an iteration of its own."""
+    paid, kept, stopped = [], [], 0
+    for seed in seeds:
+        guard = Guard(budget)
+        guard.start_over(keep_ration=False)
+        parts, slowdowns = train(guard, stage, iterations, seed, first=seed * 7919 % 10_000)
+        paid.append(statistics.fmean(slowdowns))
+        kept.append(statistics.fmean(parts[n] for n in range(SETTLED, iterations) if not stage.withheld(n)))
+        stopped += guard.exhausted
+    return {
+        "runs": len(paid),
+        "over": statistics.fmean(each > budget for each in paid),
+        "mean_slowdown": statistics.fmean(paid),
+        "worst_slowdown": max(paid),
+        "mean_kept": statistics.fmean(kept),
+        "kept_at_p10": sorted(kept)[len(kept) // 10],
+        "stopped": stopped,
+    }
+
+
+def linear(cost):
+    return lambda part: cost * part
+
+
+def bench_baselines(step):
+    """Those of `freeride bench --iterations 24 --baseline-iterations 5`."""
+    return step >= SETTLED and (step - SETTLED) % 29 < 5
+
+
+def scenarios():
+    """Each is a name, a budget, a stage and a number of iterations."""
+    noises = {"0.55%": {"noise": 0.0055}, "0.7%": {"noise": 0.007}, "recorded": RECORDED}
+    for name, noise in noises.items():
+        for budget, costs in ((0.01, (0.002, 0.005, 0.008, 0.012, 0.015, 0.03)), (0.003, (0.0055, 0.008))):
+            for cost in costs:
+                yield f"cost {cost:.2%}, noise {name}", budget, Stage(linear(cost), **noise), 200
+        for budget, cost in ((0.01, 0.008), (0.01, 0.012), (0.01, 0.015), (0.003, 0.0055)):
+            yield f"cost {cost:.2%}, noise {name}", budget, Stage(linear(cost), **noise), 1000
+    for budget, cost in ((0.01, 0.002), (0.01, 0.005), (0.01, 0.008), (0.003, 0.002), (0.003, 0.0055)):
+        stage = Stage(linear(cost), **RECORDED, withheld=bench_baselines)
+        yield f"cost {cost:.2%}, the bench's blocks", budget, stage, SETTLED + 3 * 29 + 5
+    for cost in (0.005, 0.015):
+        yield f"cost {cost:.2%}, a pause of 257 ms", 0.01, Stage(linear(cost), **RECORDED, pause_ns=257e6), 200
+        yield f"cost {cost:.2%}, uneven", 0.01, Stage(linear(cost), **RECORDED, uneven=True), 200
+    yield "cost 3%, all above 70% of a bubble", 0.01, Stage(lambda p: 0.1 * max(p - 0.7, 0), **RECORDED), 200
+    yield "cost 0.50%, and 1.5% in wake-ups", 0.01, Stage(linear(0.005), **RECORDED, late_ns=5_000_000), 200
+    yield "1.5% in wake-ups, uneven", 0.01, Stage(linear(0), uneven=True, late_ns=5_000_000), 200
+    yield "cost 0.70%, and 1.5% in slow heat", 0.01, Stage(linear(0.007), **RECORDED, slow_heat=0.015), 200
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=400, help="of 200 iterations; fewer of longer ones")
+    parser.add_argument("--first-seed", type=int, default=100_000, help="the guard was tuned on those below")
+    parser.add_argument("--only", default="", help="scenarios with this in their names")
+    parser.add_argument("--json", type=Path)
+    settings, rows = parser.parse_args(), []
+    for name, budget, stage, iterations in scenarios():
+        if settings.only in name:
+            runs = settings.runs * 200 // max(iterations, 200)
+            found = judge(budget, stage, iterations, range(settings.first_seed, settings.first_seed + runs))
+            rows.append({"scenario": name, "budget": budget, "iterations": iterations, **found})
+            print(
+                "{scenario:36} budget {budget:.1%} {iterations:4} iterations: {over:6.1%} over, mean"
+                " {mean_slowdown:.2%}, worst {worst_slowdown:.2%}; kept {mean_kept:.0%},"
+                " {kept_at_p10:.0%} at p10; {stopped} stopped".format(**rows[-1]),
+                flush=True,
+            )
+    if settings.json:
+        lines = ",\n".join(map(json.dumps, rows))
+        settings.json.write_text(f'{{"first_seed": {settings.first_seed}, "rows": [\n{lines}\n]}}\n')
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""Compares harvested iterations with rests, in one measure of their time, by a Kalman filter.
+
+The logarithm of an iteration's time is taken to be the sum of:
+
+- the trainer's own *level*, which wanders and may have a *slope*;
+- the *cost* of harvesting, times the part of each bubble that was given;
+- a *lag* where that part has just changed, since the chip stays warm for about an iteration;
+- noise.
+
+The time *lost* so far is a state too, so that new evidence corrects the past as well.
+"""
+
+import math
+import statistics
+from collections import deque
+from dataclasses import dataclass
+from operator import mul
+
+_LEVEL, _SLOPE, _COST, _LAG, _LOST = range(5)
+_UNKNOWN = 0.2
+_STEPS_TO_KNOW_NOISE = 9
+_LEAST_NOISE = 0.0005
+# Standard deviations for each iteration. The first two are in units of the noise.
+_LEVEL_DRIFT, _SLOPE_DRIFT, _COST_DRIFT = 0.15, 0.001, 0.0001
+_PAUSE, _WILD, _SURPRISE = 3.5, 3.0, 2.0  # standard deviations
+
+
+@dataclass(frozen=True, slots=True)
+class _Sample:
+    """One iteration."""
+
+    log_time: float
+    part: float
+    counts: bool
+
+
+class Comparison:
+    """An estimate of what harvesting costs. Figures are fractions of one iteration's time."""
+
+    def __init__(self) -> None:
+        self.noise = math.inf  # of one iteration
+        self._steps: deque[float] = deque(maxlen=64)  # between like iterations
+        self._waiting: deque[_Sample] = deque()  # for the noise to be known, and for the next one
+        self._last: _Sample | None = None
+        self._misses: deque[float] = deque(maxlen=3)
+        self._mean = [0.0] * 5
+        self._covariance = [[0.0] * 5 for _ in range(5)]
+        self._doubt({_LEVEL: 1.0, _COST: _UNKNOWN, _LAG: _UNKNOWN})
+
+    def cost(self, errors: float = 0) -> float:
+        """Of an iteration that gives all of its bubbles, plus so many standard errors."""
+        return self._mean[_COST] + errors * self.error
+
+    def lost(self, errors: float = 0) -> float:
+        """In all iterations so far, plus so many standard errors."""
+        given = sum(each.part for each in self._waiting)
+        lost_row, cost_row = self._covariance[_LOST], self._covariance[_COST]
+        variance = lost_row[_LOST] + 2 * given * lost_row[_COST] + given**2 * cost_row[_COST]
+        return self._mean[_LOST] + given * self._mean[_COST] + errors * math.sqrt(max(variance, 0))
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(self._covariance[_COST][_COST])
+
+    def add(self, time: float, part: float, counts: bool = True) -> None:
+        """Takes an iteration that gave `part` of each bubble. Unless it `counts`, its time is no evidence."""
+        sample, waiting = _Sample(math.log(time), part, counts), self._waiting
+        if waiting and bool(waiting[-1].part) == bool(part):
+            self._steps.append(abs(sample.log_time - waiting[-1].log_time))
+        waiting.append(sample)
+        if len(self._steps) < _STEPS_TO_KNOW_NOISE:
+            return
+        # The median leaves out pauses. From a handful of steps it may come out far too small.
+        self.noise = max(statistics.median(self._steps) / 0.954 * (1 + 2 / len(self._steps)), _LEAST_NOISE)
+        while len(waiting) > 1:
+            self._learn(waiting.popleft(), waiting[0])
+
+    def _learn(self, sample: _Sample, following: _Sample) -> None:
+        last, self._last = self._last, sample
+        if last is None:
+            last, self._mean[_LEVEL] = _Sample(following.log_time, 0.0, False), sample.log_time
+            self._doubt({_SLOPE: 0.1 * self.noise})
+        self._advance(sample.part)
+        # Harvests last several iterations, so one that stands out from both neighbours is the trainer's own.
+        paused = sample.log_time - max(last.log_time, following.log_time) > _PAUSE * self.noise
+        if sample.counts and not paused:
+            self._correct(sample.log_time, [1.0, 0.0, sample.part, last.part - sample.part, 0.0])
+
+    def _advance(self, part: float) -> None:
+        for row in (self._mean, *self._covariance):
+            row[_LEVEL] += row[_SLOPE]
+            row[_LOST] += part * row[_COST]
+        rows = self._covariance
+        rows[_LEVEL] = [a + b for a, b in zip(rows[_LEVEL], rows[_SLOPE], strict=True)]
+        rows[_LOST] = [a + part * b for a, b in zip(rows[_LOST], rows[_COST], strict=True)]
+        drift = max(_COST_DRIFT, 0.01 * self._mean[_COST])
+        noise = self.noise
+        self._doubt({_LEVEL: _LEVEL_DRIFT * noise, _SLOPE: _SLOPE_DRIFT * noise, _COST: drift, _LAG: drift})
+
+    def _correct(self, log_time: float, weights: list[float]) -> None:
+        miss = log_time - sum(map(mul, weights, self._mean))
+        shared = [sum(map(mul, weights, row)) for row in self._covariance]
+        variance = sum(map(mul, weights, shared)) + self.noise**2
+        self._misses.append(miss / math.sqrt(variance))
+        if len(self._misses) == 3 and (min(self._misses) > _SURPRISE or max(self._misses) < -_SURPRISE):
+            # The trainer has changed, or the cost has. The next rest tells which.
+            self._misses.clear()
+            self._doubt({_LEVEL: miss, _SLOPE: 0.03 * self.noise, _COST: miss, _LAG: miss})
+            self._correct(log_time, weights)
+            return
+        variance *= max(abs(self._misses[-1]) / _WILD, 1) ** 2
+        gains = [each / variance for each in shared]
+        self._mean = [each + gain * miss for each, gain in zip(self._mean, gains, strict=True)]
+        self._covariance = [
+            [a - gain * b for a, b in zip(row, shared, strict=True)]
+            for row, gain in zip(self._covariance, gains, strict=True)
+        ]
+
+    def _doubt(self, deviations: dict[int, float]) -> None:
+        for state, deviation in deviations.items():
+            self._covariance[state][state] += deviation**2
