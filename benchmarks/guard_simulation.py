@@ -114,6 +114,9 @@ def scenarios():
     for cost in (0.005, 0.015):
         yield f"cost {cost:.2%}, a pause of 257 ms", 0.01, Stage(linear(cost), **RECORDED, pause_ns=257e6), 200
         yield f"cost {cost:.2%}, uneven", 0.01, Stage(linear(cost), **RECORDED, uneven=True), 200
+    for noise in (0.012, 0.02, 0.03, 0.1):
+        for cost in (0.005, 0.03):
+            yield f"cost {cost:.2%}, noise {noise:.1%}", 0.01, Stage(linear(cost), noise), 200
     yield "cost 3%, all above 70% of a bubble", 0.01, Stage(lambda p: 0.1 * max(p - 0.7, 0), **RECORDED), 200
     yield "cost 0.50%, and 1.5% in wake-ups", 0.01, Stage(linear(0.005), **RECORDED, late_ns=5_000_000), 200
     yield "1.5% in wake-ups, uneven", 0.01, Stage(linear(0), uneven=True, late_ns=5_000_000), 200

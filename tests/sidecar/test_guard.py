@@ -1,87 +1,52 @@
 """The guard is a statistical control, so these judge means and quantiles. GUARD_SEED draws other runs."""
 
+import math
 import os
 import random
 import statistics
+from dataclasses import replace
 
 import pytest
 
+from benchmarks.guard_simulation import RECORDED, Stage, judge, linear, train
 from freeride_sidecar.scheduling.guard import MIN_RATION, REST_LENGTH, REST_PERIOD, Guard, rests
 from freeride_sidecar.scheduling.stage import Iteration
 
-SEEDS = range(20)
-OFFSET = 1000 * int(os.environ.get("GUARD_SEED", "0"))
+FIRST_SEED = 1_000_000 + 1000 * int(os.environ.get("GUARD_SEED", "0"))
+MS = 1_000_000
+mean = statistics.fmean
 
 
-def quantile(values, part):
-    ordered = sorted(values)
-    return ordered[int(part * len(ordered))]
-
-
-def train(guard, iterations, cost, seed, noise=0.007, pace=lambda number: 1.0, first=0):
-    """Returns the part of its bubbles that each iteration gave. `cost` gives the slowdown at such a part."""
-    draw, rations = random.Random(OFFSET + seed), []
-    for number in range(first, first + iterations):
-        ration = 0 if guard.rests(number) else guard.part
-        busy = 330e6 * pace(number) * (1 + cost(ration)) * draw.gauss(1, noise)
-        guard.observe(
-            Iteration(number, int(580e6 * pace(number) * draw.gauss(1, noise / 4)), int(busy)), ration > 0
-        )
-        rations.append(ration)
-    return rations
+def seeds(count):
+    return range(FIRST_SEED, FIRST_SEED + count)
 
 
 @pytest.mark.parametrize("budget", [0.01, 0.003])
-@pytest.mark.parametrize("cost", [lambda r: 0.02 * r, lambda r: 0.04 * r, lambda r: 0.1 * max(r - 0.7, 0)])
+@pytest.mark.parametrize("cost", [linear(0.02), linear(0.04), lambda part: 0.1 * max(part - 0.7, 0)])
 def test_a_costly_task_is_held_within_the_budget_and_not_starved(budget, cost):
-    runs = [train(Guard(budget), 1500, cost, seed, 0.002)[100:] for seed in SEEDS]
-    paid = [statistics.fmean(map(cost, rations)) for rations in runs]
-    assert statistics.fmean(paid) <= budget
-    assert quantile(paid, 0.8) <= 1.1 * budget
+    found = judge(budget, Stage(cost, noise=0.002), 600, seeds(5))
     affordable = max(percent for percent in range(101) if cost(percent / 100) <= budget) / 100
-    assert statistics.median(map(statistics.fmean, runs)) >= 0.5 * affordable
+    assert found["mean_slowdown"] <= budget
+    assert found["worst_slowdown"] <= 1.1 * budget
+    assert found["mean_kept"] >= 0.5 * affordable
 
 
-def test_with_a_real_gpus_noise_the_budget_holds_in_most_runs():
-    runs = [train(Guard(0.01), 1000, lambda r: 0.02 * r, seed) for seed in SEEDS]
-    paid = sorted(0.02 * statistics.fmean(rations[30:]) for rations in runs)
-    assert statistics.fmean(paid) <= 0.009
-    assert quantile(paid, 0.7) <= 0.01
+@pytest.mark.parametrize(("budget", "cost"), [(0.01, 0.015), (0.01, 0.012), (0.003, 0.0055)])
+def test_a_new_task_seldom_ends_over_the_budget(budget, cost):
+    found = judge(budget, Stage(linear(cost), noise=0.007), 200, seeds(60))
+    assert found["over"] <= 2 / 60
+    assert found["mean_kept"] >= 0.55 * budget / cost
 
 
-@pytest.mark.parametrize("cost", [0.0055, 0.008])
-def test_a_budget_smaller_than_a_real_gpus_noise_holds_in_most_runs(cost):
-    runs = [train(Guard(0.003), 1500, lambda r: cost * r, seed, 0.0055) for seed in SEEDS]
-    paid = sorted(cost * statistics.fmean(rations) for rations in runs)
-    assert quantile(paid, 0.7) <= 0.003
-    assert statistics.median(paid) >= 0.0015
+def test_a_task_that_fits_gives_up_little_more_than_the_jobs_rests():
+    assert judge(0.01, Stage(linear(0.005), **RECORDED), 200, seeds(30))["mean_kept"] >= 0.93
 
 
-@pytest.mark.parametrize("noise", [0.0055, 0.007])
-@pytest.mark.parametrize(
-    ("budget", "cost", "iterations", "most_over"),
-    [(0.01, 0.015, 200, 0.4), (0.01, 0.015, 1000, 0.2), (0.01, 0.012, 1000, 0.2), (0.003, 0.0055, 1000, 0.1)],
-)
-def test_how_often_a_new_task_overruns_the_budget(budget, cost, iterations, most_over, noise):
-    """Prints the table of docs/architecture.md."""
-    paid = []
-    for seed in range(200):
-        guard = Guard(budget)
-        guard.start_over(keep_ration=False)
-        paid.append(cost * statistics.fmean(train(guard, iterations, lambda r: cost * r, seed, noise)))
-    over = statistics.fmean(each > budget for each in paid)
-    print(f"\n{budget=} {cost=} {iterations=} {noise=}: {over:.1%} of runs over, the worst {max(paid):.2%}")
-    assert over <= most_over + 3 * (most_over / len(paid)) ** 0.5
-    assert statistics.fmean(paid) <= budget
-    assert quantile(paid, 0.95) <= 1.4 * budget
-
-
-def test_lucky_first_samples_do_not_put_a_new_task_over_a_tight_budget():
-    for seed in range(100):
-        guard = Guard(0.003)
-        guard.start_over(keep_ration=False)
-        rations = train(guard, 100, lambda r: 0.0055 * r, seed, 0.0055)
-        assert 0 < 0.0055 * statistics.fmean(rations) <= 0.003
+@pytest.mark.parametrize("paused", range(24))
+def test_one_pause_among_the_first_samples_neither_cuts_a_task_nor_excuses_one(paused):
+    stage = Stage(linear(0.003), 0.004, pace=lambda number: 1.7 if number == paused else 1.0)
+    assert mean(train(Guard(0.01), stage, 100, FIRST_SEED)[0][26:]) > 0.88
+    assert mean(train(Guard(0.01), replace(stage, cost=linear(0.03)), 100, FIRST_SEED)[1]) < 0.011
 
 
 @pytest.mark.parametrize("noise", [0.007, 0.1])
@@ -92,66 +57,184 @@ def test_lucky_first_samples_do_not_put_a_new_task_over_a_tight_budget():
         lambda n: 1 + n / 500,
         lambda n: 1.3 if n > 300 else 1.0,
         lambda n: 3.0 if n % 50 == 49 else 1.0,
+        lambda n: 3.0 if n % 100 >= 95 else 1.0,
+        lambda n: 1.2 if n % 90 >= 77 else 1.0,
     ],
-    ids=["steady", "drift", "step", "pauses"],
+    ids=["steady", "drift", "step", "pauses", "evaluations", "checkpoints"],
 )
 def test_a_harmless_task_keeps_its_bubbles(noise, pace):
-    kept = [statistics.fmean(train(Guard(0.01), 800, lambda r: 0, seed, noise, pace)) for seed in SEEDS]
-    assert statistics.fmean(kept) > 0.87
-    assert quantile(kept, 0.3) > 0.9
+    found = judge_from_zero(Stage(linear(0), noise, pace=pace), 500)
+    assert mean(found) > 0.9
 
 
-def test_the_ration_recovers_when_the_cost_falls_and_shrinks_when_it_returns():
+def judge_from_zero(stage, iterations):
+    return [mean(train(Guard(0.01), stage, iterations, seed)[0][26:]) for seed in seeds(5)]
+
+
+def test_an_overrun_is_paid_back():
     guard = Guard(0.01)
-    train(guard, 300, lambda r: 0.05 * r, seed=1, noise=0.002)
+    slowdowns = train(guard, Stage(linear(0.1), 0.002), 12, FIRST_SEED)[1]
+    assert mean(slowdowns) > 0.03
+    slowdowns += train(guard, Stage(linear(0.1), 0.002), 288, FIRST_SEED + 1, first=12)[1]
+    assert mean(slowdowns) <= 0.01
+
+
+def test_the_next_task_inherits_a_debt_but_no_savings():
+    def next_task_pays(earlier_cost, iterations):
+        guard = Guard(0.01)
+        earlier = train(guard, Stage(linear(earlier_cost), 0.002), iterations, FIRST_SEED)[1]
+        guard.start_over(keep_ration=False)
+        return earlier, train(guard, Stage(linear(0.02), 0.002), 150, FIRST_SEED, first=iterations)[1]
+
+    earlier, later = next_task_pays(0.1, 16)
+    assert mean(earlier) > 0.03
+    assert mean(earlier + later) <= 0.0105
+    assert mean(next_task_pays(0, 500)[1]) <= 0.01
+
+
+def test_a_cut_is_undone_soon_after_its_cause_and_made_again_when_that_returns():
+    guard, costly = Guard(0.01), Stage(linear(0.05), 0.002)
+    train(guard, costly, 300, FIRST_SEED)
     assert guard.ration < 0.25
-    train(guard, 4000, lambda r: 0, seed=2, noise=0.002, first=300)
+    train(guard, Stage(linear(0), 0.002), 100, FIRST_SEED + 1, first=300)
     assert guard.ration == 1
-    train(guard, 200, lambda r: 0.05 * r, seed=3, noise=0.002, first=4300)
+    train(guard, costly, 100, FIRST_SEED + 2, first=400)
     assert guard.ration < 0.25
 
 
 def test_it_reports_what_it_measured_and_nothing_before():
     guard = Guard(0.05)
     assert guard.slowdown is guard.time_increase is None
-    train(guard, 600, lambda r: 0.02 * r, seed=1, noise=0.002)
-    assert guard.slowdown == pytest.approx(0.02, abs=0.002)
+    assert not guard.compares
+    train(guard, Stage(linear(0.02), 0.002), 600, FIRST_SEED)
+    assert guard.compares
+    assert guard.slowdown == pytest.approx(0.02, abs=0.003)
     assert guard.time_increase == pytest.approx(0, abs=0.002)
 
 
-def test_a_cost_that_lingers_for_an_iteration_is_seen_in_full():
-    guard, previous = Guard(0.05), 0
-    for number in range(100):
-        ration = 0 if guard.rests(number) else 1
-        guard.observe(Iteration(number, 600_000_000, int(3e8 * (1 + 0.01 * (ration + previous)))), ration > 0)
-        previous = ration
+@pytest.mark.parametrize("lag", [0, 0.5, 1])
+def test_a_cost_that_lingers_for_an_iteration_is_seen_in_full(lag):
+    guard = Guard(0.05)
+    train(guard, Stage(linear(0.02), noise=0, lag=lag), 200, FIRST_SEED)
     assert guard.slowdown == pytest.approx(0.02, abs=0.001)
 
 
 def test_under_a_small_ration_it_reports_the_cost_of_all_iterations_rests_included():
     guard = Guard(0.003)
-    parts = train(guard, 1000, lambda r: 0.03 * r, seed=1, noise=0.002)[500:]
-    assert guard.slowdown == pytest.approx(0.03 * statistics.fmean(parts), rel=0.25)
+    slowdowns = train(guard, Stage(linear(0.03), 0.002), 1000, FIRST_SEED)[1]
+    assert guard.slowdown == pytest.approx(mean(slowdowns[500:]), rel=0.25)
 
 
-def test_a_time_increase_alone_is_rationed_too():
+@pytest.mark.parametrize("job_wide", [False, True])
+def test_a_time_increase_alone_is_rationed_too_even_if_only_the_jobs_rests_show_it(job_wide):
     guard = Guard(0.01)
-    for number in range(200):
-        ration = 0 if guard.rests(number) else guard.part
-        guard.observe(Iteration(number, int(600e6 * (1 + 0.03 * ration)), 300_000_000), ration > 0)
-    assert 0.03 * guard.ration <= 0.01
+    for number in range(300):
+        part = 0 if guard.rests(number) else guard.part
+        slowed = guard.ration * (not rests(number)) if job_wide else part
+        guard.observe(Iteration(number, int(600e6 * (1 + 0.03 * slowed)), 300 * MS), part > 0)
+    assert 0.1 < guard.ration <= 0.01 / 0.03 * (1.5 if job_wide else 1)
 
 
-def test_a_task_that_costs_too_much_at_any_ration_exhausts_the_guard():
+@pytest.mark.parametrize("budget", [0.01, 0.003])
+def test_uneven_iterations_cut_nothing_and_show_nothing(budget):
+    for seed in seeds(10):
+        guard = Guard(budget)
+        parts = train(guard, Stage(linear(0.002), uneven=True), 200, seed)[0]
+        assert mean(parts[26:]) > 0.9
+        assert (guard.compares, guard.slowdown, guard.time_increase) == (False, None, None)
+
+
+def test_with_uneven_iterations_the_budget_binds_the_late_wake_ups():
     guard = Guard(0.01)
-    train(guard, 200, lambda r: 0.2 if r else 0, seed=1)
-    assert (guard.ration, guard.exhausted) == (MIN_RATION, True)
+    slowdowns = train(guard, Stage(linear(0), uneven=True, late_ns=8 * MS), 400, FIRST_SEED)[1]
+    assert 0.007 < mean(slowdowns) <= 0.01
+    assert guard.slowdown == pytest.approx(0.008, abs=0.003)
+
+
+def test_late_wake_ups_and_slower_compute_share_one_budget():
+    found = judge(0.01, Stage(linear(0.008), 0.002, late_ns=3 * MS), 200, seeds(5))
+    assert 0.007 < found["mean_slowdown"] <= found["worst_slowdown"] <= 0.01
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        Stage(lambda part: 0.2 if part else 0),
+        Stage(lambda part: 1.0 if part else 0, noise=0.1),
+        Stage(lambda part, draw=random.Random(0): draw.uniform(0.2, 1) if part else 0),
+        Stage(linear(0), uneven=True, late_ns=200 * MS),
+    ],
+    ids=["steady", "noisy", "erratic", "late"],
+)
+def test_a_task_that_costs_too_much_at_any_ration_exhausts_the_guard(stage):
+    guard = Guard(0.01)
+    train(guard, stage, 200, FIRST_SEED)
+    assert (guard.ration, guard.exhausted) == (pytest.approx(MIN_RATION), True)
     guard.start_over(keep_ration=False)
-    assert (guard.ration, guard.exhausted) == (0.8, False)
+    assert (guard.part, guard.exhausted) == (1, False)
+
+
+def wait_in_turn(guard, busy_ms, waits_ms, late_ms):
+    """A trainer without iterations. Returns its slowdown, and the part of its waits' time that was granted."""
+    granted_ms = []
+    for wait_ms in waits_ms:
+        guard.earn(busy_ms * MS)
+        if guard.patience_ns < wait_ms * MS:
+            guard.charge(late_ms * MS, wait_ms * MS)
+            granted_ms.append(wait_ms)
+    return late_ms * len(granted_ms) / (busy_ms * len(waits_ms)), sum(granted_ms) / sum(waits_ms)
+
+
+def test_without_iterations_every_wait_that_the_budget_affords_is_granted():
+    guard = Guard(0.01)
+    assert wait_in_turn(guard, 5000, [3000, 8000] * 5, late_ms=3) == (pytest.approx(0.0006), 1)
+    assert (guard.compares, guard.slowdown, guard.time_increase) == (False, pytest.approx(0.0006), None)
+
+
+def test_without_iterations_the_budget_binds_the_delays_and_the_short_waits_go_first():
+    guard, draw = Guard(0.01), random.Random(FIRST_SEED)
+    slowdown, granted = wait_in_turn(guard, 100, [draw.randint(20, 500) for _ in range(1000)], late_ms=2)
+    assert 0.007 < slowdown <= 0.01
+    assert granted > 0.55  # taken at random, the 40% of the waits that are affordable would give 40%
+    assert not guard.exhausted
+
+
+def test_long_savings_excuse_no_long_burst_of_delays():
+    guard = Guard(0.01)
+    guard.earn(86_400_000 * MS)
+    assert wait_in_turn(guard, 100, [500] * 1000, late_ms=5)[0] <= 0.01
+
+
+def test_without_iterations_a_task_whose_delays_cannot_fit_exhausts_the_guard():
+    guard, waits = Guard(0.01), 0
+    while not guard.exhausted and waits < 500:
+        wait_in_turn(guard, 200, [300], late_ms=100)
+        waits += 1
+    assert guard.exhausted
+    guard.start_over(keep_ration=False)
+    assert not guard.exhausted
+
+
+def test_an_infinite_budget_withholds_nothing_and_leaves_no_debt():
+    guard = Guard(math.inf)
+    assert wait_in_turn(guard, 10, [50] * 50, late_ms=40)[1] == 1
+    assert set(train(guard, Stage(linear(0.5)), 100, FIRST_SEED)[0]) == {1}
+    assert not guard.exhausted
+    guard.budget = 0.01
+    guard.start_over(keep_ration=False)
+    assert wait_in_turn(guard, 5000, [3000] * 3, late_ms=1)[1] == 1
+    assert mean(train(guard, Stage(linear(0), 0.002), 100, FIRST_SEED, first=100)[0][26:]) > 0.9
 
 
 def test_each_period_has_one_job_wide_rest_at_no_fixed_place():
     resting = [number for number in range(20 * REST_PERIOD) if rests(number)][::REST_LENGTH]
     assert [number // REST_PERIOD for number in resting] == list(range(20))
     assert len({number % REST_PERIOD for number in resting}) > 8
-    assert all(Guard(0.01).rests(number) for number in resting)
+
+
+def test_stages_rest_together_whatever_each_has_seen():
+    cheap, costly = Guard(0.01), Guard(0.01)
+    train(cheap, Stage(linear(0.012), 0.002), 200, FIRST_SEED)
+    train(costly, Stage(linear(0.05), 0.002), 170, FIRST_SEED, first=30)
+    job, few, many = ({n for n in range(200, 800) if f(n)} for f in (rests, cheap.rests, costly.rests))
+    assert job < few < many

@@ -17,12 +17,12 @@ from dataclasses import dataclass
 from operator import mul
 
 _LEVEL, _SLOPE, _COST, _LAG, _LOST = range(5)
-_UNKNOWN = 0.2
+_UNKNOWN_COST = 0.03
 _STEPS_TO_KNOW_NOISE = 9
 _LEAST_NOISE = 0.0005
 # Standard deviations for each iteration. The first two are in units of the noise.
-_LEVEL_DRIFT, _SLOPE_DRIFT, _COST_DRIFT = 0.15, 0.001, 0.0001
-_PAUSE, _WILD, _SURPRISE = 3.5, 3.0, 2.0  # standard deviations
+_LEVEL_DRIFT, _SLOPE_DRIFT, _COST_DRIFT = 0.4, 0.001, 0.0001
+_WILD, _SURPRISE = 3.5, 3.0  # standard deviations
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,18 +34,30 @@ class _Sample:
     counts: bool
 
 
+@dataclass(slots=True)
+class _Stretch:
+    """Iterations in a row that were all harvested, or all rests."""
+
+    harvested: bool
+    given: float = 0.0  # the sum of their parts
+    length: int = 0
+    # How much costlier harvesting looked as it began than was expected, and that in standard deviations.
+    excess: float = 0.0
+    surprise: float = 0.0
+
+
 class Comparison:
     """An estimate of what harvesting costs. Figures are fractions of one iteration's time."""
 
     def __init__(self) -> None:
         self.noise = math.inf  # of one iteration
         self._steps: deque[float] = deque(maxlen=64)  # between like iterations
-        self._waiting: deque[_Sample] = deque()  # for the noise to be known, and for the next one
+        self._waiting: deque[_Sample] = deque(maxlen=64)  # for the noise to be known, and for the next one
         self._last: _Sample | None = None
-        self._misses: deque[float] = deque(maxlen=3)
+        self._stretches: deque[_Stretch] = deque(maxlen=3)
         self._mean = [0.0] * 5
         self._covariance = [[0.0] * 5 for _ in range(5)]
-        self._doubt({_LEVEL: 1.0, _COST: _UNKNOWN, _LAG: _UNKNOWN})
+        self._doubt({_LEVEL: 1.0, _COST: _UNKNOWN_COST, _LAG: _UNKNOWN_COST})
 
     def cost(self, errors: float = 0) -> float:
         """Of an iteration that gives all of its bubbles, plus so many standard errors."""
@@ -70,21 +82,24 @@ class Comparison:
         waiting.append(sample)
         if len(self._steps) < _STEPS_TO_KNOW_NOISE:
             return
-        # The median leaves out pauses. From a handful of steps it may come out far too small.
-        self.noise = max(statistics.median(self._steps) / 0.954 * (1 + 2 / len(self._steps)), _LEAST_NOISE)
+        self.noise = _noise(self._steps)
         while len(waiting) > 1:
             self._learn(waiting.popleft(), waiting[0])
+
+    def doubt_cost(self, deviation: float) -> None:
+        self._doubt({_COST: deviation})
 
     def _learn(self, sample: _Sample, following: _Sample) -> None:
         last, self._last = self._last, sample
         if last is None:
             last, self._mean[_LEVEL] = _Sample(following.log_time, 0.0, False), sample.log_time
-            self._doubt({_SLOPE: 0.1 * self.noise})
+            self._doubt({_SLOPE: 0.1 * self.noise, _COST: 3 * self.noise, _LAG: 3 * self.noise})
         self._advance(sample.part)
         # Harvests last several iterations, so one that stands out from both neighbours is the trainer's own.
-        paused = sample.log_time - max(last.log_time, following.log_time) > _PAUSE * self.noise
+        paused = sample.log_time - max(last.log_time, following.log_time) > _WILD * self.noise
         if sample.counts and not paused:
-            self._correct(sample.log_time, [1.0, 0.0, sample.part, last.part - sample.part, 0.0])
+            weights = [1.0, 0.0, sample.part, last.part - sample.part, 0.0]
+            self._watch(sample.part, *self._correct(sample.log_time, weights))
 
     def _advance(self, part: float) -> None:
         for row in (self._mean, *self._covariance):
@@ -97,25 +112,58 @@ class Comparison:
         noise = self.noise
         self._doubt({_LEVEL: _LEVEL_DRIFT * noise, _SLOPE: _SLOPE_DRIFT * noise, _COST: drift, _LAG: drift})
 
-    def _correct(self, log_time: float, weights: list[float]) -> None:
+    def _correct(self, log_time: float, weights: list[float]) -> tuple[float, float]:
+        """Returns by how much the iteration was longer than expected, and how much was usual."""
         miss = log_time - sum(map(mul, weights, self._mean))
         shared = [sum(map(mul, weights, row)) for row in self._covariance]
         variance = sum(map(mul, weights, shared)) + self.noise**2
-        self._misses.append(miss / math.sqrt(variance))
-        if len(self._misses) == 3 and (min(self._misses) > _SURPRISE or max(self._misses) < -_SURPRISE):
-            # The trainer has changed, or the cost has. The next rest tells which.
-            self._misses.clear()
-            self._doubt({_LEVEL: miss, _SLOPE: 0.03 * self.noise, _COST: miss, _LAG: miss})
-            self._correct(log_time, weights)
-            return
-        variance *= max(abs(self._misses[-1]) / _WILD, 1) ** 2
+        spread = math.sqrt(variance)
+        if abs(miss) > _WILD * spread:  # the trainer has changed its pace, unless `_watch` finds otherwise
+            self._mean[_LEVEL] += miss
+            self._doubt({_LEVEL: 2 * self.noise})
+            return miss, spread
         gains = [each / variance for each in shared]
         self._mean = [each + gain * miss for each, gain in zip(self._mean, gains, strict=True)]
         self._covariance = [
             [a - gain * b for a, b in zip(row, shared, strict=True)]
             for row, gain in zip(self._covariance, gains, strict=True)
         ]
+        return miss, spread
+
+    def _watch(self, part: float, miss: float, spread: float) -> None:
+        """Notices that the cost has jumped: only that surprises both as a harvest ends and as one begins."""
+        stretches = self._stretches
+        if not stretches or stretches[-1].harvested != bool(part):
+            stretches.append(_Stretch(bool(part)))
+        latest = stretches[-1]
+        latest.given += part
+        latest.length += 1
+        if latest.length <= 2:
+            latest.excess += miss if part else -miss
+            latest.surprise += (miss if part else -miss) / spread
+        if latest.length != 2 or len(stretches) < 3:
+            return
+        earlier = stretches[-2]
+        if earlier.surprise * latest.surprise > 0 and min(abs(earlier.surprise), abs(latest.surprise)) > _SURPRISE:
+            given = sum(each.given for each in stretches)
+            usual_part = given / sum(each.length for each in stretches if each.harvested)
+            jump = min(earlier.excess, latest.excess, key=abs) / usual_part
+            change = [-jump * part, 0.0, jump, 0.0, jump * given]
+            self._mean = [a + b for a, b in zip(self._mean, change, strict=True)]
+            self._covariance = [
+                [a + b * scale / 4 for a, b in zip(row, change, strict=True)]
+                for row, scale in zip(self._covariance, change, strict=True)
+            ]
+            self._doubt({_LAG: jump})
+            latest.surprise = 0
 
     def _doubt(self, deviations: dict[int, float]) -> None:
         for state, deviation in deviations.items():
             self._covariance[state][state] += deviation**2
+
+
+def _noise(steps: deque[float]) -> float:
+    """One iteration's standard deviation, from the steps between iterations: drift and pauses drop out."""
+    longest = 5 * statistics.median(steps)
+    usual = statistics.fmean([step for step in steps if step <= longest]) / 1.128
+    return max(usual * (1 + 2 / len(steps)), _LEAST_NOISE)  # from a handful it may come out far too small

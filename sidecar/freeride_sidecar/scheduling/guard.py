@@ -18,9 +18,10 @@ MIN_RATION = 0.05
 _TURN = 4  # iterations that all work or all rest, apart from the job's own rests
 _OPENING = 24  # a new task's first iterations, of which at least half are rests
 _LEAST_PART = 0.5  # of a bubble
-_PART_GROWTH = 0.02  # in a turn
+_PART_GROWTH, _GROWING_DUTY, _GROWTH_DOUBT = 0.1, 0.7, 0.005
 _AIM = 0.9  # the part of the budget that the estimated cost may take, however much has been saved
-_CAUTION, _PROOF = 2.0, 3.0  # standard errors
+_WAKE_UP_AIM = 0.8  # less, so that short waits are given up before whole iterations are
+_CAUTION, _PROOF = 2.4, 3.0  # standard errors
 _FEARED_COST = 0.01  # of a task that has not been measured, and the most noise that a GPU makes
 _PAYBACK = 12  # iterations
 _FUTILE_ITERATIONS = 8
@@ -61,7 +62,7 @@ class Guard:
 
     @property
     def patience_ns(self) -> int:
-        """How old a wait of unknown length must be before it is granted."""
+        """How long a wait must promise to last, to be worth making the trainer wake late."""
         return 0 if math.isinf(self.budget) else self._wake_ups.patience_ns
 
     @property
@@ -83,9 +84,10 @@ class Guard:
     @property
     def exhausted(self) -> bool:
         """Over budget even at the smallest ration."""
-        if self._iterations:
-            return self._futile >= _FUTILE_ITERATIONS
-        return self.patience_ns == NEVER and self._wake_ups.price() * MIN_RATION > self.budget
+        if 0 < self._iterations < _OPENING:  # shorter grants have yet to be tried
+            return False
+        too_late = self.patience_ns == NEVER and self._wake_ups.price() * MIN_RATION > self.budget
+        return too_late or self._futile >= _FUTILE_ITERATIONS
 
     def rests(self, iteration: int) -> bool:
         return not math.isinf(self.budget) and (rests(iteration) or not _works(iteration, self._duty))
@@ -99,7 +101,7 @@ class Guard:
 
     def earn(self, busy_ns: int) -> None:
         """The trainer has computed for this long between two waits."""
-        self._wake_ups.earn(busy_ns, _AIM * min(self.budget, 1))
+        self._wake_ups.earn(busy_ns, _WAKE_UP_AIM * min(self.budget, 1e6))
 
     def charge(self, late_ns: int, granted_ns: int) -> None:
         """The trainer woke this late from a wait, of which side tasks had `granted_ns`."""
@@ -107,6 +109,7 @@ class Guard:
         self._late_ns += late_ns
 
     def observe(self, iteration: Iteration, harvested: bool) -> None:
+        """`harvested` is whether a side task was free to run in it, even if no wait was long enough."""
         part = self.part if harvested else 0.0
         self._busy.add(iteration.busy_ns, part)
         self._total.add(iteration.total_ns, part)
@@ -118,6 +121,8 @@ class Guard:
             self._allowed = self._proven_loss()
             return
         self._allowed += self.budget - late
+        self._rested |= self._was_resting and harvested
+        self._was_resting = not harvested
         if harvested:
             self._harvests += 1
             self._usual_late += (late - self._usual_late) / min(self._harvests, 16)
@@ -130,6 +135,7 @@ class Guard:
         self._busy, self._total, self._job = Comparison(), Comparison(), Comparison()
         self._iterations = self._harvests = self._futile = self._late_ns = 0
         self._usual_ration = self._usual_late = 0.0
+        self._rested = self._was_resting = False
         self._duty = self._opening_duty()
 
     def _opening_duty(self) -> float:
@@ -162,10 +168,16 @@ class Guard:
         feared = max(proven, *(each.cost(errors) for each, errors in judged))
         balance = self._allowed - max(0, *(each.lost(errors) for each, errors in judged))
         aim, late = _AIM * self.budget, self._usual_late
-        # Cost may rise steeply as the bubbles fill. But short grants show less, so they wait for proof.
-        wanted = aim / (proven + late)
-        part = self._part = max(_LEAST_PART, min(wanted, self._part + _PART_GROWTH, 1))
-        duty = min(aim / (likely * part + late), (self.budget + balance / _PAYBACK) / (feared * part + late), 1)
+        # Cost may rise steeply as the bubbles fill. But short grants show less, so cutting them takes proof.
+        part = max(min(self._part, aim / (proven + late)), _LEAST_PART)
+        longer = min(part + _PART_GROWTH, 1)
+        growing = part < 1 and (likely + late) * longer < aim
+        if growing and self._rested:  # a step for each rest, which shows what the last one cost
+            part = longer
+            self._busy.doubt_cost(_GROWTH_DOUBT)
+            self._total.doubt_cost(_GROWTH_DOUBT)
+        self._part, self._rested = part, False
+        duty = min(aim / (likely * part + late), (self.budget + balance / _PAYBACK) / (feared * part + late), _GROWING_DUTY if growing else 1)
         if self._iterations < _OPENING and (math.isinf(self._busy.noise) or judged[0][1] > 0):
             duty = min(duty, self._opening_duty())
         self._duty = max(duty, MIN_RATION / part)

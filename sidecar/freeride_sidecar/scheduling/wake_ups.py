@@ -5,15 +5,16 @@ from collections import deque
 
 NEVER = 1 << 62
 _RECENT = 16
-_MOST_CREDIT_NS = 20_000_000_000  # of training: what was saved long ago excuses no burst now
-_RESERVE, _MOST_PATIENCE = 8, 20  # in usual delays
+# The allowance of so much training: below the first, waits have a price; no more than the second is saved.
+_RESERVE_NS, _MOST_CREDIT_NS = 3_000_000_000, 20_000_000_000
+_MOST_PATIENCE = 500  # in usual delays
 
 
 class WakeUps:
     """Time that side tasks made the trainer wake late, against the time allowed for that."""
 
     def __init__(self) -> None:
-        self._balance_ns = 0.0
+        self._balance_ns = self._reserve_ns = 0.0
         self._recent: deque[tuple[int, int]] = deque(maxlen=_RECENT)  # how late, after how long a grant
         self._usual_ns = 0.0
         self._busy_ns = self._late_ns = 0.0  # lately
@@ -24,14 +25,16 @@ class WakeUps:
 
     @property
     def patience_ns(self) -> int:
-        """How old a wait must be to be worth a wake-up. As the account drains, short waits go first."""
-        if self._balance_ns < self._usual_ns:
+        """How long a wait must be to be worth a wake-up. As the account drains, short waits go first."""
+        if self._balance_ns < 0:
             return NEVER
-        return int(_MOST_PATIENCE * max(self._usual_ns - self._balance_ns / _RESERVE, 0))
+        if self._balance_ns >= self._reserve_ns:
+            return 0
+        return int(self._usual_ns * _MOST_PATIENCE ** (1 - self._balance_ns / self._reserve_ns))
 
     def earn(self, busy_ns: int, allowed: float) -> None:
-        most_ns = max(allowed * _MOST_CREDIT_NS, _RESERVE * self._usual_ns)
-        self._balance_ns = min(self._balance_ns + allowed * busy_ns, most_ns)
+        self._reserve_ns = allowed * _RESERVE_NS
+        self._balance_ns = min(self._balance_ns + allowed * busy_ns, allowed * _MOST_CREDIT_NS)
         kept = _MOST_CREDIT_NS / (_MOST_CREDIT_NS + busy_ns / 3)
         self._busy_ns, self._late_ns = self._busy_ns * kept + busy_ns, self._late_ns * kept
 
@@ -39,7 +42,7 @@ class WakeUps:
         self._balance_ns -= late_ns
         self._late_ns += late_ns
         self._recent.append((late_ns, granted_ns))
-        self._usual_ns = statistics.fmean(late for late, _ in self._recent)
+        self._usual_ns = statistics.median_low(late for late, _ in self._recent)
 
     def price(self) -> float:
         """The delay for each second granted, in a typical one of the latest waits; 0 until there are a few."""
