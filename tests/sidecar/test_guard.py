@@ -168,7 +168,9 @@ def test_late_wake_ups_and_slower_compute_share_one_budget():
 )
 def test_a_task_that_costs_too_much_at_any_ration_exhausts_the_guard(stage):
     guard = Guard(0.01)
-    train(guard, stage, 200, FIRST_SEED)
+    for first in range(0, 600, 50):
+        if not guard.exhausted:
+            train(guard, stage, 50, FIRST_SEED + first, first)
     assert (guard.ration, guard.exhausted) == (pytest.approx(MIN_RATION), True)
     guard.start_over(keep_ration=False)
     assert (guard.part, guard.exhausted) == (1, False)

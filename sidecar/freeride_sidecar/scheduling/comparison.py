@@ -2,7 +2,7 @@
 
 The logarithm of an iteration's time is taken to be the sum of:
 
-- the trainer's own *level*, which wanders and may have a *slope*;
+- the trainer's own *level*, which wanders, jumps, and may have a *slope*;
 - the *cost* of harvesting, times the part of each bubble that was given;
 - a *lag* where that part has just changed, since the chip stays warm for about an iteration;
 - noise.
@@ -18,7 +18,8 @@ from operator import mul
 
 _LEVEL, _SLOPE, _COST, _LAG, _LOST = range(5)
 _UNKNOWN_COST = 0.03
-_STEPS_TO_KNOW_NOISE = 9
+_RECENT, _STEPS_TO_KNOW_NOISE = 64, 9
+_RARE_JUMPS, _FREQUENT_JUMPS = 2, 5  # among the recent iterations
 _LEAST_NOISE = 0.0005
 # Standard deviations for each iteration. The first two are in units of the noise.
 _LEVEL_DRIFT, _SLOPE_DRIFT, _COST_DRIFT = 0.4, 0.001, 0.0001
@@ -41,7 +42,7 @@ class _Stretch:
     harvested: bool
     given: float = 0.0  # the sum of their parts
     length: int = 0
-    # How much costlier harvesting looked as it began than was expected, and that in standard deviations.
+    # How much costlier than expected harvesting looked in its first two, and that in standard deviations.
     excess: float = 0.0
     surprise: float = 0.0
 
@@ -50,14 +51,22 @@ class Comparison:
     """An estimate of what harvesting costs. Figures are fractions of one iteration's time."""
 
     def __init__(self) -> None:
-        self.noise = math.inf  # of one iteration
-        self._steps: deque[float] = deque(maxlen=64)  # between like iterations
-        self._waiting: deque[_Sample] = deque(maxlen=64)  # for the noise to be known, and for the next one
-        self._last: _Sample | None = None
+        self.noise = math.inf  # one iteration's standard deviation
+        self._steps: deque[float] = deque(maxlen=_RECENT)  # from an iteration to the next, if both are alike
+        self._jumps: deque[float] = deque(maxlen=_RECENT)  # the same if large and lasting, and otherwise 0
+        self._waiting: deque[_Sample] = deque(maxlen=_RECENT)  # for the noise to be known, or the next one
+        self._last: _Sample | None = None  # that was no pause
+        self._jumpy = False
+        self._given = 0.0
         self._stretches: deque[_Stretch] = deque(maxlen=3)
         self._mean = [0.0] * 5
         self._covariance = [[0.0] * 5 for _ in range(5)]
         self._doubt({_LEVEL: 1.0, _COST: _UNKNOWN_COST, _LAG: _UNKNOWN_COST})
+
+    @property
+    def error(self) -> float:
+        """The cost's standard error."""
+        return math.sqrt(self._covariance[_COST][_COST])
 
     def cost(self, errors: float = 0) -> float:
         """Of an iteration that gives all of its bubbles, plus so many standard errors."""
@@ -70,10 +79,6 @@ class Comparison:
         variance = lost_row[_LOST] + 2 * given * lost_row[_COST] + given**2 * cost_row[_COST]
         return self._mean[_LOST] + given * self._mean[_COST] + errors * math.sqrt(max(variance, 0))
 
-    @property
-    def error(self) -> float:
-        return math.sqrt(self._covariance[_COST][_COST])
-
     def add(self, time: float, part: float, counts: bool = True) -> None:
         """Takes an iteration that gave `part` of each bubble. Unless it `counts`, its time is no evidence."""
         sample, waiting = _Sample(math.log(time), part, counts), self._waiting
@@ -82,38 +87,54 @@ class Comparison:
         waiting.append(sample)
         if len(self._steps) < _STEPS_TO_KNOW_NOISE:
             return
-        self.noise = _noise(self._steps)
+        jitter = _jitter(self._steps)
         while len(waiting) > 1:
-            self._learn(waiting.popleft(), waiting[0])
+            self._learn(waiting.popleft(), waiting[0], jitter)
 
     def doubt_cost(self, deviation: float) -> None:
-        self._doubt({_COST: deviation})
+        """The cost may be this much different from now on."""
+        self._doubt({_COST: deviation, _LAG: deviation})
 
-    def _learn(self, sample: _Sample, following: _Sample) -> None:
-        last, self._last = self._last, sample
+    def _learn(self, sample: _Sample, following: _Sample, jitter: float) -> None:
+        last = self._last
         if last is None:
-            last, self._mean[_LEVEL] = _Sample(following.log_time, 0.0, False), sample.log_time
-            self._doubt({_SLOPE: 0.1 * self.noise, _COST: 3 * self.noise, _LAG: 3 * self.noise})
+            last = self._last = _Sample(following.log_time, 0.0, False)
+            self._mean[_LEVEL], self.noise = sample.log_time, jitter
+            self._doubt({_SLOPE: 0.1 * jitter, _COST: 3 * jitter, _LAG: 3 * jitter})
         self._advance(sample.part)
         # Harvests last several iterations, so one that stands out from both neighbours is the trainer's own.
-        paused = sample.log_time - max(last.log_time, following.log_time) > _WILD * self.noise
-        if sample.counts and not paused:
+        if sample.log_time - max(last.log_time, following.log_time) > _WILD * self.noise:
+            return
+        self._last = sample
+        step = abs(sample.log_time - last.log_time) if bool(last.part) == bool(sample.part) else 0
+        self._jumps.append(step if step > 2 * _WILD * jitter else 0)
+        self._set_noise(jitter)
+        if sample.counts:
             weights = [1.0, 0.0, sample.part, last.part - sample.part, 0.0]
             self._watch(sample.part, *self._correct(sample.log_time, weights))
 
+    def _set_noise(self, jitter: float) -> None:
+        """A trainer that often changes its pace may well do so just as a rest begins."""
+        jumps = len(self._jumps) - self._jumps.count(0)
+        self._jumpy = jumps >= (_RARE_JUMPS if self._jumpy else _FREQUENT_JUMPS)
+        noise = max(jitter, math.hypot(*self._jumps) / math.sqrt(len(self._jumps)) if self._jumpy else 0)
+        if noise > 2 * self.noise:  # what was learned is worth less than it seemed
+            self._doubt_together([0.0, 0.0, noise, 0.0, noise * self._given])
+        self.noise = noise
+
     def _advance(self, part: float) -> None:
+        self._given += part
         for row in (self._mean, *self._covariance):
             row[_LEVEL] += row[_SLOPE]
             row[_LOST] += part * row[_COST]
         rows = self._covariance
         rows[_LEVEL] = [a + b for a, b in zip(rows[_LEVEL], rows[_SLOPE], strict=True)]
         rows[_LOST] = [a + part * b for a, b in zip(rows[_LOST], rows[_COST], strict=True)]
-        drift = max(_COST_DRIFT, 0.01 * self._mean[_COST])
-        noise = self.noise
-        self._doubt({_LEVEL: _LEVEL_DRIFT * noise, _SLOPE: _SLOPE_DRIFT * noise, _COST: drift, _LAG: drift})
+        self._doubt({_LEVEL: _LEVEL_DRIFT * self.noise, _SLOPE: _SLOPE_DRIFT * self.noise})
+        self.doubt_cost(max(_COST_DRIFT, 0.01 * self._mean[_COST]))
 
     def _correct(self, log_time: float, weights: list[float]) -> tuple[float, float]:
-        """Returns by how much the iteration was longer than expected, and how much was usual."""
+        """Returns by how much the iteration was longer than expected, and that miss's standard deviation."""
         miss = log_time - sum(map(mul, weights, self._mean))
         shared = [sum(map(mul, weights, row)) for row in self._covariance]
         variance = sum(map(mul, weights, shared)) + self.noise**2
@@ -121,13 +142,9 @@ class Comparison:
         if abs(miss) > _WILD * spread:  # the trainer has changed its pace, unless `_watch` finds otherwise
             self._mean[_LEVEL] += miss
             self._doubt({_LEVEL: 2 * self.noise})
-            return miss, spread
-        gains = [each / variance for each in shared]
-        self._mean = [each + gain * miss for each, gain in zip(self._mean, gains, strict=True)]
-        self._covariance = [
-            [a - gain * b for a, b in zip(row, shared, strict=True)]
-            for row, gain in zip(self._covariance, gains, strict=True)
-        ]
+        else:
+            self._mean = [a + b * miss / variance for a, b in zip(self._mean, shared, strict=True)]
+            self._doubt_together(shared, -1 / variance)
         return miss, spread
 
     def _watch(self, part: float, miss: float, spread: float) -> None:
@@ -143,17 +160,14 @@ class Comparison:
             latest.surprise += (miss if part else -miss) / spread
         if latest.length != 2 or len(stretches) < 3:
             return
-        earlier = stretches[-2]
-        if earlier.surprise * latest.surprise > 0 and min(abs(earlier.surprise), abs(latest.surprise)) > _SURPRISE:
+        surprises = stretches[-2].surprise, latest.surprise
+        if min(surprises) > _SURPRISE or max(surprises) < -_SURPRISE:
             given = sum(each.given for each in stretches)
             usual_part = given / sum(each.length for each in stretches if each.harvested)
-            jump = min(earlier.excess, latest.excess, key=abs) / usual_part
+            jump = min(stretches[-2].excess, latest.excess, key=abs) / usual_part
             change = [-jump * part, 0.0, jump, 0.0, jump * given]
             self._mean = [a + b for a, b in zip(self._mean, change, strict=True)]
-            self._covariance = [
-                [a + b * scale / 4 for a, b in zip(row, change, strict=True)]
-                for row, scale in zip(self._covariance, change, strict=True)
-            ]
+            self._doubt_together(change, 1 / 4)
             self._doubt({_LAG: jump})
             latest.surprise = 0
 
@@ -161,8 +175,14 @@ class Comparison:
         for state, deviation in deviations.items():
             self._covariance[state][state] += deviation**2
 
+    def _doubt_together(self, deviations: list[float], weight: float = 1.0) -> None:
+        self._covariance = [
+            [a + b * scale * weight for a, b in zip(row, deviations, strict=True)]
+            for row, scale in zip(self._covariance, deviations, strict=True)
+        ]
 
-def _noise(steps: deque[float]) -> float:
+
+def _jitter(steps: deque[float]) -> float:
     """One iteration's standard deviation, from the steps between iterations: drift and pauses drop out."""
     longest = 5 * statistics.median(steps)
     usual = statistics.fmean([step for step in steps if step <= longest]) / 1.128

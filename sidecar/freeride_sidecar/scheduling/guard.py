@@ -6,7 +6,9 @@ may have been lost. When it runs low there are more rests, which both pay it bac
 """
 
 import math
+import statistics
 import zlib
+from collections import deque
 
 from freeride_sidecar.scheduling.comparison import Comparison
 from freeride_sidecar.scheduling.stage import Iteration
@@ -18,9 +20,9 @@ MIN_RATION = 0.05
 _TURN = 4  # iterations that all work or all rest, apart from the job's own rests
 _OPENING = 24  # a new task's first iterations, of which at least half are rests
 _LEAST_PART = 0.5  # of a bubble
-_PART_GROWTH, _GROWING_DUTY, _GROWTH_DOUBT = 0.1, 0.7, 0.005
-_AIM = 0.9  # the part of the budget that the estimated cost may take, however much has been saved
-_WAKE_UP_AIM = 0.8  # less, so that short waits are given up before whole iterations are
+_PART_GROWTH, _GROWING_DUTY, _STEEP_COST = 0.1, 0.7, 0.05
+_AIM = 0.85  # the part of the budget that the estimated cost may take, however much has been saved
+_LEAST_FOR_WAKE_UPS = 0.25  # of the aim
 _CAUTION, _PROOF = 2.4, 3.0  # standard errors
 _FEARED_COST = 0.01  # of a task that has not been measured, and the most noise that a GPU makes
 _PAYBACK = 12  # iterations
@@ -101,7 +103,9 @@ class Guard:
 
     def earn(self, busy_ns: int) -> None:
         """The trainer has computed for this long between two waits."""
-        self._wake_ups.earn(busy_ns, _WAKE_UP_AIM * min(self.budget, 1e6))
+        aim = _AIM * min(self.budget, 1e6)
+        compared = max(self._busy.cost(), 0) * self._usual_ration if self.compares else 0
+        self._wake_ups.earn(busy_ns, max(aim - compared, _LEAST_FOR_WAKE_UPS * aim))
 
     def charge(self, late_ns: int, granted_ns: int) -> None:
         """The trainer woke this late from a wait, of which side tasks had `granted_ns`."""
@@ -124,17 +128,18 @@ class Guard:
         self._rested |= self._was_resting and harvested
         self._was_resting = not harvested
         if harvested:
-            self._harvests += 1
-            self._usual_late += (late - self._usual_late) / min(self._harvests, 16)
-            self._futile = self._futile + 1 if self._is_futile(late) else 0
+            self._lates.append(late)
+            least = (self._proven_cost() + late / _LEAST_PART) * MIN_RATION
+            self._futile = self._futile + 1 if least > self.budget and self._part == _LEAST_PART else 0
         if (iteration.number + 1) % _TURN == 0:
             self._plan()
 
     def _begin(self) -> None:
         # Other stages may harvest through all but the job's rests, and so hide some of the time increase.
         self._busy, self._total, self._job = Comparison(), Comparison(), Comparison()
-        self._iterations = self._harvests = self._futile = self._late_ns = 0
-        self._usual_ration = self._usual_late = 0.0
+        self._iterations = self._futile = self._late_ns = 0
+        self._usual_ration = 0.0
+        self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over their busy time
         self._rested = self._was_resting = False
         self._duty = self._opening_duty()
 
@@ -156,10 +161,6 @@ class Guard:
     def _proven_cost(self) -> float:
         return max(*(each.cost(-_PROOF) for each in (self._busy, self._total, self._job)), 1e-9)
 
-    def _is_futile(self, late: float) -> bool:
-        least = (self._proven_cost() + late / _LEAST_PART) * MIN_RATION
-        return least > self.budget and self._part == _LEAST_PART
-
     def _plan(self) -> None:
         """Sets the next turn's part and duty."""
         judged = [(each, self._caution(each)) for each in (self._busy, self._total)]
@@ -167,17 +168,25 @@ class Guard:
         likely = max(proven, *(each.cost(min(errors, 0)) for each, errors in judged))
         feared = max(proven, *(each.cost(errors) for each, errors in judged))
         balance = self._allowed - max(0, *(each.lost(errors) for each, errors in judged))
-        aim, late = _AIM * self.budget, self._usual_late
+        aim = _AIM * self.budget
+        # Patience holds the late wake-ups down more cheaply, unless they come from predicted bubbles.
+        lates = self._lates if self._lates and self._wake_ups.unchecked else [0.0]
+        late, usual_late = statistics.fmean(lates), statistics.median_low(lates)
         # Cost may rise steeply as the bubbles fill. But short grants show less, so cutting them takes proof.
-        part = max(min(self._part, aim / (proven + late)), _LEAST_PART)
-        longer = min(part + _PART_GROWTH, 1)
-        growing = part < 1 and (likely + late) * longer < aim
-        if growing and self._rested:  # a step for each rest, which shows what the last one cost
-            part = longer
-            self._busy.doubt_cost(_GROWTH_DOUBT)
-            self._total.doubt_cost(_GROWTH_DOUBT)
-        self._part, self._rested = part, False
-        duty = min(aim / (likely * part + late), (self.budget + balance / _PAYBACK) / (feared * part + late), _GROWING_DUTY if growing else 1)
-        if self._iterations < _OPENING and (math.isinf(self._busy.noise) or judged[0][1] > 0):
+        longer = min(self._part + _PART_GROWTH, 1)
+        growing = self._part < 1 and (likely + usual_late) * longer < aim
+        if growing and self._rested:  # a step for each rest, which shows what the last step cost
+            self._set_part(longer)
+        else:
+            self._set_part(max(min(self._part, aim / (proven + usual_late)), _LEAST_PART))
+        affordable = (self.budget + balance / _PAYBACK) / (feared * self._part + late)
+        duty = min(aim / (likely * self._part + late), affordable, _GROWING_DUTY if growing else 1)
+        if self._iterations < _OPENING and (math.isinf(self._busy.noise) or self._caution(self._busy) > 0):
             duty = min(duty, self._opening_duty())
-        self._duty = max(duty, MIN_RATION / part)
+        self._duty, self._rested = max(duty, MIN_RATION / self._part), False
+
+    def _set_part(self, part: float) -> None:
+        """The cost need not be in proportion to the part, so it is less certain after a change."""
+        for each in (self._busy, self._total):
+            each.doubt_cost(abs(part - self._part) * max(each.cost(), _STEEP_COST))
+        self._part = part

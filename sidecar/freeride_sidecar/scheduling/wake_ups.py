@@ -32,6 +32,11 @@ class WakeUps:
             return 0
         return int(self._usual_ns * _MOST_PATIENCE ** (1 - self._balance_ns / self._reserve_ns))
 
+    @property
+    def unchecked(self) -> bool:
+        """Whether the debt has gone on growing, though no wait has been worth a wake-up."""
+        return self._balance_ns < -self._reserve_ns
+
     def earn(self, busy_ns: int, allowed: float) -> None:
         self._reserve_ns = allowed * _RESERVE_NS
         self._balance_ns = min(self._balance_ns + allowed * busy_ns, allowed * _MOST_CREDIT_NS)
@@ -42,7 +47,8 @@ class WakeUps:
         self._balance_ns -= late_ns
         self._late_ns += late_ns
         self._recent.append((late_ns, granted_ns))
-        self._usual_ns = statistics.median_low(late for late, _ in self._recent)
+        if late_ns:
+            self._usual_ns = statistics.median_low(late for late, _ in self._recent if late)
 
     def price(self) -> float:
         """The delay for each second granted, in a typical one of the latest waits; 0 until there are a few."""
