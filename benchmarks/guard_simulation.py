@@ -112,7 +112,12 @@ def scenarios():
         stage = Stage(linear(cost), **RECORDED, withheld=bench_baselines)
         yield f"cost {cost:.2%}, the bench's blocks", budget, stage, SETTLED + 3 * 29 + 5
     for cost in (0.005, 0.015):
-        yield f"cost {cost:.2%}, a pause of 257 ms", 0.01, Stage(linear(cost), **RECORDED, pause_ns=257e6), 200
+        yield (
+            f"cost {cost:.2%}, a pause of 257 ms",
+            0.01,
+            Stage(linear(cost), **RECORDED, pause_ns=257e6),
+            200,
+        )
         yield f"cost {cost:.2%}, uneven", 0.01, Stage(linear(cost), **RECORDED, uneven=True), 200
     for noise in (0.012, 0.02, 0.03, 0.1):
         for cost in (0.005, 0.03):

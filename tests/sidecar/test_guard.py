@@ -130,9 +130,9 @@ def test_a_time_increase_alone_is_rationed_too_even_if_only_the_jobs_rests_show_
     guard = Guard(0.01)
     for number in range(300):
         part = 0 if guard.rests(number) else guard.part
-        slowed = guard.ration * (not rests(number)) if job_wide else part
+        slowed = guard.part * (not rests(number)) if job_wide else part
         guard.observe(Iteration(number, int(600e6 * (1 + 0.03 * slowed)), 300 * MS), part > 0)
-    assert 0.1 < guard.ration <= 0.01 / 0.03 * (1.5 if job_wide else 1)
+    assert 0.1 < guard.ration <= 0.01 / 0.03
 
 
 @pytest.mark.parametrize("budget", [0.01, 0.003])

@@ -169,6 +169,8 @@ class Guard:
         feared = max(proven, *(each.cost(errors) for each, errors in judged))
         balance = self._allowed - max(0, *(each.lost(errors) for each, errors in judged))
         aim = _AIM * self.budget
+        if self._job.cost(-_PROOF) > aim:  # its rests are too few to go by before that
+            likely = max(likely, self._job.cost())
         # Patience holds the late wake-ups down more cheaply, unless they come from predicted bubbles.
         lates = self._lates if self._lates and self._wake_ups.unchecked else [0.0]
         late, usual_late = statistics.fmean(lates), statistics.median_low(lates)

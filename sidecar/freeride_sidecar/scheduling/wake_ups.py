@@ -6,8 +6,9 @@ from collections import deque
 NEVER = 1 << 62
 _RECENT = 16
 # The allowance of so much training: below the first, waits have a price; no more than the second is saved.
-_RESERVE_NS, _MOST_CREDIT_NS = 3_000_000_000, 20_000_000_000
+_RESERVE_NS, _MOST_CREDIT_NS = 3_000_000_000, 10_000_000_000
 _MOST_PATIENCE = 500  # in usual delays
+_MEMORY_NS = 30_000_000_000  # of the slowdown that is reported
 
 
 class WakeUps:
@@ -40,7 +41,7 @@ class WakeUps:
     def earn(self, busy_ns: int, allowed: float) -> None:
         self._reserve_ns = allowed * _RESERVE_NS
         self._balance_ns = min(self._balance_ns + allowed * busy_ns, allowed * _MOST_CREDIT_NS)
-        kept = _MOST_CREDIT_NS / (_MOST_CREDIT_NS + busy_ns / 3)
+        kept = _MEMORY_NS / (_MEMORY_NS + busy_ns)
         self._busy_ns, self._late_ns = self._busy_ns * kept + busy_ns, self._late_ns * kept
 
     def charge(self, late_ns: int, granted_ns: int) -> None:
