@@ -60,7 +60,7 @@ def train(guard, stage, iterations, seed, first=0):
         total_ns = TOTAL_NS * pace * draw.gauss(1, stage.noise / 4) + pause_ns
         if stage.late_ns:
             guard.earn(int(busy_ns))
-            if part:
+            if part:  # from predicted bubbles, so the guard's patience does not prevent it
                 guard.charge(stage.late_ns, int(part * (total_ns - busy_ns)))
                 slowdown += stage.late_ns / busy_ns
         guard.observe(Iteration(number, int(total_ns), int(busy_ns)), part > 0)

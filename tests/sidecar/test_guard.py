@@ -14,6 +14,7 @@ from freeride_sidecar.scheduling.stage import Iteration
 
 FIRST_SEED = 1_000_000 + 1000 * int(os.environ.get("GUARD_SEED", "0"))
 MS = 1_000_000
+ERRATIC = random.Random(FIRST_SEED)
 mean = statistics.fmean
 
 
@@ -63,12 +64,18 @@ def test_one_pause_among_the_first_samples_neither_cuts_a_task_nor_excuses_one(p
     ids=["steady", "drift", "step", "pauses", "evaluations", "checkpoints"],
 )
 def test_a_harmless_task_keeps_its_bubbles(noise, pace):
-    found = judge_from_zero(Stage(linear(0), noise, pace=pace), 500)
-    assert mean(found) > 0.9
+    stage = Stage(linear(0), noise, pace=pace)
+    assert mean(mean(train(Guard(0.01), stage, 500, seed)[0][26:]) for seed in seeds(5)) > 0.9
 
 
-def judge_from_zero(stage, iterations):
-    return [mean(train(Guard(0.01), stage, iterations, seed)[0][26:]) for seed in seeds(5)]
+@pytest.mark.parametrize("length", [3, 4, 10])
+def test_a_trainer_that_keeps_changing_its_pace_never_has_a_harmless_task_stopped(length):
+    stage = Stage(linear(0), pace=lambda number: 1.3 if number // length % 2 else 1.0)
+    for seed in seeds(5):
+        guard = Guard(0.01)
+        for first in range(0, 400, 20):
+            train(guard, stage, 20, seed * 1000 + first, seed + first)
+            assert not guard.exhausted
 
 
 def test_an_overrun_is_paid_back():
@@ -161,7 +168,7 @@ def test_late_wake_ups_and_slower_compute_share_one_budget():
     [
         Stage(lambda part: 0.2 if part else 0),
         Stage(lambda part: 1.0 if part else 0, noise=0.1),
-        Stage(lambda part, draw=random.Random(0): draw.uniform(0.2, 1) if part else 0),
+        Stage(lambda part: ERRATIC.uniform(0.2, 1) if part else 0),
         Stage(linear(0), uneven=True, late_ns=200 * MS),
     ],
     ids=["steady", "noisy", "erratic", "late"],
@@ -177,7 +184,7 @@ def test_a_task_that_costs_too_much_at_any_ration_exhausts_the_guard(stage):
 
 
 def wait_in_turn(guard, busy_ms, waits_ms, late_ms):
-    """A trainer without iterations. Returns its slowdown, and the part of its waits' time that was granted."""
+    """A trainer without iterations. Returns its slowdown, and the part of its waiting that was granted."""
     granted_ms = []
     for wait_ms in waits_ms:
         guard.earn(busy_ms * MS)

@@ -20,7 +20,8 @@ MIN_RATION = 0.05
 _TURN = 4  # iterations that all work or all rest, apart from the job's own rests
 _OPENING = 24  # a new task's first iterations, of which at least half are rests
 _LEAST_PART = 0.5  # of a bubble
-_PART_GROWTH, _GROWING_DUTY, _STEEP_COST = 0.1, 0.7, 0.05
+_PART_GROWTH, _GROWING_DUTY = 0.1, 0.7  # grants grow by a step for each rest, so there are rests meanwhile
+_STEEP_COST = 0.05  # how fast the cost may change with the part
 _AIM = 0.85  # the part of the budget that the estimated cost may take, however much has been saved
 _LEAST_FOR_WAKE_UPS = 0.25  # of the aim
 _CAUTION, _PROOF = 2.4, 3.0  # standard errors
@@ -51,6 +52,15 @@ class Guard:
         self._allowed = 0.0  # in iterations, less the late wake-ups
         self._part = 1.0
         self._begin()
+
+    def _begin(self) -> None:
+        # Other stages may harvest through all but the job's rests, and so hide some of the time increase.
+        self._busy, self._total, self._job = Comparison(), Comparison(), Comparison()
+        self._iterations = self._futile = self._late_ns = 0
+        self._usual_ration = 0.0
+        self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over their busy time
+        self._rested = self._was_resting = False
+        self._duty = self._opening_duty()  # the part of the turns that work
 
     @property
     def part(self) -> float:
@@ -88,7 +98,7 @@ class Guard:
         """Over budget even at the smallest ration."""
         if 0 < self._iterations < _OPENING:  # shorter grants have yet to be tried
             return False
-        too_late = self.patience_ns == NEVER and self._wake_ups.price() * MIN_RATION > self.budget
+        too_late = self.patience_ns == NEVER and self._wake_ups.delay_ratio() * MIN_RATION > self.budget
         return too_late or self._futile >= _FUTILE_ITERATIONS
 
     def rests(self, iteration: int) -> bool:
@@ -134,15 +144,6 @@ class Guard:
         if (iteration.number + 1) % _TURN == 0:
             self._plan()
 
-    def _begin(self) -> None:
-        # Other stages may harvest through all but the job's rests, and so hide some of the time increase.
-        self._busy, self._total, self._job = Comparison(), Comparison(), Comparison()
-        self._iterations = self._futile = self._late_ns = 0
-        self._usual_ration = 0.0
-        self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over their busy time
-        self._rested = self._was_resting = False
-        self._duty = self._opening_duty()
-
     def _opening_duty(self) -> float:
         return max(min(0.5, self.budget / _FEARED_COST), MIN_RATION / self._part)
 
@@ -161,34 +162,41 @@ class Guard:
     def _proven_cost(self) -> float:
         return max(*(each.cost(-_PROOF) for each in (self._busy, self._total, self._job)), 1e-9)
 
+    def _likely_cost(self) -> float:
+        costs = [each.cost(min(self._caution(each), 0)) for each in (self._busy, self._total)]
+        if self._job.cost(-_PROOF) > _AIM * self.budget:  # its rests are too few to go by before that
+            costs.append(self._job.cost())
+        return max(*costs, self._proven_cost())
+
     def _plan(self) -> None:
         """Sets the next turn's part and duty."""
-        judged = [(each, self._caution(each)) for each in (self._busy, self._total)]
-        proven = self._proven_cost()
-        likely = max(proven, *(each.cost(min(errors, 0)) for each, errors in judged))
-        feared = max(proven, *(each.cost(errors) for each, errors in judged))
-        balance = self._allowed - max(0, *(each.lost(errors) for each, errors in judged))
-        aim = _AIM * self.budget
-        if self._job.cost(-_PROOF) > aim:  # its rests are too few to go by before that
-            likely = max(likely, self._job.cost())
+        likely, judged = self._likely_cost(), (self._busy, self._total)
+        feared = max(likely, *(each.cost(self._caution(each)) for each in judged))
+        balance = self._allowed - max(0, *(each.lost(self._caution(each)) for each in judged))
         # Patience holds the late wake-ups down more cheaply, unless they come from predicted bubbles.
         lates = self._lates if self._lates and self._wake_ups.unchecked else [0.0]
-        late, usual_late = statistics.fmean(lates), statistics.median_low(lates)
-        # Cost may rise steeply as the bubbles fill. But short grants show less, so cutting them takes proof.
-        longer = min(self._part + _PART_GROWTH, 1)
-        growing = self._part < 1 and (likely + usual_late) * longer < aim
-        if growing and self._rested:  # a step for each rest, which shows what the last step cost
-            self._set_part(longer)
-        else:
-            self._set_part(max(min(self._part, aim / (proven + usual_late)), _LEAST_PART))
-        affordable = (self.budget + balance / _PAYBACK) / (feared * self._part + late)
-        duty = min(aim / (likely * self._part + late), affordable, _GROWING_DUTY if growing else 1)
+        growing = self._plan_part(likely, statistics.median_low(lates))
+        late = statistics.fmean(lates)
+        duty = min(
+            _AIM * self.budget / (likely * self._part + late),
+            (self.budget + balance / _PAYBACK) / (feared * self._part + late),
+            _GROWING_DUTY if growing else 1,
+        )
         if self._iterations < _OPENING and (math.isinf(self._busy.noise) or self._caution(self._busy) > 0):
             duty = min(duty, self._opening_duty())
-        self._duty, self._rested = max(duty, MIN_RATION / self._part), False
+        self._duty = max(duty, MIN_RATION / self._part)
 
-    def _set_part(self, part: float) -> None:
-        """The cost need not be in proportion to the part, so it is less certain after a change."""
+    def _plan_part(self, likely: float, late: float) -> bool:
+        """Returns whether grants are growing.
+
+        Cost may rise steeply as the bubbles fill. But short grants show less, so cutting them takes proof.
+        """
+        aim, longer = _AIM * self.budget, min(self._part + _PART_GROWTH, 1)
+        growing = self._part < 1 and (likely + late) * longer < aim
+        part = max(min(self._part, aim / (self._proven_cost() + late)), _LEAST_PART)
+        if growing and self._rested:
+            part = longer
         for each in (self._busy, self._total):
             each.doubt_cost(abs(part - self._part) * max(each.cost(), _STEEP_COST))
-        self._part = part
+        self._part, self._rested = part, False
+        return growing

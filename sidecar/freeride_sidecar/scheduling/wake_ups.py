@@ -51,10 +51,10 @@ class WakeUps:
         if late_ns:
             self._usual_ns = statistics.median_low(late for late, _ in self._recent if late)
 
-    def price(self) -> float:
-        """The delay for each second granted, in a typical one of the latest waits; 0 until there are a few."""
-        prices = [late / max(granted, 1) for late, granted in self._recent]
-        return statistics.median_low(prices) if len(prices) >= 4 else 0.0
+    def delay_ratio(self) -> float:
+        """The delay for each second granted, in a typical recent wait; 0 until there are a few."""
+        ratios = [late / max(granted, 1) for late, granted in self._recent]
+        return statistics.median_low(ratios) if len(ratios) >= 4 else 0.0
 
     def start_over(self) -> None:
         """Forgets the side tasks, and keeps the balance."""
