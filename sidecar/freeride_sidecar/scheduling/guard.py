@@ -27,6 +27,7 @@ _LEAST_FOR_WAKE_UPS = 0.25  # of the aim
 _CAUTION, _PROOF = 2.4, 3.0  # standard errors
 _FEARED_COST = 0.01  # of a task that has not been measured, and the most noise that a GPU makes
 _PAYBACK = 12  # iterations
+_REPAYING = 1.3  # late wake-ups count for more while they are in debt, so that it shrinks
 _FUTILE_ITERATIONS = 8
 _GOLDEN = 0x9E3779B9  # 2**32 over the golden ratio
 
@@ -176,7 +177,7 @@ class Guard:
         # Patience holds the late wake-ups down more cheaply, unless they come from predicted bubbles.
         lates = self._lates if self._lates and self._wake_ups.unchecked else [0.0]
         growing = self._plan_part(likely, statistics.median_low(lates))
-        late = statistics.fmean(lates)
+        late = statistics.fmean(lates) * _REPAYING
         duty = min(
             _AIM * self.budget / (likely * self._part + late),
             (self.budget + balance / _PAYBACK) / (feared * self._part + late),
