@@ -44,8 +44,8 @@ RECORDED = {"noise": 0.0045, "wander": 0.0035, "lag": 0.5}
 
 
 def train(guard, stage, iterations, seed, first=0):
-    """Returns the part of its bubbles that each iteration gave, and its true slowdown."""
-    draw, parts, slowdowns = random.Random(seed), [], []
+    """Returns the part of its bubbles that each iteration gave, and its loss, over the mean compute time."""
+    draw, parts, losses, paces = random.Random(seed), [], [], []
     paused, wander, last_cost, heat = draw.randrange(24), draw.gauss(0, stage.wander), 0.0, 0.0
     for step, number in enumerate(range(first, first + iterations)):
         part = 0 if guard.rests(number) or stage.withheld(step) else guard.part
@@ -62,11 +62,13 @@ def train(guard, stage, iterations, seed, first=0):
             guard.earn(int(busy_ns))
             if part:  # from predicted bubbles, so the guard's patience does not prevent it
                 guard.charge(stage.late_ns, int(part * (total_ns - busy_ns)))
-                slowdown += stage.late_ns / busy_ns
+                slowdown += stage.late_ns / (BUSY_NS * pace)
         guard.observe(Iteration(number, int(total_ns), int(busy_ns)), part > 0)
         parts.append(part)
-        slowdowns.append(slowdown)
-    return parts, slowdowns
+        losses.append(slowdown * pace)
+        paces.append(pace)
+    mean_pace = statistics.fmean(paces)
+    return parts, [each / mean_pace for each in losses]
 
 
 def judge(budget, stage, iterations, seeds):

@@ -58,8 +58,8 @@ class Guard:
         # Other stages may harvest through all but the job's rests, and so hide some of the time increase.
         self._busy, self._total, self._job = Comparison(), Comparison(), Comparison()
         self._iterations = self._futile = self._late_ns = 0
-        self._usual_ration = 0.0
-        self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over their busy time
+        self._usual_ration = self._usual_busy_ns = 0.0
+        self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over the usual busy time
         self._rested = self._was_resting = False
         self._duty = self._opening_duty()  # the part of the turns that work
 
@@ -129,9 +129,11 @@ class Guard:
         self._busy.add(iteration.busy_ns, part)
         self._total.add(iteration.total_ns, part)
         self._job.add(iteration.total_ns, part, counts=harvested or rests(iteration.number))
-        late, self._late_ns = self._late_ns / iteration.busy_ns, 0
         self._iterations += 1
-        self._usual_ration += (self.ration - self._usual_ration) / min(self._iterations, 32)
+        weight = 1 / min(self._iterations, 32)
+        self._usual_ration += weight * (self.ration - self._usual_ration)
+        self._usual_busy_ns += weight * (iteration.busy_ns - self._usual_busy_ns)
+        late, self._late_ns = self._late_ns / self._usual_busy_ns, 0
         if math.isinf(self.budget):
             self._allowed = self._proven_loss()
             return
@@ -174,12 +176,13 @@ class Guard:
         likely, judged = self._likely_cost(), (self._busy, self._total)
         feared = max(likely, *(each.cost(self._caution(each)) for each in judged))
         balance = self._allowed - max(0, *(each.lost(self._caution(each)) for each in judged))
+        lates = self._lates or [0.0]
+        late = statistics.fmean(lates)
         # Patience holds the late wake-ups down more cheaply, unless they come from predicted bubbles.
-        lates = self._lates if self._lates and self._wake_ups.unchecked else [0.0]
-        growing = self._plan_part(likely, statistics.median_low(lates))
-        late = statistics.fmean(lates) * _REPAYING
+        unchecked = self._wake_ups.unchecked
+        growing = self._plan_part(likely, statistics.median_low(lates) if unchecked else 0)
         duty = min(
-            _AIM * self.budget / (likely * self._part + late),
+            _AIM * self.budget / (likely * self._part + (_REPAYING * late if unchecked else 0)),
             (self.budget + balance / _PAYBACK) / (feared * self._part + late),
             _GROWING_DUTY if growing else 1,
         )
