@@ -27,6 +27,13 @@ class Sharing(StrEnum):
     SHARED = "Shared"
 
 
+class Waits(StrEnum):
+    """Which of a trainer's waits are harvested: those that its hook marks, or all that leave its GPU idle."""
+
+    PIPELINE = "Pipeline"
+    ALL = "All"
+
+
 class SuspendMode(StrEnum):
     """What is paused between bubbles: all of a side task, or only its GPU work."""
 

@@ -15,6 +15,7 @@ from freeride_api.states import (
     Sharing,
     SuspendMode,
     Unharvested,
+    Waits,
 )
 
 # A longer gap between two readings is the sidecar's own absence, for which neither MPS nor a task is blamed.
@@ -76,6 +77,7 @@ class Harvest:
     trainer_memory_bytes: int = 0
     headroom_bytes: int = 2 << 30
     sharing: Sharing = Sharing.ISOLATED
+    waits: Waits = Waits.PIPELINE
 
 
 @dataclass(frozen=True)
