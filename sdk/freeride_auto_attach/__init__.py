@@ -1,7 +1,8 @@
 """Calls `freeride.attach` for a trainer that does not, as it builds its schedule.
 
-`freeride_auto_attach.pth` runs this as Python starts, if FREERIDE_AUTO_ATTACH is 1. That is every Python
-process in a trainer's container, so it stands apart from the SDK and imports nothing until it is needed.
+It runs as Python starts, if FREERIDE_AUTO_ATTACH is 1: by `freeride_auto_attach.pth` where the SDK is
+installed, and by the loader where it is not. That is every Python process in a trainer's container, so it
+stands apart from the SDK and imports nothing until it is needed.
 """
 
 from __future__ import annotations

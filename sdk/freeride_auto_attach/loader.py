@@ -1,0 +1,11 @@
+"""The loader: a C library that, named by LD_AUDIT, brings the SDK and the observer into a trainer."""
+
+from pathlib import Path
+
+LIBRARY_NAME = "libfreeride_loader.so"
+
+
+def library_path() -> Path | None:
+    """The built library, or None if this package was built without a C compiler."""
+    path = Path(__file__).with_name(LIBRARY_NAME)
+    return path if path.exists() else None
