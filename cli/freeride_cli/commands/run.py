@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from freeride_api.savings import Prices
-from freeride_api.states import Sharing, SuspendMode
+from freeride_api.states import Sharing, SuspendMode, Waits
 from freeride_cli.commands import options
 from freeride_cli.errors import UserError
-from freeride_cli.local import trainer
+from freeride_cli.local import supply, trainer
 from freeride_cli.local.background import Background
 from freeride_cli.local.harvesting import Harvesting, Outputs
 from freeride_cli.local.launcher import SideSettings, side_name
@@ -27,6 +27,9 @@ def run(
     sharing: Annotated[
         Sharing, typer.Option(help="Shared puts the trainer under MPS too.")
     ] = Sharing.ISOLATED,
+    waits: Annotated[
+        Waits, typer.Option(help="All also harvests whenever a GPU is idle, with any trainer.")
+    ] = Waits.PIPELINE,
     trainer_memory: Annotated[str | None, typer.Option(help="Always left to the trainer, like 60Gi.")] = None,
     memory_headroom: Annotated[str | None, typer.Option(help="Kept free. Default: 2Gi on a GPU.")] = None,
     gpu_memory: Annotated[str | None, typer.Option(help="Each side task's quota, like 4Gi.")] = None,
@@ -48,6 +51,8 @@ def run(
         raise UserError("--train is given more than once; join the commands in one, with && or &")
     if not all(command.strip() for command in [*train, *(side or [])]):
         raise UserError("--train and --side each need a command")
+    if waits is Waits.ALL and (obstacle := supply.obstacle(waits)):
+        raise UserError(f"--waits All cannot load the observer: {obstacle}")
     options.check_outputs({"--report": report, "--timeline": timeline, "--trace": trace})
     prices = options.prices(training_price, side_price)
     trainer_bytes = options.memory_bytes("--trainer-memory", trainer_memory) or 0
@@ -67,7 +72,7 @@ def run(
 
     harvesting = Harvesting(
         backend,
-        Harvest(True, max_slowdown_percent / 100, trainer_bytes, sharing=sharing),
+        Harvest(True, max_slowdown_percent / 100, trainer_bytes, sharing=sharing, waits=waits),
         headroom_bytes,
         side or [],
         SideSettings(

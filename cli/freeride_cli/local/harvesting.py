@@ -14,6 +14,7 @@ from rich.console import Console
 
 from freeride_api.quantity import format_bytes
 from freeride_api.savings import Prices
+from freeride_api.states import Waits
 from freeride_cli.local import report as reports
 from freeride_cli.local.background import Foreground
 from freeride_cli.local.launcher import Launcher, SideSettings
@@ -71,9 +72,19 @@ class Harvesting:
             result = reports.build(machine.backend.name, status, devices, launcher.sides, outputs.prices)
             outputs.write(result, recorder.timeline("Local run", devices))
         with contextlib.suppress(OSError):
-            reports.show(Console(stderr=True, highlight=False), result)
+            reports.show(Console(stderr=True, highlight=False), result, self._advice(launcher.silence))
+
+    def _advice(self, silence: str) -> str:
+        """For a run in which nothing signalled."""
+        if silence:
+            return f"The trainer sent no signal: {silence}."
+        if self.harvest.waits is Waits.ALL:
+            return "The trainer launched no work on a GPU, and ran no pipeline that the hook knows."
+        return "The hook attaches to the pipelines in docs/trainers.md; for other trainers, use --waits All."
 
     def _harvest_on(self, machine: Machine) -> Harvest:
+        if self.harvest.waits is Waits.ALL and not machine.has_gpus:
+            log.warning("--waits All watches a GPU; on the cpu back end only the hook's waits are harvested")
         headroom_bytes = machine.headroom_bytes if self.headroom_bytes is None else self.headroom_bytes
         kept_bytes = self.harvest.trainer_memory_bytes + headroom_bytes
         most_bytes = max((device.total_bytes for device in machine.backend.devices()), default=0)

@@ -68,6 +68,7 @@ class Launcher:
     def __init__(self, node: Node, commands: Sequence[str], settings: SideSettings) -> None:
         self.sides = [Side(side_name(index), command) for index, command in enumerate(commands)]
         self.devices: dict[str, DeviceSnapshot] = {}  # as each last was while it trained
+        self.silence = ""  # why there are none, if that is known
         self._node, self._settings = node, settings
 
     def run(self, trainer_ended: threading.Event) -> None:
@@ -93,6 +94,8 @@ class Launcher:
         self._node.revive()
         ended = {task.owner for device in self._observe() for task in device.tasks if task.ended}
         self._collect([side for side in self.sides if side.running and side.running[0] in ended])
+        if not self.devices:
+            self.silence = self._node.why_silent()
         for side in self.sides:
             if side.waiting:
                 self._place(side, self._observe())

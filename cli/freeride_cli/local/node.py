@@ -15,10 +15,12 @@ from typing import IO, Self
 from freeride import wire
 from freeride_api import names
 from freeride_api.states import Sharing
+from freeride_cli.local import supply
 from freeride_cli.local.child import Child
 from freeride_cli.local.machine import Machine
 from freeride_sidecar.daemon import Sidecar
 from freeride_sidecar.host import ending, mps, processes
+from freeride_sidecar.host.silence import Silence
 from freeride_sidecar.model import Assignment, Harvest, Task, TaskSnapshot, Trainer
 from freeride_sidecar.scheduling.arbiter import Tuning
 
@@ -47,6 +49,7 @@ class Node:
         self._children: dict[str, Child] = {}
         self._tasks: dict[str, Task] = {}
         self._serials = itertools.count()
+        self._silence = Silence(lambda pid: self._identify(pid) == _TRAINER)
         self.sidecar = self._new_sidecar(tuning)
 
     def __enter__(self) -> Self:
@@ -81,13 +84,17 @@ class Node:
         self._assign()
 
     def trainer_environment(self) -> dict[str, str]:
-        ours = {wire.SOCKET_VARIABLE: str(self._socket)}
-        ours[names.AUTO_ATTACH_ENV] = os.environ.get(names.AUTO_ATTACH_ENV) or "1"
+        """What a trainer gets on top of its own: the socket, the SDK, any observer, and its device."""
+        ours = {wire.SOCKET_VARIABLE: str(self._socket), **supply.environment(self._harvest.waits)}
         if not self.machine.has_gpus:
             ours["CUDA_VISIBLE_DEVICES"] = ""
         elif self._harvest.sharing is Sharing.SHARED and self.machine.mps_pipe_dir is not None:
             ours |= {mps.PIPE_VARIABLE: str(self.machine.mps_pipe_dir), "CUDA_MPS_CLIENT_PRIORITY": "0"}
         return ours
+
+    def why_silent(self) -> str:
+        """What keeps the trainer from signalling, as far as calls while it ran have shown."""
+        return supply.obstacle(self._harvest.waits) or self._silence.cause(self._harvest.waits)
 
     def start_trainer(
         self,

@@ -61,12 +61,10 @@ def build(
     }
 
 
-def show(console: Console, report: dict[str, Any]) -> None:
+def show(console: Console, report: dict[str, Any], advice: str) -> None:
+    """`advice` is for a run without bubbles."""
     if not report["devices"] and report["exit_status"] not in (126, 127):  # or it never started
-        console.print(
-            "FreeRide saw no bubbles. It attaches by itself to the trainers in docs/trainers.md, if their"
-            " Python has the SDK; others must mark their waits."
-        )
+        console.print(Text(f"FreeRide saw no bubbles. {advice}"))
     table = Table(
         "Device", "Stage", "Bubbles", "Offered", "Used", "Too short", "No task", "Overhead", "Slowdown"
     )
