@@ -48,12 +48,12 @@ constraints: $(INSTALLED)
 release: version $(INSTALLED)
 	rm -rf dist
 	$(BIN)/python -m build --wheel --outdir dist
-	$(BIN)/python -m zipfile --list dist/*.whl | grep -q libfreeride_gate.so \
-		|| { echo 'The wheel has no launch gate: install a C compiler' >&2; exit 1; }
+	$(BIN)/python -m zipfile --list dist/*.whl | grep -c 'libfreeride_.*\.so' | grep -qx 3 \
+		|| { echo 'The wheel lacks the launch gate, the observer or the loader: install a C compiler' >&2; exit 1; }
 	helm package helm/freeride --app-version $(TAG) --destination dist
 	$(MAKE) images
 
-$(INSTALLED): pyproject.toml $(wildcard sdk/freeride/gate/*/*.[ch])
+$(INSTALLED): pyproject.toml $(wildcard sdk/freeride/gate/*/*.[ch] sdk/freeride_auto_attach/*.c)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@

@@ -174,6 +174,14 @@ spec:
                     maximum: 100
                     type: number
                     minimum: 0
+                  waits:
+                    description: '`All` harvests whenever a GPU is idle, by loading the observer into pods that
+                      start from then on.'
+                    enum:
+                    - Pipeline
+                    - All
+                    type: string
+                    default: Pipeline
                   trainerMemory:
                     maxLength: 32
                     x-kubernetes-int-or-string: true

@@ -8,7 +8,7 @@ COPY . /source
 RUN python3 -m venv --without-pip /opt/freeride-venv \
     && python3 -m pip --python /opt/freeride-venv install --quiet --no-cache-dir --no-compile \
         --constraint /source/images/constraints.txt '/source[operator,sidecar]' \
-    && /opt/freeride-venv/bin/python -c 'import freeride.gate as gate; assert gate.library_path(), "no launch gate"'
+    && test "$(find /opt/freeride-venv -name 'libfreeride_*.so' | wc -l)" = 3  # the gate, the observer and the loader
 # The root is read-only at run time, so compile now; but only what is used, which is a small part.
 RUN /opt/freeride-venv/bin/python -c 'import freeride_operator.__main__, kubernetes.config, \
     freeride_sidecar.cluster.__main__, freeride_sidecar.warden'

@@ -7,7 +7,7 @@ from pydantic import Field
 from freeride_api.fields import Json, LabelSelector, Metadata, Model, RunStatus, Seconds
 from freeride_api.node import Bubble
 from freeride_api.quantity import parse_bytes
-from freeride_api.states import DeviceState, Sharing
+from freeride_api.states import DeviceState, Sharing, Waits
 from freeride_api.validation import checked_by, immutable, memory, pod_template, rule
 
 # The API server must not fill in these fields' defaults: a selector job could not be told from one that
@@ -33,6 +33,8 @@ class Harvest(Model):
     """With `false`, bubbles are measured and nothing runs in them."""
     max_slowdown_percent: Annotated[float, Field(gt=0, le=100)] = 1
     """The budget: the most that side tasks may slow a stage or an iteration."""
+    waits: Waits = Waits.PIPELINE
+    """`All` harvests whenever a GPU is idle, by loading the observer into pods that start from then on."""
     trainer_memory: Annotated[int | str, memory("1Mi")] | None = None
     """Device memory that is always left to the trainer. Set it if the trainer's use can jump."""
     memory_headroom: Annotated[int | str, memory("0")] = "2Gi"

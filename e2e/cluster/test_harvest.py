@@ -5,6 +5,7 @@ import yaml
 
 from e2e.cluster import manifests
 from e2e.cluster.kube import eventually
+from e2e.cluster.supplied import assert_is_supplied, without_sdk
 from e2e.harness.host import ROOT
 
 pytestmark = pytest.mark.timeout(1200)
@@ -80,19 +81,20 @@ def test_resnet_works_in_the_gpts_bubbles_and_leaves_its_losses_unchanged(cpu, k
     assert harvested[-1] < harvested[0]
 
 
-def test_a_torchrun_script_with_no_mention_of_freeride_is_harvested(kube, light, example):
+def test_a_torchrun_script_is_harvested_with_nothing_of_freeride_in_its_image(kube, light, example):
     script = ROOT / "tests" / "trainers" / "unaware.py"
     assert "freeride" not in script.read_text().lower()
     kube("create", "configmap", "script", f"--from-file={script}")
-    job = example("gpt.yaml")
+    job = without_sdk(example("gpt.yaml"), kube.target)
     template = manifests.mount(
         job["spec"]["template"], "script", "/script", {"configMap": {"name": "script"}}
     )
     template["spec"]["containers"][0] |= {
-        "command": ["torchrun", "/script/unaware.py"],
+        "command": ["python", "-m", "torch.distributed.run", "/script/unaware.py"],
         "args": ["/tmp/stop"],
     }
 
     kube.apply(job, light.task("rider", "--steps=20"))
 
     assert kube.await_complete("rider", SLOW_SECONDS)["lastPlacement"]["job"] == f"{kube.namespace}/gpt"
+    assert_is_supplied(kube, kube.status("ptj", "gpt")["workers"][0]["pod"])

@@ -30,8 +30,9 @@ def test_harvest_settings_change_on_a_running_job_without_touching_its_pod(kube,
     eventually(lambda: kube.status("ptj", "job")["stages"][0]["state"] == "Measuring", "measuring only")
     eventually(lambda: not kube.list("pods", "freeride.dev/side-task"), "the side pod to go")
 
-    kube.patch("ptj", "job", {"harvest": {"enabled": True}})
+    kube.patch("ptj", "job", {"harvest": {"enabled": True, "waits": "All"}})
     assert kube.await_steps("rider", not_in=ridden["pod"])["trainerPodUID"] == ridden["trainerPodUID"]
+    assert "cpu back end" in kube.await_reason("ptj", "job", "Harvesting", "BubblesOffered")["message"]
 
 
 def test_a_selector_harvests_a_stateful_sets_pods_and_never_changes_them(new_namespace, light):

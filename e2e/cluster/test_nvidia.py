@@ -5,6 +5,7 @@ import random
 from e2e.cluster import manifests
 from e2e.cluster.given import allocations, environment
 from e2e.cluster.kube import eventually
+from e2e.cluster.supplied import assert_is_supplied, without_sdk
 
 
 def test_side_pods_started_at_once_each_get_exactly_their_trainers_gpu(nvidia, kube, light):
@@ -62,3 +63,23 @@ def test_a_shared_trainer_and_its_side_pod_reach_mps_and_only_the_first_containe
     kube(
         "exec", placement["pod"], "--", "sh", "-c", f"{reaches_mps} && grep -q libfreeride_gate /proc/1/maps"
     )
+
+
+def test_the_observer_lets_any_trainer_be_harvested_and_status_says_why_another_is_not(nvidia, kube, light):
+    def job(name, *python):
+        job = without_sdk(light.job(name, harvest={"waits": "All"}), kube.target)
+        manifests.main_container(job)["command"] = [*python, "/programs/stalls.py"]
+        manifests.main_container(job)["env"] = [{"name": "LD_LIBRARY_PATH", "value": "/stand-in"}]
+        return job
+
+    def verdict(name):
+        return kube.await_reason("ptj", name, "Harvesting", "HookMissing")["message"]
+
+    kube.apply(job("job", "python"), job("cleared", "env", "-u", "LD_AUDIT", "python"), light.task("rider"))
+
+    assert kube.await_steps("rider")["job"] == f"{kube.namespace}/job"
+    (stage,) = kube.await_stages("job", 1)
+    assert {bubble["kind"] for bubble in stage["bubbles"]} == {"idle"}
+    eventually(lambda: kube.status("ptj", "job")["savings"]["harvestedSeconds"], "some savings")
+    assert_is_supplied(kube, stage["pod"])
+    eventually(lambda: "LD_AUDIT" in verdict("cleared"), "the cause")

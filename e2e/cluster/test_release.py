@@ -1,4 +1,6 @@
 from e2e.cluster.kube import eventually
+from e2e.cluster.manifests import RESTRICTED, main_container
+from e2e.cluster.supplied import assert_is_supplied, without_sdk
 
 
 def test_uninstalling_leaves_training_alone_and_nothing_frozen(cpu, kube, light):
@@ -37,9 +39,9 @@ def test_an_upgrade_that_waits_keeps_savings_and_replaces_an_mps_pod_only_withou
     nvidia, kube, light
 ):
     busy, idle = nvidia.nodes
-    kube.apply(
-        light.job("job", node=busy, harvest={"sharing": "Shared"}), light.task("rider", backoffLimit=0)
-    )
+    job = without_sdk(light.job("job", node=busy, harvest={"sharing": "Shared"}), kube.target)
+    main_container(job)["securityContext"] = RESTRICTED | {"readOnlyRootFilesystem": True}
+    kube.apply(job, light.task("rider", backoffLimit=0))
     trainer = kube.await_stages("job", 1)[0]["pod"]
     mps = {node: nvidia.pod("mps", node) for node in nvidia.nodes}
 
@@ -63,5 +65,6 @@ def test_an_upgrade_that_waits_keeps_savings_and_replaces_an_mps_pod_only_withou
     assert seen == sorted(seen)
     assert [nvidia.pod("mps", node) == mps[node] for node in (busy, idle)] == [True, False]
     kube.await_training(trainer)
+    assert_is_supplied(kube, trainer)
     kube("delete", "st,ptj", "--all")
     eventually(lambda: nvidia.pod("mps", busy) != mps[busy], "the other to follow")

@@ -8,6 +8,7 @@ import yaml
 
 from e2e.cluster.kube import run
 from e2e.cluster.prometheus import scraping
+from e2e.cluster.supplied import assert_is_supplied
 from e2e.gpu import measure
 from e2e.gpu.user import RESNET18
 from freeride_cli.bench.traces import TrainedIteration
@@ -111,6 +112,10 @@ def test_prometheus_agrees_with_the_programs(metric, harvest, prometheus, report
 
     report.figures(**{metric: {"prometheus": scraped, "programs": by_programs}})
     assert scraped == pytest.approx(by_programs, rel=0.1)
+
+
+def test_the_trainers_sdk_is_the_nodes(harvest, trainer, user):
+    assert_is_supplied(user.kube, trainer.pod)
 
 
 def test_doctor_finds_nothing_wrong(trainer, user):

@@ -7,6 +7,7 @@ import yaml
 
 from e2e.cluster import manifests
 from e2e.cluster.kube import NODE_LABEL, eventually, namespace
+from e2e.cluster.supplied import without_sdk
 from e2e.harness.host import ROOT
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -24,7 +25,7 @@ _POD_LABELS = {
 
 
 class Trainer:
-    """A running PipelineTrainingJob of the bench's stage."""
+    """A running PipelineTrainingJob of the bench's stage, whose image has no SDK."""
 
     def __init__(self, user, job):
         self._user, self._kube, self.job = user, user.kube, job
@@ -107,7 +108,8 @@ class User:
             command = ["sh", "-c", (PROGRAMS / "with_own_mps.sh").read_text(), "sh", *command]
         harvest = {"sharing": sharing} | ({} if self.on_gpu else manifests.LENIENT)
         spec = {"maxRestarts": 0, "harvest": harvest, "template": self.template(command)}
-        self.kube.apply(manifests.resource(manifests.API_VERSION, "PipelineTrainingJob", name, spec))
+        job = manifests.resource(manifests.API_VERSION, "PipelineTrainingJob", name, spec)
+        self.kube.apply(without_sdk(job, self.kube.target))
         return Trainer(self, name)
 
     def start_task(self, name, command, **spec):

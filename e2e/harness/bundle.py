@@ -54,8 +54,10 @@ class Bundle:
         self._copy_programs(given)
 
         buildah = images.Buildah()
-        names = images.build_product(buildah, buildah.conda_image(python_version), "localhost", TAG)
-        buildah.export([*names, buildah.pause_image()], self.images)
+        where = buildah, buildah.conda_image(python_version), "localhost", TAG
+        buildah.export(
+            [*images.build_product(*where), images.build_trainer(*where), buildah.pause_image()], self.images
+        )
         buildah.prune()
 
         install = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--no-compile"]

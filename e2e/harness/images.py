@@ -1,6 +1,8 @@
 """Builds the product's two images, and the tests' own on top of them."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,11 +15,12 @@ _PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def build(builder, registry, tag, *, with_torch=False):
-    """Builds all three, and returns their full names."""
-    names = build_product(builder, builder.base_image(), registry, tag, with_torch=with_torch)
+    """Builds all four, and returns their full names."""
+    base = builder.base_image()
+    names = build_product(builder, base, registry, tag, with_torch=with_torch)
     tests = f"{registry}/freeride-e2e:{tag}"
     builder.build(tests, "e2e/image/Dockerfile", "e2e/image", BASE_IMAGE=names[0])
-    return [*names, tests]
+    return [*names, tests, build_trainer(builder, base, registry, tag, with_torch=with_torch)]
 
 
 def build_product(builder, base, registry, tag, *, with_torch=False):
@@ -27,6 +30,19 @@ def build_product(builder, base, registry, tag, *, with_torch=False):
     builder.build(product, "images/freeride.Dockerfile", ".", BASE_IMAGE=base)
     builder.build(workloads, "images/workloads.Dockerfile", ".", BASE_IMAGE=base, EXTRAS=extras)
     return names
+
+
+def build_trainer(builder, base, registry, tag, *, with_torch=False):
+    """Builds the one that has trainers and no SDK, and returns its full name."""
+    name = f"{registry}/trainer-without-sdk:{tag}"
+    torch = re.search(r"^torch==\S+", (ROOT / "images/constraints.txt").read_text(), re.MULTILINE)[0]
+    with tempfile.TemporaryDirectory() as context:
+        shutil.copytree(ROOT / "workloads", f"{context}/app", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / "e2e/image/programs", f"{context}/programs")
+        shutil.copy(ROOT / "tests/gate/stand_in_driver.c", context)
+        arguments = {"BASE_IMAGE": base, "TORCH": torch if with_torch else ""}
+        builder.build(name, "e2e/image/trainer.Dockerfile", context, **arguments)
+    return name
 
 
 def _build_options(name, dockerfile, context, arguments):

@@ -31,7 +31,7 @@ nvidia:
   cdiKind: ""
   # A folder of the node that has the driver's usr/lib, if it is in none of the usual places.
   driverRoot: ""
-  # Where each node keeps the launch gate. Its file system must not be mounted noexec.
+  # Where each node keeps the launch gate and the trainers' SDK, also with cpu. Not on a noexec mount.
   gateDir: /var/lib/freeride
 
 cpu:

@@ -106,9 +106,10 @@ env:
 {{- end }}
 {{- end }}
 
-{{/* For a device plugin: where the kubelet listens, and the directory that the link mounts. */}}
+{{/* For a device plugin: where the kubelet listens, and the directories that it mounts into pods. */}}
 {{- define "freeride.pluginMounts" -}}
 - {name: socket, mountPath: /var/run/freeride}
+- {name: gate, mountPath: {{ .Values.nvidia.gateDir | quote }}}
 - {name: moved-device-plugins, mountPath: /host/kubelet/device-plugins}
 - {name: device-plugins, mountPath: /host/device-plugins}
 {{- end }}
@@ -116,6 +117,8 @@ env:
 {{- define "freeride.pluginVolumes" -}}
 - name: socket
   hostPath: {path: /var/run/freeride, type: DirectoryOrCreate}
+- name: gate
+  hostPath: {path: {{ .Values.nvidia.gateDir | quote }}, type: DirectoryOrCreate}
 # --root-dir does not move the plugins' directory, though some distributions do: both are tried.
 - name: moved-device-plugins
   hostPath: {path: "{{ .Values.kubeletDir }}/device-plugins", type: DirectoryOrCreate}

@@ -24,7 +24,11 @@ spec:
           {{- include "freeride.image" . | nindent 10 }}
           {{- include "freeride.privileged" . | nindent 10 }}
           command: [python, -m, freeride_sidecar.cluster.link]
-          args: ["--node=$(NODE_NAME)", --backend=nvidia, --log-level={{ .Values.logLevel }}]
+          args:
+            - --node=$(NODE_NAME)
+            - --backend=nvidia
+            - --gate-dir={{ .Values.nvidia.gateDir }}
+            - --log-level={{ .Values.logLevel }}
           env:
             # So that it starts even where the driver is broken.
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}

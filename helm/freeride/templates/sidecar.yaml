@@ -27,11 +27,11 @@ spec:
             - --node=$(NODE_NAME)
             - --backend={{ .Values.backend }}
             - --slots={{ .Values.sideTasks.slotsPerDevice }}
+            - --gate-dir={{ .Values.nvidia.gateDir }}
             - --log-level={{ .Values.logLevel }}
             {{- if eq .Values.backend "nvidia" }}
             - --no-link
             - --cdi-kind={{ .Values.nvidia.cdiKind }}
-            - --gate-dir={{ .Values.nvidia.gateDir }}
             - {{ printf "--driver-root=%s" (.Values.nvidia.driverRoot | default "") | quote }}
             {{- else }}
             - {{ printf "--cpu-cores=%s" (toJson .Values.cpu.cores) | quote }}
@@ -43,19 +43,12 @@ spec:
             {{- include "freeride.taskMounts" . | nindent 12 }}
             {{- include "freeride.pluginMounts" . | nindent 12 }}
             - {name: pod-resources, mountPath: /host/kubelet/pod-resources, readOnly: true}
-            {{- if eq .Values.backend "nvidia" }}
-            - {name: gate, mountPath: {{ .Values.nvidia.gateDir | quote }}}
-            {{- end }}
       volumes:
         {{- include "freeride.taskVolumes" . | nindent 8 }}
         {{- include "freeride.pluginVolumes" . | nindent 8 }}
         - name: pod-resources
           # Made if it is missing, so that the sidecar can start and say that kubeletDir is wrong.
           hostPath: {path: "{{ .Values.kubeletDir }}/pod-resources", type: DirectoryOrCreate}
-        {{- if eq .Values.backend "nvidia" }}
-        - name: gate
-          hostPath: {path: {{ .Values.nvidia.gateDir | quote }}, type: DirectoryOrCreate}
-        {{- end }}
 ---
 {{ include "freeride.account" $sidecar }}
 rules:
