@@ -55,7 +55,7 @@ def test_doctor_finds_a_trainer_without_a_hook_and_a_tenant_gets_what_it_may_rea
     kube.await_reason("ptj", "mute", "Harvesting", "HookMissing")
 
     report = plugin("doctor", here, "--as=tenant", status=1)
-    assert "Remedy: install the SDK" in report
+    assert "Remedy: if it trains already" in report
     assert report.count("skipped") == 3
     assert "pods/proxy" in plugin("timeline", "mute", here, "--as=tenant", status=2)
     assert "has no bubbles to show" in plugin("timeline", "mute", here, status=2)

@@ -37,7 +37,7 @@ class Silence:
 
     def _look(self) -> None:
         pids = filter(self._is_trainers, (int(name) for name in os.listdir("/proc") if name.isdigit()))
-        sizes = [(processes.own_memory_bytes(pid), pid) for pid in pids if not processes.is_shell(pid)]
+        sizes = [(processes.own_memory_bytes(pid), pid) for pid in pids if _may_train(pid)]
         size_bytes, pid = max(sizes, default=(0, 0))
         if size_bytes > self._largest_bytes // 2:
             with contextlib.suppress(OSError):  # it has ended, or is another user's
@@ -48,6 +48,12 @@ class Silence:
                 if maps:
                     self._seen = "".join(filter(str.isprintable, name)), _files(maps), command_line[:4096]
                     self._largest_bytes = max(size_bytes, self._largest_bytes)
+
+
+def _may_train(pid: int) -> bool:
+    """A fork has loaded what its parent has."""
+    process = processes.describe(pid)
+    return process is not None and not process.is_copy and not processes.is_shell(pid)
 
 
 def _files(maps: str) -> str:
