@@ -1,6 +1,7 @@
 """Markers around a trainer's waits. Nothing here raises, or waits for the sidecar."""
 
 import logging
+import math
 import os
 import time
 import zlib
@@ -10,13 +11,13 @@ from functools import lru_cache
 from typing import Any
 
 from freeride import cuda, pages, wire
+from freeride.deferral import Deferral
 from freeride.pages import MARKER, SEQUENCE_MASK, Event
 from freeride.sidecar_connection import SidecarConnection
 
 log = logging.getLogger("freeride")
 
 DEFERRAL_VARIABLE = "FREERIDE_DEFER_RECEIVES"
-_DEFERRAL_PATIENCE_SECONDS = 2.0
 _OPEN, _CLOSE, _END = int(Event.OPEN), int(Event.CLOSE), int(Event.END_ITERATION)
 
 
@@ -35,19 +36,6 @@ def device_details(gpu: int | None) -> dict[str, Any]:
     }
 
 
-def _defer(page: pages.Page, sequence: int, microseconds: int) -> None:
-    """Sleep until the GPU has been in this wait for `microseconds`, which is less than the wait takes anyway.
-
-    Holding back the stream instead gains nothing: NCCL's stream, waiting on it, keeps its time slices.
-    """
-    give_up_at = time.monotonic() + _DEFERRAL_PATIENCE_SECONDS
-    while page.words[pages.REACHED] != sequence:
-        if time.monotonic() > give_up_at:
-            return
-        time.sleep(0.00005)
-    time.sleep(min(microseconds / 1e6, _DEFERRAL_PATIENCE_SECONDS))
-
-
 class Signals:
     """This process's markers. Only the thread that trains may call it."""
 
@@ -60,6 +48,7 @@ class Signals:
         self._stream: cuda.Stream | None = None
         self._gpu: int | None = None
         self._defers = False
+        self._deferrals: dict[int, Deferral] = {}
         self._sequence = 0
         self._depth = 0
         self._marked = False
@@ -109,7 +98,7 @@ class Signals:
             except Exception:
                 log.debug("cannot tell the sidecar", exc_info=True)
 
-    def open(self, kind: str, deferrable: bool = False) -> None:
+    def open(self, kind: str, deferrable: bool = False, size_bytes: int = 0) -> None:
         """A wait begins. Waits inside it count as part of it."""
         self._depth += 1
         if self._depth > 1:
@@ -125,7 +114,7 @@ class Signals:
             label = (checksum + self._waits * 0x9E3779B1) & SEQUENCE_MASK
             key = (self._label * 31 + label) & SEQUENCE_MASK
             self._label = label
-            self._marked = self._mark(_OPEN, key, name, deferrable)
+            self._marked = self._mark(_OPEN, key, name, deferrable, size_bytes)
         except Exception as error:
             self.give_up(f"cannot write a marker: {error}")
 
@@ -143,11 +132,11 @@ class Signals:
 
     def _mark_safely(self, event: int) -> None:
         try:
-            self._mark(event, 0, b"", False)
+            self._mark(event, 0, b"", False, 0)
         except Exception as error:
             self.give_up(f"cannot write a marker: {error}")
 
-    def _mark(self, event: int, key: int, name: bytes, deferrable: bool) -> bool:
+    def _mark(self, event: int, key: int, name: bytes, deferrable: bool, size_bytes: int) -> bool:
         connection, page = self._connection, self._page
         if connection is None or page is None or not connection.connected:
             return False
@@ -155,29 +144,42 @@ class Signals:
         if stream is not None and stream.is_capturing():
             return False
         deferrable = deferrable and self._defers
-        deferred_us = self._deferral_us(page, key) if deferrable else 0
+        advised_ns = self._advised_ns(page, key) if deferrable else 0
+        deferral, deferred_us = self._deferral(key) if advised_ns else None, 0
+        if deferral is not None:  # at most: the GPU may get there later
+            deferred_us = deferral.length_ns(self._iteration, time.monotonic_ns(), advised_ns) // 1000
         self._sequence = sequence = (self._sequence + 1) & SEQUENCE_MASK
         offset = pages.RING_OFFSET + sequence % pages.RING_SLOTS * MARKER.size
         now_ns = time.monotonic_ns() if stream is None else 0
         MARKER.pack_into(
             page.bytes, offset, sequence, event, deferrable, key, deferred_us, self._iteration, now_ns, name
         )
+        if deferrable:
+            units = min(max(math.ceil(size_bytes / pages.SIZE_UNIT_BYTES), 0), 0xFFFF)
+            pages.MARKER_SIZE.pack_into(page.bytes, offset + pages.MARKER_SIZE_OFFSET, units)
         if stream is None:
             page.words[pages.REACHED] = sequence
             connection.ring()
         else:
             stream.write(sequence)
-            if deferred_us:
-                _defer(page, sequence, deferred_us)
+            if deferral is not None:
+                deferral.sleep(page, sequence, self._iteration, advised_ns)
         return True
 
-    def _deferral_us(self, page: pages.Page, key: int) -> int:
+    def _deferral(self, key: int) -> Deferral:
+        if key not in self._deferrals:
+            if len(self._deferrals) >= 4 * pages.DEFERRAL_SLOTS:
+                self._deferrals.clear()
+            self._deferrals[key] = Deferral()
+        return self._deferrals[key]
+
+    def _advised_ns(self, page: pages.Page, key: int) -> int:
         plan = page.words[pages.DEFERRAL_PLAN]
         ahead = self._iteration - (plan >> 8)
         if not (0 <= ahead < 8 and plan >> ahead & 1):
             return 0
         advice = page.words[pages.DEFERRALS + key % pages.DEFERRAL_SLOTS]
-        return advice & SEQUENCE_MASK if advice >> 32 == key else 0
+        return (advice & SEQUENCE_MASK) * 1000 if advice >> 32 == key else 0
 
 
 signals = Signals()
@@ -186,26 +188,29 @@ signals = Signals()
 class _Bubble:
     """A class, because it costs the trainer less than a generator."""
 
-    __slots__ = ("_deferrable", "_kind")
+    __slots__ = ("_deferrable", "_kind", "_size_bytes")
 
-    def __init__(self, kind: str, deferrable: bool) -> None:
-        self._kind, self._deferrable = kind, deferrable
+    def __init__(self, kind: str, deferrable: bool, size_bytes: int) -> None:
+        self._kind, self._deferrable, self._size_bytes = kind, deferrable, size_bytes
 
     def __enter__(self) -> None:
-        signals.open(self._kind, self._deferrable)
+        signals.open(self._kind, self._deferrable, self._size_bytes)
 
     def __exit__(self, *_: object) -> None:
         signals.close()
 
 
-def bubble(kind: str = "wait", *, deferrable: bool = False) -> AbstractContextManager[None]:
+def bubble(
+    kind: str = "wait", *, deferrable: bool = False, size_bytes: int = 0
+) -> AbstractContextManager[None]:
     """Mark a wait in which the trainer's device has nothing to do.
 
     Pass `deferrable=True` if the body both posts and awaits an NCCL operation that cannot complete
     before a peer gets there. It may then be posted late, just ahead of the peer, which spares a side
-    task from sharing the GPU with NCCL's spinning kernel.
+    task from sharing the GPU with NCCL's spinning kernel. Give its `size_bytes` too, so that it is posted
+    in time for the transfer.
     """
-    return _Bubble(kind, deferrable)
+    return _Bubble(kind, deferrable, size_bytes)
 
 
 def end_iteration() -> None:

@@ -1,11 +1,11 @@
 """The trainer's side of deferred receives, with a stand-in for a GPU that has nothing queued."""
 
-import time
-
 import pytest
 
-from freeride import cuda, pages, signals
+from freeride import cuda, deferral, pages, signals
 from freeride_sidecar.ipc.signal_page import SignalPage
+
+MS = 1_000_000
 
 
 @pytest.fixture
@@ -21,6 +21,7 @@ def trainer(monkeypatch):
             self.is_capturing = lambda: False
 
         def write(self, value):
+            trainer.before_reaching()
             trainer.words.words[pages.REACHED] = value
 
     monkeypatch.setenv("FREERIDE_SOCKET", "unused")
@@ -28,28 +29,77 @@ def trainer(monkeypatch):
     monkeypatch.setattr(cuda, "Stream", Stream)
     monkeypatch.setattr(cuda, "gpu_uuid", lambda _: "GPU-0")
     trainer = signals.Signals()
+    trainer.before_reaching = lambda: None
     return trainer
 
 
-def iterate(trainer, deferrable=True):
-    began_ns = time.monotonic_ns()
-    trainer.open("recv", deferrable)
+@pytest.fixture
+def clock(monkeypatch):
+    class Clock:
+        now_ns = 10**12
+
+        def monotonic_ns(self):
+            return self.now_ns
+
+        def sleep(self, seconds):
+            self.now_ns += round(seconds * 1e9)
+
+    clock = Clock()
+    monkeypatch.setattr(signals, "time", clock)
+    monkeypatch.setattr(deferral, "time", clock)
+    return clock
+
+
+def iterate(trainer, clock, deferrable=True, pause_ms=0, size_bytes=0):
+    """200 ms of work, and a peer that is ready after 300. Returns the marker, and when it posted in ms."""
+    began_ns = clock.now_ns
+    clock.now_ns += (200 + pause_ms) * MS
+    trainer.open("recv", deferrable, size_bytes)
+    posted_ns, clock.now_ns = clock.now_ns, max(clock.now_ns, began_ns + 300 * MS)
     trainer.close()
     trainer.end_iteration()
-    opening = trainer.page.read(time.monotonic_ns())[0]
-    assert time.monotonic_ns() - began_ns >= opening.deferred_ns
-    return opening
+    return trainer.page.read(clock.now_ns)[0], (posted_ns - began_ns) / MS
+
+
+def start_deferring(trainer, clock):
+    trainer.start([0], gpu=0)
+    iterate(trainer, clock)
+    key = iterate(trainer, clock)[0].key
+    trainer.page.advise(2, [True] * 8, {key: 97 * MS})
+    return key
 
 
 @pytest.mark.parametrize(
     ("deferrable", "switch", "deferred_ms"),
-    [(True, "1", [5, 0, 5, 0, 0]), (False, "1", [0] * 5), (True, "0", [0] * 5)],
+    [(True, "1", [0, 0, 97, 0, 97, 0, 0]), (False, "1", [0] * 7), (True, "0", [0] * 7)],
 )
 def test_a_wait_is_deferred_only_where_allowed_and_advice_runs_out(
-    trainer, monkeypatch, deferrable, switch, deferred_ms
+    trainer, clock, monkeypatch, deferrable, switch, deferred_ms
 ):
     monkeypatch.setenv("FREERIDE_DEFER_RECEIVES", switch)
+    start_deferring(trainer, clock)
+    trainer.page.advise(2, [True, True, True, False, True], {})
+    runs = [iterate(trainer, clock, deferrable) for _ in deferred_ms]
+    assert [marker.deferred_ns / MS for marker, _ in runs] == deferred_ms
+    assert [posted_ms - 200 for _, posted_ms in runs] == deferred_ms
+
+
+@pytest.mark.parametrize("pauses_on", ["the host", "the GPU"])
+@pytest.mark.parametrize(("pause_ms", "posted_ms"), [(40, 297), (160, 360)])
+def test_a_trainer_that_is_late_posts_no_later_for_it(trainer, clock, pauses_on, pause_ms, posted_ms):
+    start_deferring(trainer, clock)
+    assert [iterate(trainer, clock)[1] for _ in range(3)] == [200, 200, 297]
+    if pauses_on == "the GPU":
+        trainer.before_reaching = lambda: (
+            clock.sleep(pause_ms / 1000) or setattr(trainer, "before_reaching", int)
+        )
+    assert iterate(trainer, clock, pause_ms=pause_ms * (pauses_on == "the host"))[1] == posted_ms
+    assert [iterate(trainer, clock)[1] for _ in range(2)] == [297, 297]
+
+
+@pytest.mark.parametrize(
+    ("size_bytes", "told_bytes"), [(0, 0), (1, 1 << 16), (1 << 26, 1 << 26), (1 << 40, 0xFFFF << 16)]
+)
+def test_a_marker_tells_the_size_of_what_is_exchanged(trainer, clock, size_bytes, told_bytes):
     trainer.start([0], gpu=0)
-    iterate(trainer)
-    trainer.page.advise(2, [True, False, True], {iterate(trainer).key: 5_000_000})
-    assert [iterate(trainer, deferrable).deferred_ns / 1e6 for _ in range(5)] == deferred_ms
+    assert iterate(trainer, clock, size_bytes=size_bytes)[0].size_bytes == told_bytes
