@@ -11,6 +11,12 @@ from types import FunctionType, SimpleNamespace
 import pytest
 import torch
 from torch import distributed
+from torch._dynamo.utils import counters
+from torch.distributed import _functional_collectives as functional
+from torch.distributed import all_reduce, barrier
+from torch.distributed._functional_collectives import wait_tensor
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe, schedules
 
 import freeride
@@ -35,7 +41,7 @@ def one_rank(monkeypatch):
 @pytest.fixture
 def marks(monkeypatch):
     made = []
-    monkeypatch.setattr(signals, "open", lambda kind, deferrable: made.append(kind))
+    monkeypatch.setattr(signals, "open", lambda kind, *_: made.append(kind))
     monkeypatch.setattr(signals, "close", lambda: made.append("close"))
     monkeypatch.setattr(signals, "end_iteration", lambda: made.append("end"))
     return made
@@ -53,6 +59,9 @@ def train(schedule):
 def everything_patchable():
     owners = (distributed, schedules, schedules.PipelineScheduleSingle, ScheduleGPipe, torch.cuda)
     functions = [{k: v for k, v in vars(owner).items() if type(v) is FunctionType} for owner in owners]
+    wait = torch.ops._c10d_functional.wait_tensor
+    functions += [dict(vars(distributed.ProcessGroup)), type(wait._op), type(wait.default._op)]
+    functions.append([type(each) for each in vars(distributed.ProcessGroup).values()])
     return functions, dict(inspect.getmodule(torch.optim.Optimizer)._global_optimizer_post_hooks)
 
 
@@ -84,18 +93,19 @@ def test_the_hook_stays_until_the_last_schedule_is_detached(marks):
 
 
 def test_detach_leaves_a_patch_that_someone_made_on_top_of_ours(marks):
-    schedule, original = build(), distributed.barrier
+    schedule, group = build(), distributed.ProcessGroup
+    original = vars(group)["barrier"]
     freeride.attach(schedule)
     train(schedule)
-    ours = distributed.barrier
-    distributed.barrier = theirs = lambda: ours()
+    ours = vars(group)["barrier"]
+    group.barrier = theirs = lambda *args, **kwargs: ours(*args, **kwargs)
     try:
         freeride.detach(schedule)
-        assert distributed.barrier is theirs
+        assert group.barrier is theirs
         distributed.barrier()
         assert "collective" not in marks
     finally:
-        distributed.barrier = original
+        group.barrier = original
 
 
 def test_the_hook_does_not_keep_a_schedule_alive():
@@ -157,8 +167,8 @@ def test_a_trainers_own_error_reaches_it_and_leaves_no_wait_open(marks):
     schedule = build()
     freeride.attach(schedule)
     train(schedule)
-    with pytest.raises(TypeError):
-        distributed.all_reduce("no tensor")
+    with pytest.raises(RuntimeError, match="invalid root rank"):
+        distributed.broadcast(torch.ones(1), group_src=5)
     assert marks == ["end", "collective", "close"]
 
 
@@ -193,33 +203,63 @@ def test_an_iteration_lasts_until_the_optimizer_steps_but_not_for_ever(marks):
     assert marks == ["end"] * 4
 
 
-def test_a_wait_is_no_bubble_while_another_stream_has_work(marks):
-    def stream(stream_id, idle):
-        return SimpleNamespace(stream_id=stream_id, query=lambda: idle)
+class Gpu:
+    """Stands for torch.cuda's streams."""
 
-    main = stream(0, idle=False)
-    stand_in = SimpleNamespace(compiler=torch.compiler, cuda=type(torch)("cuda"))
-    stand_in.cuda.set_stream = lambda stream: None
-    stand_in.cuda.current_stream = lambda: main
-    stand_in.cuda.is_current_stream_capturing = lambda: False
+    def __init__(self, hook):
+        self.main = self.current = SimpleNamespace(stream_id=0, query=lambda: False)
+        self.cuda = type(torch)("cuda")
+        self.cuda.set_stream = lambda stream: setattr(self, "current", stream)
+        self.cuda.current_stream = lambda: self.current
+        self.cuda.is_current_stream_capturing = lambda: False
+        hook._streams = OtherStreams(SimpleNamespace(compiler=torch.compiler, cuda=self.cuda), Patches())
+
+    def use(self, stream):
+        self.cuda.set_stream(stream)
+        self.cuda.set_stream(self.main)
+
+
+def test_a_wait_is_no_bubble_while_another_stream_has_work(marks):
     schedule = build()
     freeride.attach(schedule)
+    gpu = Gpu(trainers._hook)
     train(schedule)
-    hook = trainers._hook
-    hook._streams = OtherStreams(stand_in, Patches())
-
-    for other, in_bubble in [(stream(3, idle=True), True), (stream(3, idle=False), False)]:
-        stand_in.cuda.set_stream(other)
-        stand_in.cuda.set_stream(main)
-        assert hook.wait("recv", True, lambda: marks[-1] == "recv") is in_bubble
+    for idle in (True, False):
+        gpu.use(SimpleNamespace(stream_id=3, query=lambda idle=idle: idle))
+        assert trainers._hook.wait("recv", True, 0, lambda: marks[-1] == "recv") is idle
     assert marks == ["end", "recv", "close", "recv", "close"]
 
 
-def test_whatever_is_wrapped_looks_pickles_and_copies_as_the_original_does():
+def test_a_collective_on_another_stream_is_no_wait(marks):
+    schedule = build()
+    freeride.attach(schedule)
+    gpu = Gpu(trainers._hook)
+    train(schedule)
+    gpu.cuda.set_stream(SimpleNamespace(stream_id=3, query=lambda: True))
+    distributed.all_reduce(torch.ones(1))
+    assert marks == ["end"]
+
+
+def test_fsdps_collectives_are_no_waits_and_its_streams_hide_none(marks):
+    module = fully_shard(torch.nn.Linear(2, 2), mesh=init_device_mesh("cpu", (1,)))
+    schedule = build(module)
+    freeride.attach(schedule)
+    gpu = Gpu(trainers._hook)
+    train(schedule)
+    gathering = module._get_fsdp_state()._comm_ctx.all_gather_stream
+    gathering.stream_id, gathering.query = 3, lambda: False
+    gpu.use(gathering)
+    train(schedule)
+    assert marks == ["end", "end"]
+    assert trainers._hook.wait("recv", True, 0, lambda: marks[-1] == "recv")
+
+
+def test_a_wrapped_function_looks_pickles_and_copies_as_the_original_does():
     freeride.attach(build())
     made = trainers._hook.patches._made
-    assert (distributed, "all_reduce") in made
-    for original, ours in made.values():
+    functions = [(original, ours) for original, ours in made.values() if type(original) is FunctionType]
+    assert functions
+    for original, ours in functions:
         for name in ("__name__", "__qualname__", "__module__", "__doc__"):
             assert getattr(ours, name) == getattr(original, name)
         assert inspect.signature(ours) == inspect.signature(original)
@@ -228,23 +268,74 @@ def test_whatever_is_wrapped_looks_pickles_and_copies_as_the_original_does():
         assert copy.copy(ours) is copy.deepcopy(ours) is ours
 
 
-@pytest.mark.parametrize(
-    "look",
-    [inspect.getfile, inspect.getsourcefile, inspect.getsource, inspect.isfunction, pydoc.render_doc],
-)
-def test_a_collective_is_inspected_as_the_original_is(look):
-    before = look(distributed.all_reduce)
+def test_a_function_that_another_module_defines_is_inspected_and_pickled_as_the_original_is():
+    looks = (inspect.getfile, inspect.getsource, inspect.isfunction, pydoc.render_doc, hash)
+    owner = type(torch)("owner")
+    owner.copy = copy.copy
+    Patches().wrap(owner, "copy", lambda original, value: original(value))
+    assert owner.copy is not copy.copy
+    assert [look(owner.copy) for look in looks] == [look(copy.copy) for look in looks]
+    assert pickle.loads(pickle.dumps(owner.copy)) is copy.copy
+
+
+def test_torchs_collectives_stay_the_objects_that_they_were():
+    def looked_up():
+        wait = torch.ops._c10d_functional.wait_tensor
+        return distributed.all_reduce, distributed.ProcessGroup.allreduce, hash(wait), hash(wait.default)
+
+    before = looked_up()
     freeride.attach(build())
-    assert look(distributed.all_reduce) == before
+    assert looked_up() == before
 
 
-def test_a_collective_can_be_pickled_whenever_it_was_looked_up():
-    schedule, early = build(), distributed.all_reduce
+@pytest.mark.parametrize(
+    "collective",
+    [
+        lambda: all_reduce(torch.ones(1)),
+        barrier,
+        lambda: distributed.all_gather([torch.ones(1)], torch.ones(1)),
+        lambda: distributed.all_gather_into_tensor(torch.ones(1), torch.ones(1)),
+        lambda: distributed.broadcast(torch.ones(1), 0),
+        lambda: distributed.reduce(torch.ones(1), 0),
+        lambda: functional.all_reduce(torch.ones(1), "sum", distributed.group.WORLD).item(),
+        lambda: functional.all_reduce(torch.ones(1), "sum", distributed.group.WORLD).wait(),
+    ],
+)
+def test_a_collective_is_seen_however_it_was_imported_and_only_while_attached(marks, collective):
+    schedule = build()
+    expected = collective()
     freeride.attach(schedule)
-    late = distributed.all_reduce
-    assert pickle.dumps(early)
+    train(schedule)
+    assert collective() == expected
     freeride.detach(schedule)
-    assert pickle.loads(pickle.dumps(late)) is early
+    collective()
+    assert marks == ["end", "collective", "close"]
+
+
+def test_a_functional_collective_is_a_wait_once_it_is_awaited_and_only_if_small(marks):
+    schedule = build()
+    freeride.attach(schedule)
+    train(schedule)
+    wait_tensor(functional.all_reduce(torch.ones(1 << 20), "sum", distributed.group.WORLD))
+    small = functional.all_reduce(torch.ones(1), "sum", distributed.group.WORLD)
+    assert marks == ["end"]
+    assert wait_tensor(small) == 1
+    assert marks[:3] == ["end", "collective", "close"]
+
+
+def test_a_process_group_written_in_python_works_as_before():
+    class Own(distributed.ProcessGroup):
+        pass
+
+    group, tensor = Own(0, 1), torch.ones(1)
+    with pytest.raises(RuntimeError) as unhooked:
+        group.allreduce([tensor])
+    schedule = build()
+    freeride.attach(schedule)
+    train(schedule)
+    with pytest.raises(RuntimeError) as hooked:
+        group.allreduce([tensor])
+    assert repr(hooked.value) == repr(unhooked.value)
 
 
 def test_a_tensor_subclass_still_recognises_a_collective():
@@ -259,21 +350,39 @@ def test_a_tensor_subclass_still_recognises_a_collective():
     assert distributed.all_reduce(torch.ones(1).as_subclass(Special)) == "its own way"
 
 
+def reduced(tensor):
+    all_reduce(doubled := tensor * 2)
+    return functional.all_reduce(doubled, "sum", distributed.group.WORLD) + 1
+
+
+def reduced_around_a_graph_break(tensor):
+    doubled = tensor * 2
+    distributed.barrier()
+    distributed.all_reduce(doubled, async_op=True).wait()
+    return doubled + 1
+
+
 @pytest.mark.slow
-def test_a_collective_compiles_to_the_same_graph():
-    def reduced(tensor):
-        distributed.all_reduce(doubled := tensor * 2)
-        return doubled
-
-    def graph():
-        codes = []
+@pytest.mark.parametrize("function", [reduced, reduced_around_a_graph_break])
+def test_torch_compile_makes_the_same_graphs_and_no_more(function, marks):
+    def compile_anew():
         torch.compiler.reset()
-        torch.compile(reduced, fullgraph=True, backend=lambda gm, _: codes.append(gm.code) or gm)(
-            torch.ones(2)
-        )
-        return codes
+        counters.clear()
+        graphs.clear()
+        return torch.compile(function, backend=lambda gm, _: graphs.append(gm.code) or gm)
 
-    before = graph()
-    freeride.attach(build())
-    assert graph() == before
-    assert "all_reduce" in before[0]
+    def outcome(compiled):
+        result = compiled(torch.ones(2)).tolist()
+        return result, list(graphs), dict(counters["frames"]), sum(counters["graph_break"].values())
+
+    graphs, schedule = [], build()
+    compiled = compile_anew()
+    before = outcome(compiled)
+    freeride.attach(schedule)
+    train(schedule)
+    assert outcome(compiled) == before
+    compiled = compile_anew()
+    assert outcome(compiled) == before
+    assert "collective" in marks
+    freeride.detach(schedule)
+    assert outcome(compiled) == before

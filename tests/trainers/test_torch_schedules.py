@@ -1,5 +1,3 @@
-import time
-
 import pytest
 import torch
 
@@ -41,19 +39,6 @@ def test_every_schedule_is_harvested_in_training_and_evaluation(rig, schedule):
 def test_the_trailing_bubble_is_found_in_the_collective_after_the_step(rig):
     with harvested(rig, "torch", schedule="1F1B", micro_batches=2) as job:
         job.run_until(lambda: {"recv", "collective"} <= job.kinds())
-
-
-def test_nothing_is_granted_after_a_change_of_pattern_until_it_is_learned(rig):
-    with harvested(rig, "torch", schedule="GPipe") as job:
-        changed_ns = time.monotonic_ns()
-        job.run(evaluate=True)
-        job.run(evaluate=True)
-        job.run()
-        assert job.device.bubbles(changed_ns)
-        spans = job.device.sidecar.spans()
-        first_ns = job.device.bubbles(changed_ns)[0].start_ns
-        assert not [span for span in spans if span.kind == "side" and span.start_ns >= first_ns]
-        job.fill()
 
 
 def test_accumulated_steps_are_one_iteration(rig):

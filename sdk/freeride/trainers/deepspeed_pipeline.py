@@ -4,6 +4,7 @@ import functools
 import sys
 from typing import Any
 
+from freeride.trainers.collectives import size_of
 from freeride.trainers.hook import Hook
 from freeride.trainers.patches import Function, StandIn
 
@@ -54,7 +55,7 @@ class DeepSpeedHook(Hook):
     def _exchange(self, kind: str, exchange: Function, /, *args: Any, **kwargs: Any) -> Any:
         if not self._in_schedule:
             return exchange(*args, **kwargs)
-        return self.wait(kind, kind == "recv", exchange, *args, **kwargs)
+        return self.wait(kind, kind == "recv", size_of(args[0]) if args else 0, exchange, *args, **kwargs)
 
     def _trail(self, kind: type, run: Function, engine: Any, /, *args: Any, **kwargs: Any) -> Any:
         was_computing, self.computing = self.computing, False

@@ -1,6 +1,5 @@
 """What all trainers' hooks share: which thread trains, whether it computes, and how a wait is marked."""
 
-import contextlib
 import sys
 import threading
 import weakref
@@ -9,14 +8,12 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from freeride.signals import signals
+from freeride.trainers.collectives import Collectives
 from freeride.trainers.patches import Function, Patches
 from freeride.trainers.streams import OtherStreams
 
 Result = TypeVar("Result")
 
-# The trailing bubble lies outside the schedule, in whichever of these follows it.
-_MUTUAL_COLLECTIVES = ("all_reduce", "barrier", "all_gather", "all_gather_into_tensor")
-_COLLECTIVES = (*_MUTUAL_COLLECTIVES, "broadcast", "reduce")
 # A larger collective is real work for the device, not a wait for the slowest stage.
 _MAX_COLLECTIVE_BYTES = 1 << 20
 
@@ -52,8 +49,7 @@ class Hook(ABC):
         """The trainer's stages in this process, and their torch device."""
 
     def start(self, trainer: Any) -> None:
-        for name in _COLLECTIVES:
-            self.patches.wrap(self._torch.distributed, name, self._collective)
+        Collectives(self._torch, self).install(self.patches)
         stages, device = self.locate(trainer)
         device, gpu = self._torch.device(device), None
         if device.type == "cuda":
@@ -87,21 +83,27 @@ class Hook(ABC):
             self._thread = threading.get_ident()
             # Named apart, so that the lengths of evaluation's waits are never expected of training's.
             self._prefix = "eval-" if evaluating else ""
+            if self._streams is not None:
+                self.inspect(self._streams.begin_step)
             if new_iteration:
                 signals.end_iteration()
 
     def is_training_thread(self) -> bool:
         return threading.get_ident() == self._thread
 
-    def open(self, kind: str, deferrable: bool = False) -> None:
+    def open(self, kind: str, deferrable: bool = False, size_bytes: int = 0) -> None:
         if self.waiting or not self.is_training_thread():
             return
-        streams = self._streams
-        busy = self.inspect(streams.are_busy) if streams and streams.used else False
+        streams, busy = self._streams, None
+        if streams and streams.used:
+            # The markers of two streams could be reached out of order.
+            if self.inspect(streams.is_in_one):
+                return
+            busy = self.inspect(streams.are_busy)
         if self.removed:
             return
         self.waiting = True
-        signals.open(self._prefix + kind, deferrable and not busy)
+        signals.open(self._prefix + kind, deferrable and not busy, size_bytes)
         if busy:  # no bubble; but an empty one keeps the waits after it in their places
             self.close()
 
@@ -110,10 +112,12 @@ class Hook(ABC):
             self.waiting = False
             signals.close()
 
-    def wait(self, kind: str, deferrable: bool, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def wait(
+        self, kind: str, deferrable: bool, size_bytes: int, function: Function, /, *args: Any, **kwargs: Any
+    ) -> Any:
         if self.waiting:
             return function(*args, **kwargs)
-        self.open(kind, deferrable)
+        self.open(kind, deferrable, size_bytes)
         try:
             return function(*args, **kwargs)
         finally:
@@ -127,21 +131,8 @@ class Hook(ABC):
         finally:
             self.computing = was_computing
 
+    def is_between_passes(self) -> bool:
+        return not (self.computing or self.waiting) and self.is_training_thread()
+
     def is_mostly_waiting(self, size_bytes: int) -> bool:
         return size_bytes <= _MAX_COLLECTIVE_BYTES
-
-    def _collective(self, collective: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if self._torch.compiler.is_compiling() or self.computing or not self._blocks_idly(*args, **kwargs):
-            return collective(*args, **kwargs)
-        # Where every rank needs every other's part, none can finish before the last arrives.
-        deferrable = getattr(collective, "__name__", "") in _MUTUAL_COLLECTIVES
-        return self.wait("collective", deferrable, collective, *args, **kwargs)
-
-    def _blocks_idly(self, /, *args: Any, **kwargs: Any) -> bool:
-        values = (*args, *kwargs.values())
-        with contextlib.suppress(Exception):
-            tensors = [value for value in values if isinstance(value, self._torch.Tensor)]
-            blocks = not any(value is True for value in values)  # async_op is their only flag
-            size_bytes = max((tensor.numel() * tensor.element_size() for tensor in tensors), default=0)
-            return blocks and self.is_mostly_waiting(size_bytes)
-        return False

@@ -1,9 +1,11 @@
 """The hook for Megatron-Core. Its schedules make a communicator for each iteration, so it covers them all."""
 
 import importlib
+import math
 from typing import Any
 
 from freeride import cuda
+from freeride.trainers.collectives import size_of
 from freeride.trainers.hook import Hook
 from freeride.trainers.patches import Function
 
@@ -15,7 +17,7 @@ class _Handle:
         self._hook, self._kind, self._work = hook, kind, work
 
     def wait(self, *args: Any, **kwargs: Any) -> Any:
-        return self._hook.wait(self._kind, False, self._work.wait, *args, **kwargs)
+        return self._hook.wait(self._kind, False, 0, self._work.wait, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._work, name)
@@ -45,7 +47,7 @@ class MegatronHook(Hook):
 
     def _communicate(self, communicate: Function, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("wait_on_reqs", True):
-            wait = self.inspect(_describe, **kwargs)
+            wait = self.inspect(_describe, *args, **kwargs)
             return self.wait(*wait, communicate, *args, **kwargs) if wait else communicate(*args, **kwargs)
         result = communicate(*args, **kwargs)
         if self.is_training_thread():
@@ -59,14 +61,24 @@ class MegatronHook(Hook):
 
 
 def _describe(
-    *, tensor_send_next: Any, tensor_send_prev: Any, recv_next: bool, recv_prev: bool, **_: Any
-) -> tuple[str, bool] | None:
-    """An exchange's kind and whether it may be deferred, or None if it exchanges nothing."""
+    communicator: Any,
+    *,
+    tensor_send_next: Any,
+    tensor_send_prev: Any,
+    recv_next: bool,
+    recv_prev: bool,
+    tensor_shape: Any = None,
+    **_: Any,
+) -> tuple[str, bool, int] | None:
+    """An exchange's kind, whether it may be deferred, and its size; or None if it exchanges nothing."""
     with_next, with_previous = (
         recv_next or tensor_send_next is not None,
         recv_prev or tensor_send_prev is not None,
     )
     if recv_next or recv_prev:
         # A send to one neighbour must not be held up by a receive from the other.
-        return "recv", not (with_next and with_previous)
-    return ("send", False) if with_next or with_previous else None
+        size_bytes = size_of(tensor_send_next) + size_of(tensor_send_prev)
+        if tensor_shape:
+            size_bytes += math.prod(tensor_shape) * communicator.config.pipeline_dtype.itemsize
+        return "recv", not (with_next and with_previous), size_bytes
+    return ("send", False, 0) if with_next or with_previous else None

@@ -31,7 +31,8 @@ class Patches:
     def replace(self, owner: Any, name: str, change: Callable[[Any], Any]) -> None:
         """Replace an attribute with `change(attribute)`, unless that has been done."""
         if (owner, name) not in self._made:
-            original = getattr(owner, name)
+            # As it is stored: looking up a method of a class written in C++ gives a plain function.
+            original = vars(owner)[name] if name in vars(owner) else getattr(owner, name)
             ours = change(original)
             setattr(owner, name, ours)
             self._made[owner, name] = original, ours
@@ -45,10 +46,10 @@ class Patches:
 
 
 class StandIn:
-    """Wraps a function that stays known by its own name elsewhere, as `distributed_c10d.all_reduce` does.
+    """Wraps a function that stays known by its own name elsewhere, or by its hash.
 
-    A plain wrapper could not be pickled, since that name does not lead to it. Nor would it equal the function
-    that torch hands to a tensor subclass's `__torch_function__`.
+    A plain wrapper could not be pickled, since that name does not lead to it. Nor would it find the entries
+    that torch keeps for an operator.
     """
 
     __wrapped__: Function

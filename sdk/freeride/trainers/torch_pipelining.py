@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from freeride.trainers.accumulation import Accumulation
+from freeride.trainers.collectives import size_of
 from freeride.trainers.hook import Hook
 from freeride.trainers.patches import Function
 
@@ -56,6 +57,9 @@ class TorchHook(Hook):
         self._waits_at_once = type(schedule) in (self._schedules.ScheduleGPipe, self._schedules.Schedule1F1B)
         self._has_waited = False
         stages = _stages(schedule)
+        if self._streams is not None:
+            for stage in stages:
+                self._streams.leave_out_fsdp(stage.submod)
         return bool(stages[0].num_stages > len(stages))
 
     # These two run for every wait, so they spare themselves the calls that `Patches.wrap` and `inspect` add.
@@ -67,12 +71,13 @@ class TorchHook(Hook):
             # the same batch can be deferred with it: its peer receives in the batch that answers us.
             if self.computing and self._waits_at_once:
                 try:
-                    receives, peers = False, set()
+                    receives, peers, size_bytes = False, set(), 0
                     for op in args[0]:
                         receives |= op.op.__name__ == "irecv"
                         peers.add(op.peer)
+                        size_bytes += size_of(op.tensor)
                     if receives:
-                        self.open("recv", len(peers) == 1)
+                        self.open("recv", len(peers) == 1, size_bytes)
                 except Exception as error:
                     self.give_up(f"the arguments of torch's _batch_p2p are not understood: {error!r}")
             return post(*args, **kwargs)
