@@ -281,7 +281,7 @@ def test_a_function_that_another_module_defines_is_inspected_and_pickled_as_the_
 def test_torchs_collectives_stay_the_objects_that_they_were():
     def looked_up():
         wait = torch.ops._c10d_functional.wait_tensor
-        return distributed.all_reduce, distributed.ProcessGroup.allreduce, hash(wait), hash(wait.default)
+        return distributed.all_reduce, functional.wait_tensor, hash(wait), hash(wait.default)
 
     before = looked_up()
     freeride.attach(build())
