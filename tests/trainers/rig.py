@@ -31,12 +31,12 @@ for _ in freeride.steps(itertools.count()):
 
 
 class Device:
-    def __init__(self, folder):
+    def __init__(self, folder, tuning=None):
         folder.mkdir()
         self.socket, self._trace = folder / "socket", folder / "trace"
         backend = UnpinnedCpu([min(os.sched_getaffinity(0))], 1 << 40)
         self._id, self._owners = backend.devices()[0].id, {}
-        self.sidecar = Sidecar(backend, self.socket, self._owners.get, folder / "state")
+        self.sidecar = Sidecar(backend, self.socket, self._owners.get, folder / "state", tuning)
 
     def snapshot(self):
         return self.sidecar.snapshot()[0]
