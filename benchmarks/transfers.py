@@ -5,7 +5,7 @@ Run it from the checkout: python -m benchmarks.transfers
 The ranks run torch's 1F1B over loopback sockets. They compute with one-thread kernels under one MPS server,
 and so side by side, as on four GPUs. Each has a sidecar of its own, whose side task only sleeps: any rise in
 iteration time is the deferrals'. Every third iteration defers nothing. The last few are `unallowed`: their
-deferrals make no allowance for the transfer.
+deferrals make no allowance for the transfer, nor for a trainer that is late.
 """
 
 import argparse
@@ -64,7 +64,10 @@ def train(settings):
         slept_ns.append(post_ns - began_ns)
         return post_ns
 
-    Deferral.begin, slept_ns = begin_and_count, []
+    def length_unless_unallowed(deferral, iteration, began_ns, advised_ns, length=Deferral.length_ns):
+        return advised_ns if unallowed else length(deferral, iteration, began_ns, advised_ns)
+
+    Deferral.begin, Deferral.length_ns, slept_ns = begin_and_count, length_unless_unallowed, []
     rank, device = int(os.environ["RANK"]), torch.device("cpu" if settings.cpu else "cuda:0")
     # On a hang NCCL's watchdog ends the kernels. Killing an MPS client that has work could hang the GPU.
     distributed.init_process_group("gloo" if settings.cpu else "nccl", timeout=datetime.timedelta(seconds=25))
