@@ -27,7 +27,7 @@ class Tied(torch.nn.Module):
 
 class Pipeline:
     def __init__(self, tied=False, varying=False):
-        deepspeed.init_distributed("gloo")
+        deepspeed.init_distributed(distributed.get_backend())
         stages = distributed.get_world_size()
         layers = [LayerSpec(Layer, index) for index in range(stages)]
         if tied:

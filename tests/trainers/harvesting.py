@@ -34,6 +34,11 @@ class Job:
     def kinds(self):
         return {bubble.name for bubble in self.device.bubbles()}
 
+    def has_trailing_bubble(self):
+        """It lasts for the first stage's last backward pass, which takes two forward passes' time."""
+        lengths = [each.end_ns - each.start_ns for each in self.device.bubbles() if each.name == "collective"]
+        return sum(length > FORWARD_SECONDS * 1e9 for length in lengths) >= len(self.runs) / 2
+
     def compute(self, index):
         """When the ranks of a device computed, by their own clocks."""
         devices = len(self.rig.devices)

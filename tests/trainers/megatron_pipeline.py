@@ -1,4 +1,4 @@
-"""A small model on the real schedules of Megatron-Core, with their few uses of CUDA sent to the CPU."""
+"""A small model on the real schedules of Megatron-Core; without a GPU, their uses of CUDA go to the CPU."""
 
 import collections
 import itertools
@@ -12,14 +12,15 @@ from megatron.core.transformer import TransformerConfig
 from torch import distributed
 from torch.nn import functional
 
-from tests.trainers.rank import ROWS, WIDTH, Layer, batch
+from tests.trainers.rank import ROWS, WIDTH, Layer, batch, work
 
 MICRO_BATCHES = 4
 
-_zeros = torch.zeros
-torch.zeros = lambda *shape, device=None, **options: _zeros(*shape, **options)
-torch.cuda.current_device = lambda: "cpu"
-torch.cuda.synchronize = lambda *_: None
+if not work.on_gpu:
+    _zeros = torch.zeros
+    torch.zeros = lambda *shape, device=None, **options: _zeros(*shape, **options)
+    torch.cuda.current_device = lambda: "cpu"
+    torch.cuda.synchronize = lambda *_: None
 
 # Megatron drops the last send of an overlapped evaluation unawaited. NCCL completes it; gloo would cancel it.
 _isend, _sends = distributed.isend, collections.deque(maxlen=64)
@@ -36,6 +37,7 @@ class Chunk(Layer):
     def __init__(self, index, config, vp_stage):
         super().__init__(index)
         self.config, self.vp_stage = config, vp_stage
+        self.to(work.device)
 
     def set_input_tensor(self, received):
         self.received = received[0]
@@ -46,7 +48,7 @@ def forward_step(batches, chunk):
 
     def loss_of(output):
         loss = functional.mse_loss(output, target)
-        return loss, loss.item()
+        return loss, loss.detach().clone()
 
     return chunk(inputs if chunk.received is None else chunk.received), loss_of
 
@@ -69,7 +71,7 @@ class Pipeline:
             batch_p2p_comm=not overlap,
             **layout,
         )
-        distributed.isend = _isend_and_keep if overlap else _isend
+        distributed.isend = _isend_and_keep if overlap and not work.on_gpu else _isend
         config.variable_seq_lengths = varying
         self._chunks = [Chunk(at * ranks + rank, config, at if chunks > 1 else None) for at in range(chunks)]
         self._optimizer = torch.optim.SGD(torch.nn.ModuleList(self._chunks).parameters(), lr=0.1)
@@ -93,7 +95,8 @@ class Pipeline:
                 micro_batch_size=ROWS,
                 forward_only=evaluate,
             )
-        distributed.all_reduce(torch.ones(1))  # where Megatron's optimizer reduces the gradient norm
+        # Where Megatron's optimizer reduces the gradient norm.
+        distributed.all_reduce(torch.ones(1, device=work.device))
         self._optimizer.step()
         self._optimizer.zero_grad()
-        return losses
+        return [loss.item() for loss in losses]

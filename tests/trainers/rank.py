@@ -1,8 +1,10 @@
 """One rank of a test pipeline. It obeys a JSON command on each line of its input, and answers each."""
 
+import faulthandler
 import importlib
 import json
 import os
+import signal
 import sys
 import time
 
@@ -10,6 +12,7 @@ import torch
 from torch import distributed
 
 import freeride
+from freeride.deferral import Deferral
 
 WIDTH = 8
 ROWS = 2  # in a micro-batch
@@ -36,17 +39,17 @@ class Work:
 work = Work()
 
 
-class _Slow(torch.autograd.Function):
+class Slow(torch.autograd.Function):
     @staticmethod
-    def forward(context, hidden):
-        context.length = hidden.numel() / (ROWS * WIDTH)
+    def forward(context, hidden, length):
+        context.length = length
         work.do(context.length)
         return hidden.clone()
 
     @staticmethod
     def backward(context, gradient):
         work.do(2 * context.length)
-        return gradient
+        return gradient, None
 
 
 class Layer(torch.nn.Module):
@@ -58,7 +61,7 @@ class Layer(torch.nn.Module):
         self.dropout = torch.nn.Dropout(0.1)
 
     def forward(self, hidden):
-        return _Slow.apply(self.dropout(self.linear(hidden)).tanh())
+        return Slow.apply(self.dropout(self.linear(hidden)).tanh(), hidden.numel() / (ROWS * WIDTH))
 
 
 def batch(seed, *shape):
@@ -83,14 +86,29 @@ class Commands:
 
     def run(self, iterations, evaluate=False):
         work.spans = []
+        deferrals.clear()
         losses = [self._pipeline.iterate(self._done + index, evaluate) for index in range(iterations)]
         self._done += iterations
-        return {"losses": [[loss.hex() for loss in each] for each in losses], "compute": work.spans}
+        if work.on_gpu:
+            torch.cuda.synchronize()
+        losses = [[loss.hex() for loss in each] for each in losses]
+        return {"losses": losses, "compute": work.spans, "deferred": sum(deferrals)}
+
+
+deferrals = []
+
+
+def begin_and_count(deferral, iteration, began_ns, advised_ns, begin=Deferral.begin):
+    post_ns = begin(deferral, iteration, began_ns, advised_ns)
+    deferrals.append(post_ns > began_ns)
+    return post_ns
 
 
 def main():
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # trainers print
+    faulthandler.register(signal.SIGTERM, chain=True)
+    Deferral.begin = begin_and_count
     distributed.init_process_group("nccl" if work.on_gpu else "gloo")
     commands = Commands()
     for line in sys.stdin:

@@ -112,6 +112,10 @@ class Rig:
             device.hold(pids, f"job-{self._jobs}")
         self.ask("build", trainer=trainer, seconds=seconds, **options)
 
+    def terminate(self):
+        for process in self._ranks:
+            process.terminate()
+
     def attach(self):
         self.ask("attach")
         until(lambda: all(device.snapshot().stages for device in self.devices))

@@ -2,7 +2,7 @@ import importlib.util
 
 import pytest
 
-from tests.trainers.harvesting import FORWARD_SECONDS, harvested
+from tests.trainers.harvesting import harvested
 from tests.trainers.rig import Rig
 
 pytestmark = pytest.mark.skipif(
@@ -18,13 +18,8 @@ def rig():
 
 @pytest.mark.parametrize("tied", [False, True])
 def test_an_engine_is_harvested_with_its_trailing_bubble(rig, tied):
-    def has_trailing_bubble():
-        # It lasts for the first stage's last backward pass, which takes two forward passes' time.
-        lengths = [each.end_ns - each.start_ns for each in job.device.bubbles() if each.name == "collective"]
-        return sum(length > FORWARD_SECONDS * 1e9 for length in lengths) >= len(job.runs) / 2
-
     with harvested(rig, "deepspeed", tied=tied) as job:
-        job.run_until(has_trailing_bubble)
+        job.run_until(job.has_trailing_bubble)
 
 
 def test_an_engine_attaches_by_itself_and_may_vary_its_lengths_and_evaluate(rig):

@@ -77,8 +77,6 @@ class Pipeline:
             self._optimizer.step()
             self._optimizer.zero_grad()
         distributed.all_reduce(torch.ones(1, device=work.device))
-        if work.on_gpu:
-            torch.cuda.synchronize()
         return [loss.item() for loss in losses]
 
     def _step(self, seed, evaluate):
