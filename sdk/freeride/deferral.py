@@ -2,10 +2,13 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 
 from freeride import pages
 
+ASK_NS = pages.ASK_US * 1000
 _PATIENCE_NS = 2_000_000_000
+_ANSWER_PATIENCE_NS = 1_000_000
 
 
 class Deferral:
@@ -36,16 +39,39 @@ class Deferral:
         self._last = iteration, began_ns
         return post_ns
 
+    def marked_us(self, iteration: int, advised_ns: int) -> int:
+        """What the wait's marker says: the longest that it will be deferred, or that it asks."""
+        if advised_ns == ASK_NS:
+            return pages.ASK_US
+        length_us = self.length_ns(iteration, time.monotonic_ns(), advised_ns) // 1000
+        return length_us if length_us > pages.ASK_US else 0
+
     def sleep(self, page: pages.Page, sequence: int, iteration: int, advised_ns: int) -> None:
         """Returns once the GPU has reached the marker `sequence`, and the operation is due.
 
         Holding back the stream instead gains nothing: NCCL's stream, waiting on it, keeps its time slices.
         """
-        give_up_ns = time.monotonic_ns() + _PATIENCE_NS
-        while page.words[pages.REACHED] != sequence:
-            if time.monotonic_ns() > give_up_ns:
-                return
-            time.sleep(0.00005)
-        left_ns = self.begin(iteration, time.monotonic_ns(), advised_ns) - time.monotonic_ns()
-        if left_ns > 0:
+        began_ns = _await(lambda: page.words[pages.REACHED] == sequence, _PATIENCE_NS)
+        if began_ns is None:
+            return
+        if advised_ns != ASK_NS:
+            post_ns = self.begin(iteration, began_ns, advised_ns)
+        elif _await(lambda: page.words[pages.DEFERRAL_ANSWER] >> 32 == sequence, _ANSWER_PATIENCE_NS):
+            answer_us = page.words[pages.DEFERRAL_ANSWER] & pages.SEQUENCE_MASK
+            post_ns = began_ns + min(answer_us * 1000, _PATIENCE_NS)
+        else:
+            return
+        if (left_ns := post_ns - time.monotonic_ns()) > 0:
             time.sleep(left_ns / 1e9)
+
+
+def _await(condition: Callable[[], bool], patience_ns: int) -> int | None:
+    """The last time at which `condition` did not hold, since this thread may be late to see that it does."""
+    now_ns = unmet_ns = time.monotonic_ns()
+    give_up_ns = now_ns + patience_ns
+    while not condition():
+        if now_ns > give_up_ns:
+            return None
+        time.sleep(0.00005)
+        unmet_ns, now_ns = now_ns, time.monotonic_ns()
+    return unmet_ns

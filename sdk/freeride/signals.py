@@ -145,9 +145,8 @@ class Signals:
             return False
         deferrable = deferrable and self._defers
         advised_ns = self._advised_ns(page, key) if deferrable else 0
-        deferral, deferred_us = self._deferral(key) if advised_ns else None, 0
-        if deferral is not None:  # at most: the GPU may get there later
-            deferred_us = deferral.length_ns(self._iteration, time.monotonic_ns(), advised_ns) // 1000
+        deferral = self._deferral(key) if advised_ns else None
+        deferred_us = 0 if deferral is None else deferral.marked_us(self._iteration, advised_ns)
         self._sequence = sequence = (self._sequence + 1) & SEQUENCE_MASK
         offset = pages.RING_OFFSET + sequence % pages.RING_SLOTS * MARKER.size
         now_ns = time.monotonic_ns() if stream is None else 0

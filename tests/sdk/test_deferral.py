@@ -21,28 +21,33 @@ def trainer(monkeypatch):
             self.is_capturing = lambda: False
 
         def write(self, value):
-            trainer.before_reaching()
-            trainer.words.words[pages.REACHED] = value
+            trainer.queue(lambda: trainer.words.words.__setitem__(pages.REACHED, value))
 
     monkeypatch.setenv("FREERIDE_SOCKET", "unused")
     monkeypatch.setattr(signals, "SidecarConnection", Connection)
     monkeypatch.setattr(cuda, "Stream", Stream)
     monkeypatch.setattr(cuda, "gpu_uuid", lambda _: "GPU-0")
     trainer = signals.Signals()
-    trainer.before_reaching = lambda: None
+    trainer.queue = lambda reach: reach()
     return trainer
 
 
 @pytest.fixture
 def clock(monkeypatch):
     class Clock:
-        now_ns = 10**12
+        def __init__(self):
+            self.now_ns, self.events = 10**12, []
 
         def monotonic_ns(self):
             return self.now_ns
 
         def sleep(self, seconds):
             self.now_ns += round(seconds * 1e9)
+            while self.events and self.events[0][0] <= self.now_ns:
+                self.events.pop(0)[1]()
+
+        def after(self, milliseconds, action):
+            self.events.append((self.now_ns + milliseconds * MS, action))
 
     clock = Clock()
     monkeypatch.setattr(signals, "time", clock)
@@ -84,17 +89,37 @@ def test_a_wait_is_deferred_only_where_allowed_and_advice_runs_out(
     assert [posted_ms - 200 for _, posted_ms in runs] == deferred_ms
 
 
+def queue_once(trainer, queue):
+    usual = trainer.queue
+    trainer.queue = lambda reach: (setattr(trainer, "queue", usual), queue(reach))
+
+
 @pytest.mark.parametrize("pauses_on", ["the host", "the GPU"])
 @pytest.mark.parametrize(("pause_ms", "posted_ms"), [(40, 297), (160, 360)])
 def test_a_trainer_that_is_late_posts_no_later_for_it(trainer, clock, pauses_on, pause_ms, posted_ms):
     start_deferring(trainer, clock)
     assert [iterate(trainer, clock)[1] for _ in range(3)] == [200, 200, 297]
     if pauses_on == "the GPU":
-        trainer.before_reaching = lambda: (
-            clock.sleep(pause_ms / 1000) or setattr(trainer, "before_reaching", int)
-        )
+        queue_once(trainer, lambda reach: clock.after(pause_ms, reach))
     assert iterate(trainer, clock, pause_ms=pause_ms * (pauses_on == "the host"))[1] == posted_ms
-    assert [iterate(trainer, clock)[1] for _ in range(2)] == [297, 297]
+    assert [round(iterate(trainer, clock)[1]) for _ in range(2)] == [297, 297]
+
+
+@pytest.mark.parametrize(
+    ("answer_ms", "stall_ms", "posted_ms"), [(60, 0, 260), (60, 50, 260), (60, 90, 290), (None, 0, 201)]
+)
+def test_a_wait_that_asks_is_deferred_from_when_it_began_or_not_at_all(
+    trainer, clock, answer_ms, stall_ms, posted_ms
+):
+    def reach_and_answer(reach):
+        reach()
+        if answer_ms:
+            trainer.words.words[pages.DEFERRAL_ANSWER] = trainer._sequence << 32 | answer_ms * 1000
+        clock.now_ns += stall_ms * MS  # before the trainer's thread sees either
+
+    trainer.page.advise(2, [True], {start_deferring(trainer, clock): deferral.ASK_NS})
+    queue_once(trainer, lambda reach: clock.after(0, lambda: reach_and_answer(reach)))
+    assert round(iterate(trainer, clock)[1]) == posted_ms
 
 
 @pytest.mark.parametrize(
