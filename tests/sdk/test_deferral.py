@@ -117,7 +117,8 @@ def test_a_wait_that_asks_is_deferred_from_when_it_began_or_not_at_all(
             trainer.words.words[pages.DEFERRAL_ANSWER] = trainer._sequence << 32 | answer_ms * 1000
         clock.now_ns += stall_ms * MS  # before the trainer's thread sees either
 
-    trainer.page.advise(2, [True], {start_deferring(trainer, clock): deferral.ASK_NS})
+    key = start_deferring(trainer, clock)
+    trainer.page.advise(2, [True], {key: deferral.ASK_NS})
     queue_once(trainer, lambda reach: clock.after(0, lambda: reach_and_answer(reach)))
     assert round(iterate(trainer, clock)[1]) == posted_ms
 

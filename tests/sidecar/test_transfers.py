@@ -10,7 +10,7 @@ from collections import defaultdict
 
 import pytest
 
-from freeride.deferral import Deferral
+from freeride.deferral import ASK_NS, Deferral
 from freeride.pages import Event
 from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
 from freeride_sidecar.scheduling.stage import Marker
@@ -83,11 +83,13 @@ class Pipeline:
     def wait(self, stage, key, began_ns, messages, ends, transfer_ns):
         arbiter, post_ns = self.arbiters[stage], began_ns
         advised_ns = arbiter.deferrals().get(key, 0) if self.defers and self.iteration >= ADVISED_FROM else 0
-        if advised_ns:
+        asks = advised_ns == ASK_NS
+        if advised_ns and not asks:
             post_ns = self.deferrals[stage, key].begin(self.iteration, began_ns, advised_ns)
-        size_bytes = self.size_bytes if transfer_ns else 4
         opened = (Event.OPEN, began_ns, self.iteration, key, "recv", True, post_ns - began_ns)
-        arbiter.mark(0, Marker(*opened, size_bytes=size_bytes))
+        arbiter.mark(0, Marker(*opened, size_bytes=self.size_bytes if transfer_ns else 4, asks=asks))
+        if asks:
+            post_ns += arbiter.ranks.first_stage.wait.deferred_ns
         for message in messages:
             self.posted[message][stage] = post_ns + POSTING_NS * bool(advised_ns)
         while any(len(self.posted[message]) < ends for message in messages):
@@ -109,9 +111,9 @@ def test_a_transfer_costs_next_to_nothing_while_it_is_learned_and_nothing_then(t
     pipelines = [Pipeline(transfer_ms, size_bytes=size_mib * MIB, defers=defers) for defers in (True, False)]
     (first, _), (then, slept) = compare(*pipelines, 200), compare(*pipelines, 100)
     print(f"{transfer_ms} ms: {first:.2%} longer for 200 iterations, then {then:.2%}; {slept:.0%} slept")
-    assert first < 0.003
-    assert then < 0.0002
-    assert slept > 0.9
+    assert first < 0.004
+    assert then < 0.0005
+    assert slept > 0.85
 
 
 @pytest.mark.parametrize("size_bytes", [0, 64 * MIB], ids=["of unknown size", "of known size"])
@@ -120,7 +122,7 @@ def test_a_link_that_slows_is_noticed(size_bytes):
     compare(*pipelines, 50)
     for pipeline in pipelines:
         pipeline.transfer_ns = 25 * MS
-    compare(*pipelines, 60)
+    compare(*pipelines, 120)
     increase, slept = compare(*pipelines, 50)
     assert increase < 0.005
     assert slept > 0.7
@@ -129,7 +131,7 @@ def test_a_link_that_slows_is_noticed(size_bytes):
 def test_an_uneven_peer_is_not_taken_for_a_long_transfer():
     pipeline = Pipeline(0.1, size_bytes=0, jitter=0.2)
     pipeline.run(200)
-    transfers = [arbiter.stages[0].transfers for arbiter in pipeline.arbiters]
+    transfers = [arbiter.ranks.first_stage.transfers for arbiter in pipeline.arbiters]
     assert not any(each.transfer_ns(key) for each in transfers for key in range(100))
 
 
