@@ -33,6 +33,7 @@ def train(settings):
 
     import freeride
     from freeride.deferral import Deferral
+    from tests.trainers.rank import deferrals, record_deferrals
 
     def work(passes):
         if settings.cpu:
@@ -59,15 +60,11 @@ def train(settings):
         def forward(self, hidden):
             return Work.apply(hidden * self.scale)
 
-    def begin_and_count(deferral, iteration, began_ns, advised_ns, begin=Deferral.begin):
-        post_ns = begin(deferral, iteration, began_ns, advised_ns)
-        slept_ns.append(post_ns - began_ns)
-        return post_ns
-
     def length_unless_unallowed(deferral, iteration, began_ns, advised_ns, length=Deferral.length_ns):
         return advised_ns if unallowed else length(deferral, iteration, began_ns, advised_ns)
 
-    Deferral.begin, Deferral.length_ns, slept_ns = begin_and_count, length_unless_unallowed, []
+    Deferral.length_ns = length_unless_unallowed
+    record_deferrals()
     rank, device = int(os.environ["RANK"]), torch.device("cpu" if settings.cpu else "cuda:0")
     # On a hang NCCL's watchdog ends the kernels. Killing an MPS client that has work could hang the GPU.
     distributed.init_process_group("gloo" if settings.cpu else "nccl", timeout=datetime.timedelta(seconds=25))
@@ -91,9 +88,14 @@ def train(settings):
             unallowed += bool(flag.item() or unallowed)
             length = time.monotonic() - began if until else 0.0
             until = until or time.monotonic() + seconds
-            record = {"mib": mib, "ms": length * 1e3, "slept_ms": sum(slept_ns) / 1e6, "unallowed": unallowed}
+            record = {
+                "mib": mib,
+                "ms": length * 1e3,
+                "slept_ms": sum(deferrals) * 1e3,
+                "unallowed": unallowed,
+            }
             print(json.dumps(record), flush=True)
-            slept_ns.clear()
+            deferrals.clear()
         freeride.detach(schedule)
     distributed.destroy_process_group()
 

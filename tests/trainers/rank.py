@@ -7,12 +7,13 @@ import os
 import signal
 import sys
 import time
+from types import SimpleNamespace
 
 import torch
 from torch import distributed
 
 import freeride
-from freeride.deferral import Deferral
+from freeride import deferral
 
 WIDTH = 8
 ROWS = 2  # in a micro-batch
@@ -92,23 +93,26 @@ class Commands:
         if work.on_gpu:
             torch.cuda.synchronize()
         losses = [[loss.hex() for loss in each] for each in losses]
-        return {"losses": losses, "compute": work.spans, "deferred": sum(deferrals)}
+        return {"losses": losses, "compute": work.spans, "deferred": len(deferrals)}
 
 
-deferrals = []
+deferrals = []  # in seconds
 
 
-def begin_and_count(deferral, iteration, began_ns, advised_ns, begin=Deferral.begin):
-    post_ns = begin(deferral, iteration, began_ns, advised_ns)
-    deferrals.append(post_ns > began_ns)
-    return post_ns
+def record_deferrals():
+    def sleep(seconds):
+        if seconds > 0.0001:  # the shorter ones are polls
+            deferrals.append(seconds)
+        time.sleep(seconds)
+
+    deferral.time = SimpleNamespace(monotonic_ns=time.monotonic_ns, sleep=sleep)
 
 
 def main():
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # trainers print
     faulthandler.register(signal.SIGTERM, chain=True)
-    Deferral.begin = begin_and_count
+    record_deferrals()
     distributed.init_process_group("nccl" if work.on_gpu else "gloo")
     commands = Commands()
     for line in sys.stdin:
