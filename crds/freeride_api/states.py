@@ -62,6 +62,16 @@ class Unharvested(OpenEnum):
     OVERHEAD = "overhead"
 
 
+class Overhead(OpenEnum):
+    """The parts of `Unharvested.OVERHEAD`."""
+
+    REST = "rest"  # the guard was measuring training without side tasks
+    RATION = "ration"  # the budget allowed no more
+    MARGIN = "margin"  # before and after a grant, to spare the trainer a late wake-up
+    UNGATED = "ungated"  # more than a task without a gate may have
+    UNUSED = "unused"  # granted, but the task did no work
+
+
 class TaskState(OpenEnum):
     """Where a side task is in its life cycle, by the names of `freeride.State`."""
 

@@ -9,12 +9,13 @@ import select
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from freeride.pages import REACHED
+from freeride_api.states import Waits
 from freeride_sidecar.harvest.clients import Clients
 from freeride_sidecar.harvest.device import Harvester
 from freeride_sidecar.host.backend import Backend
@@ -24,7 +25,7 @@ from freeride_sidecar.model import Assignment, DeviceSnapshot, Reading, Span, Su
 from freeride_sidecar.recovery import warden
 from freeride_sidecar.recovery.heartbeat import Heartbeat
 from freeride_sidecar.recovery.ledger import Ledger
-from freeride_sidecar.scheduling.arbiter import Tuning
+from freeride_sidecar.scheduling.grants import Tuning
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,8 @@ Result = TypeVar("Result")
 _PR_SET_TIMERSLACK = 29
 _RING = (1).to_bytes(8, sys.byteorder)
 _POLL_NS = 500_000
-# Polling is most of the sidecar's CPU time, so it is close only while a side task waits for a bubble to open.
+# Polling is most of the sidecar's CPU time, so it is close only while a side task waits for a bubble to open,
+# or works until one closes.
 _CLOSE_POLL_NS = 120_000
 _IDLE_NS = 1_000_000_000
 _CALL_TIMEOUT_SECONDS = 10
@@ -134,10 +136,13 @@ class Sidecar:
         for harvester in self._harvesters:
             device = harvester.device.id
             trainer = next((each for each in assignment.trainers if device in each.devices), None)
+            unwanted: set[Hashable] = set()
             if harvester.trainer and (trainer is None or trainer.owner != harvester.trainer.owner):
-                connections = harvester.training.connections
-                for connection in [each for each in self._server.connections.values() if each in connections]:
-                    self._server.drop(connection, now_ns)
+                unwanted = harvester.training.connections
+            elif trainer and trainer.harvest.waits is not Waits.ALL:
+                unwanted = harvester.training.observers
+            for connection in [each for each in self._server.connections.values() if each in unwanted]:
+                self._server.drop(connection, now_ns)
             harvester.assign(trainer, [task for task in assignment.tasks if task.device == device], now_ns)
 
     def _exchange(self, readings: Sequence[Reading]) -> Sequence[Subject]:
@@ -172,14 +177,19 @@ class Sidecar:
         server = self._server.fileno()
         sources = [server, self._doorbell]
         while self._running:
-            now_ns = time.monotonic_ns()
-            for harvester in self._harvesters:
-                harvester.poll(now_ns)
             ready = self._idle(sources)
+            self._poll()  # first, since a closing marker has a trainer waiting on it
             if server in ready:
                 self._server.serve(time.monotonic_ns())
             if self._doorbell in ready:
                 self._run_calls()
+            if ready:  # a doorbell that was just taken may stand for a newer marker
+                self._poll()
+
+    def _poll(self) -> None:
+        now_ns = time.monotonic_ns()
+        for harvester in self._harvesters:
+            harvester.poll(now_ns)
 
     def _idle(self, sources: list[int]) -> list[int]:
         """Until a marker, a deadline, or one of the sources, which it returns. Most CPU time goes here."""
@@ -205,9 +215,7 @@ class Sidecar:
                 future.set_exception(error)
 
     def _period_ns(self) -> int:
-        polled = [
-            each for each in self._harvesters if any(rank.polled for rank in each.training.ranks.values())
-        ]
+        polled = [each for each in self._harvesters if each.polled]
         if not polled:
             return _IDLE_NS
-        return _CLOSE_POLL_NS if any(each.awaits_bubble for each in polled) else _POLL_NS
+        return _CLOSE_POLL_NS if any(each.awaits_bubble or each.awaits_close for each in polled) else _POLL_NS

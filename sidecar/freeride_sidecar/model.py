@@ -12,6 +12,7 @@ from freeride_api.states import (
     EvictionReason,
     Gate,
     Interface,
+    Overhead,
     Sharing,
     SuspendMode,
     Unharvested,
@@ -44,6 +45,7 @@ class Usage:
 
     used_bytes: int
     bytes_by_pid: Mapping[int, int]  # the processes that have the device open
+    sm_mhz: int = 0  # a GPU's clock, or 0 if that is not known
 
 
 class ProcessGroup(Protocol):
@@ -182,11 +184,11 @@ class TaskSnapshot:
 
 @dataclass(frozen=True)
 class BubbleSnapshot:
-    """One bubble of a typical iteration."""
+    """One bubble of a typical iteration, or the idle waits of about one length."""
 
     kind: str
     seconds: float
-    share: float  # of an iteration
+    share: float  # of the trainer's time
 
 
 @dataclass(frozen=True)
@@ -218,6 +220,8 @@ class DeviceSnapshot:
     unharvested_seconds: Mapping[Unharvested, float]
     resume_latencies_seconds: tuple[float, ...]  # the most recent ones
     tasks: tuple[TaskSnapshot, ...]
+    overhead_seconds: Mapping[Overhead, float] = field(default_factory=dict)
+    wake_up_delay_seconds: float = 0  # in all
 
 
 @dataclass(frozen=True)

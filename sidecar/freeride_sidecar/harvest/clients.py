@@ -7,7 +7,7 @@ from typing import Any
 
 from freeride import wire
 from freeride.wire import WireError
-from freeride_api.states import Gate
+from freeride_api.states import Gate, Waits
 from freeride_sidecar.harvest.device import Harvester
 from freeride_sidecar.harvest.training import Rank
 from freeride_sidecar.ipc.server import Connection
@@ -19,7 +19,7 @@ _GATES = {wire.STEP_GATE: Gate.STEP, wire.LAUNCH_GATE: Gate.LAUNCH}
 
 
 class Clients:
-    """Answers the first message of each hook, gate and `freeride.exclusive()` call."""
+    """Answers the first message of each hook, observer, gate and `freeride.exclusive()` call."""
 
     def __init__(self, harvesters: Sequence[Harvester], on_gpus: bool) -> None:
         self._harvesters = harvesters
@@ -54,6 +54,8 @@ class Clients:
             )
         if role == wire.TRAINER:
             self._greet_trainer(client, hello, descriptors, now_ns)
+        elif role == wire.OBSERVER:
+            self._greet_observer(client, hello, descriptors, now_ns)
         elif role == wire.EXCLUSIVE:
             self._greet_exclusive(client, hello, now_ns)
         elif isinstance(role, str) and role in _GATES:
@@ -79,15 +81,21 @@ class Clients:
             harvester = self._device_of(client, hello)
             if not isinstance(stages, list) or not all(type(s) is int and 0 <= s < 1 << 20 for s in stages):
                 raise WireError("stages must be a list of stage numbers")
-            if not descriptors:
-                raise WireError("a trainer must send its signal page")
-            if len(harvester.training.ranks) >= MAX_RANKS:
-                raise WireError(f"a device may have at most {MAX_RANKS} ranks")
-            rank = Rank(
-                client.pid, tuple(stages[:64]), SignalPage(descriptors[0]), hello.get("gpu") is not None
-            )
+            page = _signal_page(harvester, descriptors, observer=False)
+            rank = Rank(client.pid, tuple(stages[:64]), page, hello.get("gpu") is not None)
             self._leave_on_close(client, harvester)
             harvester.join(client, rank, now_ns)
+        client.answer()
+
+    def _greet_observer(
+        self, client: Connection, hello: dict[str, Any], descriptors: Sequence[int], now_ns: int
+    ) -> None:
+        harvester = self._device_of(client, hello)
+        if harvester.training.harvest.waits is not Waits.ALL:
+            raise WireError("an observer is heard only where harvest.waits is All")
+        page = _signal_page(harvester, descriptors, observer=True)
+        self._leave_on_close(client, harvester)
+        harvester.join(client, Rank(client.pid, (), page, polled=False, observer=True), now_ns)
         client.answer()
 
     def _greet_exclusive(self, client: Connection, hello: dict[str, Any], now_ns: int) -> None:
@@ -143,3 +151,11 @@ class Clients:
         if type(local_rank) is not int:
             raise WireError("local_rank must be a whole number")
         return held[local_rank % len(held)]
+
+
+def _signal_page(harvester: Harvester, descriptors: Sequence[int], observer: bool) -> SignalPage:
+    if not descriptors:
+        raise WireError("a trainer must send its signal page")
+    if sum(rank.observer == observer for rank in harvester.training.ranks.values()) >= MAX_RANKS:
+        raise WireError(f"a device may have at most {MAX_RANKS} ranks")
+    return SignalPage(descriptors[0])

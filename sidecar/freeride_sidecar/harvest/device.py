@@ -9,17 +9,19 @@ from freeride_sidecar.harvest import report
 from freeride_sidecar.harvest.phase import Phase
 from freeride_sidecar.harvest.task import SideTask
 from freeride_sidecar.harvest.training import Rank, Training
+from freeride_sidecar.harvest.wake_ups import WakeUps
 from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.model import Device, DeviceSnapshot, Harvest, Reading, Subject, Task, Trainer
 from freeride_sidecar.recovery.ledger import Ledger, TrainerMemory
 from freeride_sidecar.scheduling import evictions
-from freeride_sidecar.scheduling.arbiter import Arbiter, Grant, Tuning
+from freeride_sidecar.scheduling.arbiter import NEVER, Arbiter
 from freeride_sidecar.scheduling.evictions import Holding, Share, Verdict
+from freeride_sidecar.scheduling.grants import Grant, Tuning
 from freeride_sidecar.scheduling.memory import MemoryTracker
 
-NEVER = 1 << 62
 _DRAIN_POLL_NS = 200_000
 _THAW_LEAD_NS = 4_000_000
+_SWITCH_NS = 100_000
 _VACANT_GRANT_NS = 500_000_000
 _PLANNED_ITERATIONS = 3
 _WORTH_RECORDING_BYTES = 32 << 20
@@ -35,6 +37,8 @@ class Harvester:
     def __init__(self, device: Device, backend: Backend, ledger: Ledger, tuning: Tuning) -> None:
         if backend.queues_work:
             tuning = replace(tuning, margin_ns=tuning.margin_ns + tuning.gpu_margin_ns)
+        else:  # nothing is ever in flight on a core, so a wake-up costs only a change of task
+            tuning = replace(tuning, wary_in_flight_ns=_SWITCH_NS)
         self.device = device
         self.training = Training(device, tuning.unshared)
         self.tasks: dict[str, SideTask] = {}
@@ -42,6 +46,8 @@ class Harvester:
         self.wake_at_ns = NEVER
         # In rests too, or their markers would be timed differently from those that they are compared with.
         self.awaits_bubble = False
+        self.awaits_close = False  # of a bubble whose grant only that will end
+        self._wake_ups = WakeUps(tuning)
         self._backend, self._ledger, self._tuning = backend, ledger, tuning
         self._tracker = MemoryTracker(device.total_bytes)
         self._recorded = ledger.read_memory(device.id)
@@ -59,6 +65,10 @@ class Harvester:
     @property
     def state(self) -> DeviceState:
         return self.training.state(self.arbiter.warm)
+
+    @property
+    def polled(self) -> bool:
+        return any(rank.polled for rank in self.training.ranks.values())
 
     @property
     def clear(self) -> bool:
@@ -97,16 +107,19 @@ class Harvester:
         self.training.ranks[connection] = rank
         self.training.pids.add(rank.pid)
         self.training.refusal = ""
-        self.arbiter.join(connection, now_ns)
+        self.arbiter.join(connection, now_ns, rank.pid, rank.observer)
         self._enforce(now_ns)
 
     def leave(self, connection: Hashable, now_ns: int) -> None:
         self.training.exclusions.pop(connection, None)
         self.training.problems.pop(connection, None)
         if connection in self.training.ranks:
-            self.training.ranks.pop(connection).page.advise(0, [], {})
+            rank = self.training.ranks.pop(connection)
+            rank.page.advise(0, [], {})
             self.arbiter.leave(connection, now_ns)
-            self._evict_all(evictions.TRAINER_DETACHED, now_ns)
+            # Any process that touches the GPU has an observer, and may come and go while training lasts.
+            if not rank.observer or not self.training.ranks:
+                self._evict_all(evictions.TRAINER_DETACHED, now_ns)
         self._enforce(now_ns)
 
     def exclude(self, connection: Hashable, by_ns: int, now_ns: int) -> None:
@@ -119,11 +132,9 @@ class Harvester:
 
     def poll(self, now_ns: int) -> None:
         """Takes the trainer's new markers. This is the fast path."""
-        news = False
-        for connection, rank in self.training.ranks.items():
-            if rank.page.has_news():
-                news = True
-                self._take_markers(connection, rank, now_ns)
+        news = [(connection, rank) for connection, rank in self.training.ranks.items() if rank.page.has_news()]
+        if news:
+            self._take_markers(news, now_ns)
         if news or now_ns >= self.wake_at_ns:
             self.act(now_ns)
 
@@ -141,17 +152,16 @@ class Harvester:
         grant = self.arbiter.decide(now_ns, claims)
         if claims and self.training.vacant:
             grant = self._grant_vacancy([claim.owner for claim in claims], now_ns)
-            longest_ns = grant.deadline_ns - grant.opened_ns
         else:
             self._vacant_grant = None
-        self.wake_at_ns = self._reading_due_ns if grant is None else grant.deadline_ns
+        self.wake_at_ns = min(self._reading_due_ns, self.arbiter.decide_at_ns)
+        if grant is not None:
+            self.wake_at_ns = min(self.wake_at_ns, grant.deadline_ns)
         self.awaits_bubble = bool(claims) and self._bubble_is_imminent(now_ns)
-        for owner, task in self.tasks.items():
+        self.awaits_close = grant is not None and grant.open_ended
+        self._pass_on(grant, now_ns)
+        for task in self.tasks.values():
             suspension = task.suspension
-            if grant is None or grant.owner != owner or suspension.grant is not grant:
-                suspension.suspend(now_ns, self.arbiter.accounts)
-            if grant is not None and grant.owner == owner and suspension.grant is None:
-                suspension.resume(grant, now_ns, longest_ns, self._tuning.in_flight_ns)
             suspension.settle(task.phase, now_ns, self.arbiter.in_bubble, self.awaits_bubble)
             if task.phase is Phase.KILLING:
                 task.keep_killing()
@@ -178,6 +188,7 @@ class Harvester:
         self._watched, self._reading_due_ns = True, now_ns + _READING_PATIENCE_NS
         self.training.fault = reading.error
         self.training.notice_ends(reading.ended_trainer_pids)
+        self.arbiter.advance(now_ns)
         was_clear = self.clear
         for task in self.tasks.values():
             task.review(reading, self.arbiter, now_ns)
@@ -195,7 +206,30 @@ class Harvester:
 
     def _forget_training(self) -> None:
         self.arbiter = Arbiter(self._tuning, self.training.harvest.max_slowdown)
+        self._wake_ups = WakeUps(self._tuning)
         self._tracker.forget_trainer()
+
+    def _pass_on(self, grant: Grant | None, now_ns: int) -> None:
+        """Takes the device from the task that has lost it, and only then gives it to another."""
+        for task in self.tasks.values():
+            held = task.suspension.grant
+            if held is not None and held is not grant and not (grant and grant.renews(held)):
+                task.suspension.suspend(now_ns, self.arbiter.accounts)
+        self._wake_ups.settle(self.arbiter, now_ns, self.polled)
+        if grant is None or (suspension := self.tasks[grant.owner].suspension).grant is grant:
+            return
+        if suspension.grant is not None:
+            suspension.renew(grant)
+        else:
+            # A gate asks for a part of the longest grant when it cannot tell how long its work is.
+            longest_ns = grant.deadline_ns - grant.opened_ns
+            if grant.open_ended:
+                longest_ns = self._tuning.lease_ns
+            elif grant is not self._vacant_grant:
+                longest_ns = self.arbiter.longest_grant_ns or longest_ns
+            suspension.resume(grant, now_ns, longest_ns)
+        if self._backend.queues_work and grant is not self._vacant_grant:
+            self._wake_ups.on_grant(suspension, grant)
 
     def _miss_reading(self, now_ns: int) -> None:
         """Stops grants, and faults the device only next time: the sidecar itself may have been stopped."""
@@ -221,16 +255,24 @@ class Harvester:
             turn = owners.index(grant.owner) + 1 if grant and grant.owner in owners else 0
             # Like any grant it runs out by itself, should we die; only a profile has nobody to harm.
             length_ns = NEVER // 4 if self._tuning.unshared else _VACANT_GRANT_NS
-            grant = self._vacant_grant = Grant(owners[turn % len(owners)], now_ns, now_ns + length_ns)
+            owner, in_flight_ns = owners[turn % len(owners)], self._tuning.in_flight_ns
+            grant = self._vacant_grant = Grant(owner, now_ns, now_ns + length_ns, in_flight_ns)
         return grant
 
-    def _take_markers(self, connection: Hashable, rank: Rank, now_ns: int) -> None:
-        markers = rank.page.read(now_ns)
-        if markers is None:
-            self.arbiter.lose_track(connection, now_ns)
-            return
-        for marker in markers:
+    def _take_markers(self, news: Sequence[tuple[Hashable, Rank]], now_ns: int) -> None:
+        taken = []
+        for connection, rank in news:
+            markers = rank.page.read(now_ns)
+            if markers is None:
+                self.arbiter.lose_track(connection, now_ns)
+            taken += [(marker, connection, rank) for marker in markers or ()]
+        taken.sort(key=lambda each: each[0].at_ns)
+        for marker, connection, rank in taken:
             self.arbiter.mark(connection, marker)
+            if self.awaits_close and not self.arbiter.in_bubble:  # the trainer is waiting for this
+                self.awaits_close = False
+                for task in self.tasks.values():
+                    task.suspension.suspend(now_ns, self.arbiter.accounts)
             if marker.event is Event.END_ITERATION and rank.polled:
                 self._advise(rank, marker.iteration + 1)
 
@@ -252,6 +294,7 @@ class Harvester:
             clear=clear,
             exclusive=bool(self.training.exclusions),
         )
+        self.arbiter.ranks.see_memory(self._tracker.memory.trainer_peak_bytes)
         self._record_memory(reading.live_trainer_pids)
         holdings = [
             Holding(

@@ -20,8 +20,8 @@ class Overruns:
         self._counted = False
         self._draining_ns = self._draining_since_ns = 0
 
-    def on_grant(self, now_ns: int) -> None:
-        self._counted = False
+    def on_grant(self, now_ns: int, open_ended: bool) -> None:
+        self._counted = open_ended  # such a grant always ends with work in flight
         if self._draining_since_ns:
             self._draining_ns += now_ns - self._draining_since_ns
             self._draining_since_ns = 0

@@ -12,6 +12,7 @@ from freeride_sidecar.scheduling.arbiter import Arbiter
 from freeride_sidecar.scheduling.memory import Memory
 
 _UNGATED = "the launch gate did not load, so it runs under the freezer and stops early in each bubble"
+_DELAYS_ONLY = "so the budget binds its measured wake-up delays"
 
 
 def out_of_time(window_ns: int) -> str:
@@ -30,7 +31,7 @@ def of_device(
         id=device.id,
         model=device.model,
         state=state,
-        message=training.message(state),
+        message=training.message(state) or _caveat(state, arbiter),
         total_bytes=device.total_bytes,
         offered_bytes=memory.offer_bytes(training.harvest) if offers else 0,
         trainer_peak_bytes=memory.trainer_peak_bytes,
@@ -43,14 +44,33 @@ def of_device(
         bubble_share=accounts.bubble_share(),
         max_slowdown=guard.budget,
         slowdown=guard.slowdown,
-        time_increase=guard.time_increase,
+        time_increase=_time_increase(arbiter),
         training_seconds=accounts.training_ns / 1e9,
         bubble_seconds=accounts.bubble_ns / 1e9,
         harvested_seconds=accounts.harvested_ns / 1e9,
         unharvested_seconds=accounts.unharvested_seconds(),
         resume_latencies_seconds=tuple(ns / 1e9 for ns in accounts.resume_latencies_ns),
         tasks=tuple(map(_of_task, tasks)),
+        overhead_seconds=accounts.overhead_seconds(),
+        wake_up_delay_seconds=accounts.late_ns / 1e9,
     )
+
+
+def _caveat(state: DeviceState, arbiter: Arbiter) -> str:
+    if state is not DeviceState.READY or not arbiter.ranks:
+        return ""
+    if not arbiter.ranks.stages:
+        return f"the trainer has no iterations to compare, {_DELAYS_ONLY}"
+    uneven = not arbiter.guard.compares and arbiter.guard.slowdown is not None
+    return f"the trainer's iterations are too few or too uneven to compare, {_DELAYS_ONLY}" if uneven else ""
+
+
+def _time_increase(arbiter: Arbiter) -> float | None:
+    """Where iterations cannot be compared, every wake-up delay is taken to have lengthened the run."""
+    accounts, guard = arbiter.accounts, arbiter.guard
+    if guard.compares or guard.slowdown is None or not accounts.training_ns:
+        return guard.time_increase
+    return accounts.late_ns / accounts.training_ns
 
 
 def _of_task(task: SideTask) -> TaskSnapshot:

@@ -10,12 +10,13 @@ from freeride_sidecar.harvest.overruns import Overruns
 from freeride_sidecar.harvest.phase import Phase
 from freeride_sidecar.ipc.gates import Gates
 from freeride_sidecar.scheduling.accounts import Accounts
-from freeride_sidecar.scheduling.arbiter import Grant
+from freeride_sidecar.scheduling.grants import Grant
 
 _SIGNS_OF_WORK = (ReportWord.BUSY, ReportWord.NEED_NS, ReportWord.WORKED_NS)
+_LONGEST_PIECE_NS = 1_000_000_000  # so that no report can stretch a lease without limit
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Turn:
     """A grant in force, and how the task stood when it began."""
 
@@ -23,6 +24,9 @@ class _Turn:
     began_ns: int
     worked_ns: int
     was_busy: bool
+    opened_ns: int
+    counted_ns: int  # `granted_ns` reaches to here
+    resumed_ns: int = 0  # as reported before the first renewal
 
 
 class Suspension:
@@ -79,6 +83,13 @@ class Suspension:
         """Whether the freezer may stop it in mid-step, at no cost to the trainer."""
         return not self._queues_work and self.mode is SuspendMode.POD
 
+    @property
+    def piece_ns(self) -> int:
+        """The length of the work that waits for a grant, unless the freezer can cut that short."""
+        if not self._queues_work or (self._told_to_leave and self.gate is Gate.STEP):
+            return 0
+        return min(self.report(ReportWord.NEED_NS), _LONGEST_PIECE_NS)
+
     def need_ns(self, longest_grant_ns: int) -> int:
         """The shortest grant that is of use to it."""
         if self._told_to_leave and self.gate is Gate.STEP:  # it gives up the step that it waited to start
@@ -119,17 +130,27 @@ class Suspension:
         self.parted_gate = self.parted_gate if self.gate is Gate.FREEZER else self.gate
         self.choose_gate()
 
-    def resume(self, grant: Grant, now_ns: int, longest_ns: int, in_flight_ns: int) -> None:
-        self._turn = _Turn(
-            grant, now_ns, self.report(ReportWord.WORKED_NS), bool(self.report(ReportWord.BUSY))
-        )
+    def resume(self, grant: Grant, now_ns: int, longest_ns: int) -> None:
+        worked_ns, busy = self.report(ReportWord.WORKED_NS), bool(self.report(ReportWord.BUSY))
+        self._turn = _Turn(grant, now_ns, worked_ns, busy, grant.opened_ns, now_ns)
         self._told_longest_ns = longest_ns
-        self.overruns.on_grant(now_ns)
+        self.overruns.on_grant(now_ns, grant.open_ended)
         self.gates.write(GrantWord.LONGEST_NS, longest_ns)
-        self.gates.write(GrantWord.IN_FLIGHT_NS, in_flight_ns)
+        self.gates.write(GrantWord.IN_FLIGHT_NS, grant.in_flight_ns)
         self.gates.write(GrantWord.DEADLINE_NS, grant.deadline_ns)
         self.gates.wake()
         self.freezer.set(False)
+
+    def renew(self, grant: Grant) -> None:
+        """Moves the deadline of its open-ended grant on."""
+        turn = self._turn
+        assert turn is not None
+        turn.grant = grant
+        if turn.resumed_ns < turn.began_ns:
+            turn.resumed_ns = self.report(ReportWord.RESUMED_NS)
+        self.gates.write(GrantWord.DEADLINE_NS, grant.deadline_ns)
+        if self.report(ReportWord.NEED_NS):
+            self.gates.wake()
 
     def suspend(self, now_ns: int, accounts: Accounts) -> None:
         """Ends its grant, if it has one. `settle` freezes it."""
@@ -163,21 +184,28 @@ class Suspension:
             frozen = self.mode is SuspendMode.POD and not (phase is Phase.CHECKPOINTING and self._queues_work)
         self.freezer.set(frozen)
 
-    def count_work(self, accounts: Accounts) -> int:
+    def count_work(self, accounts: Accounts, now_ns: int) -> int:
         """Credits the work reported since the last call, up to what was granted, and returns it."""
+        if self._turn is not None:
+            self._count_granted(self._turn, now_ns)
         reported_ns, unclaimed_ns = self.gates.take_worked_ns(self.gate), self.granted_ns - self.harvested_ns
         worked_ns = unclaimed_ns if self.gate is Gate.FREEZER else min(reported_ns, unclaimed_ns)
         self.harvested_ns += worked_ns
         accounts.harvested_ns += worked_ns
         return worked_ns
 
+    def _count_granted(self, turn: _Turn, now_ns: int) -> None:
+        self.granted_ns += now_ns - turn.counted_ns
+        turn.counted_ns = now_ns
+
     def _record(self, turn: _Turn, end_ns: int, accounts: Accounts) -> None:
-        start_ns, resumed_ns = turn.began_ns, self.report(ReportWord.RESUMED_NS)
-        self.granted_ns += end_ns - start_ns
+        start_ns = turn.began_ns
+        resumed_ns = turn.resumed_ns if turn.resumed_ns >= start_ns else self.report(ReportWord.RESUMED_NS)
+        self._count_granted(turn, end_ns)
         if self.gate is not Gate.FREEZER:
             if start_ns <= resumed_ns <= end_ns and not turn.was_busy:
                 start_ns = resumed_ns
-                accounts.resume_latencies_ns.append(resumed_ns - turn.grant.opened_ns)
+                accounts.resume_latencies_ns.append(resumed_ns - turn.opened_ns)
             if not self.report(ReportWord.BUSY):
                 end_ns = min(end_ns, start_ns + self.report(ReportWord.WORKED_NS) - turn.worked_ns)
         if end_ns > start_ns:

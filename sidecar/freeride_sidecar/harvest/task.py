@@ -64,7 +64,8 @@ class SideTask:
 
     def claim(self, longest_grant_ns: int) -> Claim:
         need_ns, leaving = self.suspension.need_ns(longest_grant_ns), self.phase is Phase.CHECKPOINTING
-        return Claim(self.spec.owner, self.spec.priority, need_ns, self.suspension.stops_late, leaving)
+        stops_late, piece_ns = self.suspension.stops_late, self.suspension.piece_ns
+        return Claim(self.spec.owner, self.spec.priority, need_ns, stops_late, leaving, piece_ns)
 
     def assign(self, spec: Task, shared: bool) -> None:
         """Takes its latest settings. `shared` says that a trainer is a client of its MPS server."""
@@ -114,7 +115,7 @@ class SideTask:
         seen, suspension = reading.groups.get(self.spec.owner), self.suspension
         if seen is None or self.phase is Phase.ENDED:
             return
-        if suspension.count_work(arbiter.accounts):
+        if suspension.count_work(arbiter.accounts, now_ns):
             self._fitted_in_iteration = arbiter.accounts.iterations
         self.usage.read(reading, seen.pids, suspension, now_ns)
         if not seen.pids:

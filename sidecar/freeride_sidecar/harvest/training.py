@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from freeride_api.states import DeviceState
+from freeride_api.states import DeviceState, Waits
 from freeride_sidecar.ipc.signal_page import SignalPage
 from freeride_sidecar.model import Device, Harvest, Trainer
 from freeride_sidecar.scheduling.evictions import Occupancy
@@ -18,12 +18,13 @@ _MESSAGES = {
 
 @dataclass(frozen=True)
 class Rank:
-    """One training process."""
+    """One training process's hook, or its observer."""
 
     pid: int
     stages: tuple[int, ...]
     page: SignalPage
     polled: bool  # the GPU writes its markers, and rings no doorbell
+    observer: bool = False
 
 
 class Training:
@@ -53,8 +54,17 @@ class Training:
     def vacant(self) -> bool:
         """Whether the trainer is known not to be using the device: it has ended, or waits in exclusive()."""
         if self.exclusions:
-            return len(self.exclusions) >= len(self.ranks)
+            return len(self.exclusions) >= self._processes
         return self.ended or self._unshared
+
+    @property
+    def observers(self) -> set[Hashable]:
+        return {connection for connection, rank in self.ranks.items() if rank.observer}
+
+    @property
+    def _processes(self) -> int:
+        hooked = [rank.pid for rank in self.ranks.values() if not rank.observer]
+        return len(hooked) + len({rank.pid for rank in self.ranks.values()}.difference(hooked))
 
     def start_afresh(self) -> None:
         self.ended, self.refusal, self._silent_since_ns = False, "", None
@@ -69,7 +79,7 @@ class Training:
             return DeviceState.FAULTED
         if self.trainer is None:
             return DeviceState.FREE
-        if self.problems:
+        if self.problems and not self.observers:
             return DeviceState.UNSUPPORTED
         if self.exclusions:
             return DeviceState.EXCLUSIVE
@@ -84,6 +94,8 @@ class Training:
     def message(self, state: DeviceState) -> str:
         if state is DeviceState.NO_SIGNALS and self.refusal:
             return f"the trainer's hook was refused: {self.refusal}"
+        if state is DeviceState.NO_SIGNALS and self.harvest.waits is Waits.ALL:
+            return "no hook or observer has connected: the trainer needs the link, and to have used its GPU"
         problem = self.device.refusal or self.fault or next(iter(self.problems.values()), "")
         return problem or _MESSAGES.get(state, "")
 

@@ -1,121 +1,122 @@
 """The arbiter of one device: who may use it, and until when. Pure logic; the caller supplies the time."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 
 from freeride.pages import Event
-from freeride_api.states import Unharvested
-from freeride_sidecar.scheduling.accounts import Accounts
+from freeride_api.states import Overhead, Unharvested
+from freeride_sidecar.scheduling.accounts import Accounts, Use
+from freeride_sidecar.scheduling.bubble import Bubble, best_start_ns
+from freeride_sidecar.scheduling.grants import Claim, Grant, Tuning
 from freeride_sidecar.scheduling.guard import Guard
-from freeride_sidecar.scheduling.predictor import MAX_WAITS
-from freeride_sidecar.scheduling.stage import Marker, Stage
+from freeride_sidecar.scheduling.predictor import MAX_WAITS, Predictor
+from freeride_sidecar.scheduling.ranks import Ranks
+from freeride_sidecar.scheduling.stage import Iteration, Marker
 
+__all__ = ["NEVER", "Arbiter", "Claim", "Grant", "Tuning"]
 
-@dataclass(frozen=True)
-class Tuning:
-    """The arbiter's margins and limits."""
-
-    margin_ns: int = 500_000  # a grant ends this long before its bubble is expected to
-    min_grant_ns: int = 1_000_000
-    in_flight_ns: int = 8_000_000
-    # How long before its peer is expected a deferred receive is posted; None never defers. The trainer's
-    # thread wakes cold, and needs this long to post it and queue the work that follows.
-    deferral_lead_ns: int | None = 2_500_000
-    # Freezing does not stop queued kernels, so a task without a gate gets only this part of a bubble.
-    ungated_part: float = 0.5
-    # Iterations to leave without side tasks, beside the guard's own: a benchmark's baseline.
-    withheld: Callable[[int], bool] = lambda _: False
-    # No trainer will come, and a side task may have the device all the time: for profiling.
-    unshared: bool = False
-    # Added to the margin on a GPU, whose bubbles are seen to end after the trainer's input is there.
-    gpu_margin_ns: int = 1_000_000
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """A side task's wish for the device."""
-
-    owner: str
-    priority: int = 0
-    need_ns: int = 0  # a shorter grant is of no use to it
-    stops_late: bool = False
-    leaving: bool = False  # it is checkpointing, and holds memory until it has
-
-
-@dataclass(frozen=True, slots=True)
-class Grant:
-    """One side task's leave to use the device until a deadline."""
-
-    owner: str
-    opened_ns: int  # when its bubble opened
-    deadline_ns: int
+NEVER = 1 << 62
+_WORTH = 4  # an open-ended grant must promise this many times the delay of the wake-up that ends it
+_RENEWALS = 4  # in a lease
+_TURN_NS = 500_000_000  # how far ahead of its equals a task may get before it loses an open-ended grant
+_LONGEST_UNBOOKED_NS = 1_000_000_000
 
 
 class Arbiter:
-    """Follows a device's stages through their markers, and gives each bubble to one claim."""
+    """Follows a device's ranks through their markers, and gives each bubble to one claim at a time.
+
+    What is predicted of a bubble is one grant, which ends before the bubble does. The rest, if it is
+    worth delaying the trainer for, is an *open-ended* grant: a short lease, renewed until the closing marker.
+    """
 
     def __init__(self, tuning: Tuning, budget: float) -> None:
         self.guard = Guard(budget)
         self.accounts = Accounts()
-        self.stages: dict[Hashable, Stage] = {}
-        self.longest_grant_ns = 0  # under the present ration
+        self.ranks = Ranks(tuning.warm_up_ns)
+        self.longest_grant_ns = 0  # of a predicted bubble, under the present ration
         self.longest_bubble_ns = 0
+        self.next_bubble_ns: int | None = None  # when one worth a grant is likely to open
+        self.decide_at_ns = NEVER  # when `decide` may answer differently, with no marker
+        self.woke_ns = 0  # when the trainer last stopped waiting
         self._tuning = tuning
-        self._bubble: Marker | None = None  # the marker that opened it
+        self._predictor = Predictor()  # of the device's bubbles, as each stage's is of its own waits
+        self._bubble: Bubble | None = None
         self._grant: Grant | None = None
-        self._decided = False
-        self._cause = Unharvested.TOO_SHORT
         self._harvested = self._harvests_now = False
         self._served_ns: dict[str, int] = {}
-        self._longest_ns = 0  # in this iteration
-        self.next_bubble_ns: int | None = None  # when one worth a grant is likely to open
+        self._wake_up_ns = tuning.wary_in_flight_ns  # a running mean
+        self._longest_expected_ns = self._longest_ns = 0  # in this iteration
+        self._booked_ns = 0  # the accounts reach to here
+        self._use: Use | None = None  # of the bubble since then; None while claims wait for a grant
+        self._ungated = False  # all of those claims are
         self._closed: tuple[int, int] | None = None  # the last bubble's key and end
         self._gaps_ns: dict[int, int] = {}  # by key: from its end to the next, where that is worth a grant
 
     @property
     def warm(self) -> bool:
-        return bool(self.stages) and all(stage.warm for stage in self.stages.values())
+        return self.ranks.warm
 
     @property
     def in_bubble(self) -> bool:
         return self._bubble is not None
 
-    def join(self, rank: Hashable, now_ns: int) -> None:
-        self.stages[rank] = Stage()
+    def join(self, rank: Hashable, now_ns: int, pid: int = 0, observer: bool = False) -> None:
         self._close_bubble(now_ns)
+        self.ranks.join(rank, pid, observer)
+        self.accounts.observed = self.ranks.observed
 
     def leave(self, rank: Hashable, now_ns: int) -> None:
-        del self.stages[rank]
         self._close_bubble(now_ns)
+        self.ranks.leave(rank)
+        self.accounts.observed = self.ranks.observed
+        if self.ranks.observed and self.ranks.waiting:
+            self._open_bubble(now_ns)
 
     def lose_track(self, rank: Hashable, now_ns: int) -> None:
-        self.stages[rank].lose_track()
         self._close_bubble(now_ns)
+        self.ranks.lose_track(rank)
 
     def mark(self, rank: Hashable, marker: Marker) -> None:
-        stage = self.stages[rank]
-        iteration = stage.mark(marker)
-        if marker.event is not Event.END_ITERATION:
+        stage = self.ranks.stages.get(rank)
+        iteration = self.ranks.mark(rank, marker)
+        if marker.event is Event.END_ITERATION:
+            if stage is not None and stage is self.ranks.first_stage:
+                self._end_iteration(iteration, stage.iteration, bool(stage.deferrable))
+            return
+        waiting = self.ranks.waiting
+        # Inside a hook's wait the observer comes and goes, as when the receive is posted.
+        if stage is not None or waiting != self.in_bubble:
             self._close_bubble(marker.at_ns)
-            if all(each.wait is not None for each in self.stages.values()):
-                self._open_bubble(marker)
-        elif stage is self._first_stage():
-            if iteration is not None:
-                self.guard.observe(iteration, self._harvested)
-            self.accounts.end_iteration(None if iteration is None else iteration.total_ns)
-            self.longest_bubble_ns = self._longest_ns
-            self.longest_grant_ns = max(self._usable_ns(self.longest_bubble_ns) - self._margin_ns(stage), 0)
-            self._harvested, self._longest_ns = False, 0
-            self._harvests_now = self.harvests(stage.iteration)
+            if waiting:
+                self._open_bubble(marker.at_ns)
+
+    def advance(self, now_ns: int) -> None:
+        """Brings the accounts up to date, which markers alone may not do for minutes."""
+        if self._bubble is None or self._use or now_ns - self._booked_ns > _LONGEST_UNBOOKED_NS:
+            self._book(now_ns)
+
+    def charge(self, late_ns: int) -> None:
+        """Takes the delay that side work brought to the trainer's latest wake-up."""
+        self.guard.charge(late_ns)
+        self.accounts.late_ns += late_ns
+        if late_ns:
+            self._wake_up_ns += (late_ns - self._wake_up_ns) // 8
 
     def decide(self, now_ns: int, claims: Sequence[Claim]) -> Grant | None:
-        """The grant in force. A bubble has at most one, made as it opens."""
-        if self._bubble is not None and not self._decided:
-            self._decided = True
-            self._grant = self._make_grant(self._bubble, now_ns, claims)
-        grant = self._grant
-        if grant is not None and (now_ns >= grant.deadline_ns or all(c.owner != grant.owner for c in claims)):
-            self._grant = None
+        """The grant in force."""
+        bubble, grant = self._bubble, self._grant
+        if bubble is None:
+            return None
+        if grant and now_ns < self.decide_at_ns and any(claim.owner == grant.owner for claim in claims):
+            return grant
+        self.decide_at_ns = NEVER
+        closed = self._why_closed(bubble) if claims and self.warm else Unharvested.NO_TASK
+        allowed = [claim for claim in claims if not closed or (claim.leaving and self.warm)]
+        self._grant = self._choose(bubble, now_ns, allowed) if allowed else None
+        use = Overhead.UNUSED if self._grant else None if allowed else closed
+        if use is not self._use:
+            if self._grant or self._use or bubble.granted:  # or it has been so since the bubble opened
+                self._book(now_ns)
+            self._use = use
         return self._grant
 
     def harvests(self, iteration: int) -> bool:
@@ -123,71 +124,167 @@ class Arbiter:
 
     def deferrals(self) -> dict[int, int]:
         """How long to defer each wait that allows it, by key: only for a rank that has its GPU alone."""
-        lead_ns = self._tuning.deferral_lead_ns
-        if lead_ns is None or len(self.stages) != 1 or not self.warm:
+        lead_ns, stage = self._tuning.deferral_lead_ns, self.ranks.first_stage
+        if lead_ns is None or stage is None or len(self.ranks.stages) != 1 or not self.warm:
             return {}
-        stage = self._first_stage()
-        expected = stage.predictor.expectations()
-        lengths = {key: self._usable_ns(expected.get(key, 0)) - lead_ns for key in stage.deferrable}
+        predictor = stage.predictor
+        lengths = {
+            key: self._usable_ns((predictor.expect(key) or 0) - predictor.doubt_ns(key)) - lead_ns
+            for key in stage.deferrable
+        }
         return {key: ns if ns >= self._tuning.min_grant_ns else 0 for key, ns in lengths.items()}
 
-    def _make_grant(self, bubble: Marker, now_ns: int, claims: Sequence[Claim]) -> Grant | None:
-        end_ns = self._expected_end_ns()
-        self._cause = Unharvested.OVERHEAD if claims else Unharvested.NO_TASK
-        harvests = self._harvests_now
-        claims = [claim for claim in claims if harvests or claim.leaving]
-        if end_ns is None or not claims or not self.warm:
-            return None
+    def _why_closed(self, bubble: Bubble) -> Overhead | None:
+        """What keeps this bubble from all tasks but those that are leaving."""
+        if self._withheld or (self.ranks.stages and not self._harvests_now):
+            return Overhead.REST
+        return Overhead.RATION if bubble.idle and self.guard.patience_ns >= NEVER else None
+
+    @property
+    def _withheld(self) -> bool:
+        stage = self.ranks.first_stage
+        return self._tuning.withheld(stage.iteration if stage else 0)
+
+    def _choose(self, bubble: Bubble, now_ns: int, claims: Sequence[Claim]) -> Grant | None:
         self._harvested = True
-        usable_ns = self._usable_ns(end_ns - bubble.at_ns) - self._tuning.margin_ns
-        if bubble.deferred_ns:  # from then on the GPU is shared with the trainer's spinning receive
-            usable_ns = min(usable_ns, bubble.deferred_ns)
-
-        def deadline_ns(claim: Claim) -> int:
-            return bubble.at_ns + int(usable_ns * (self._tuning.ungated_part if claim.stops_late else 1))
-
-        fitting = [c for c in claims if deadline_ns(c) - now_ns >= max(c.need_ns, self._tuning.min_grant_ns)]
-        if not fitting:
-            self._cause = Unharvested.TOO_SHORT
+        self._ungated = all(claim.stops_late for claim in claims)
+        offers = [(claim, grant) for claim in claims if (grant := self._offer(bubble, claim, now_ns))]
+        if not offers:
             return None
         # A newcomer starts level with the others, not with a claim to all that they have had.
         level_ns = min((self._served_ns[c.owner] for c in claims if c.owner in self._served_ns), default=0)
         self._served_ns = {claim.owner: self._served_ns.get(claim.owner, level_ns) for claim in claims}
-        chosen = min(fitting, key=lambda c: (not c.leaving, -c.priority, self._served_ns[c.owner]))
-        self._served_ns[chosen.owner] += deadline_ns(chosen) - now_ns
-        return Grant(chosen.owner, bubble.at_ns, deadline_ns(chosen))
+        holder = self._grant.owner if self._grant else None
+
+        def rank(claim: Claim) -> tuple[bool, int, int]:
+            served_ns = self._served_ns[claim.owner] - _TURN_NS * (claim.owner == holder)
+            return not claim.leaving, -claim.priority, served_ns
+
+        _, grant = min(offers, key=lambda offer: rank(offer[0]))
+        if grant.open_ended:
+            self.decide_at_ns = now_ns + self._tuning.lease_ns // _RENEWALS
+        else:
+            self.decide_at_ns = grant.deadline_ns
+            bubble.rationed_ns = bubble.expected_ns - self._usable_ns(bubble.expected_ns)
+        self._served_ns[grant.owner] += self.decide_at_ns - now_ns
+        bubble.granted = True
+        for stage in self.ranks.stages.values():
+            stage.granted = True
+        return grant
+
+    def _offer(self, bubble: Bubble, claim: Claim, now_ns: int) -> Grant | None:
+        """The grant that this claim could have now. Without one, it arranges to be asked again."""
+        tuning, opened_ns = self._tuning, bubble.opening.at_ns
+        if not claim.stops_late:
+            piece_ns, start_ns = self._open_ended_start(bubble, claim)
+            if now_ns >= opened_ns + start_ns:
+                deadline_ns = now_ns + tuning.lease_ns + piece_ns * 3 // 2
+                since_ns = now_ns if bubble.granted or self._use else opened_ns + start_ns
+                return Grant(claim.owner, since_ns, deadline_ns, tuning.wary_in_flight_ns, open_ended=True)
+            self.decide_at_ns = min(self.decide_at_ns, opened_ns + start_ns)
+        part = tuning.ungated_part if claim.stops_late else 1
+        deadline_ns = opened_ns + int(self._predicted_ns(bubble) * part)
+        if bubble.granted or deadline_ns - now_ns < max(claim.need_ns, tuning.min_grant_ns):
+            return None
+        in_flight_ns = tuning.in_flight_ns if bubble.steady else tuning.wary_in_flight_ns
+        return Grant(claim.owner, now_ns if self._use else opened_ns, deadline_ns, in_flight_ns)
+
+    def _predicted_ns(self, bubble: Bubble) -> int:
+        """How much of a bubble can be granted with no wake-up to pay for."""
+        usable_ns = self._usable_ns(bubble.expected_ns) - self._tuning.margin_ns
+        # After a deferral the GPU is shared with the trainer's spinning receive.
+        return min(usable_ns, bubble.opening.deferred_ns or NEVER)
+
+    def _open_ended_start(self, bubble: Bubble, claim: Claim) -> tuple[int, int]:
+        known = bubble.starts.get(claim.owner)
+        if known is not None and claim.piece_ns <= known[0] and not claim.leaving:
+            return known
+        piece_ns = max(claim.piece_ns, known[0] if known else 0)
+        price_ns = max(_WORTH * max(self._wake_up_ns, piece_ns), 0 if claim.leaving else self.guard.patience_ns)
+        predicted_ns = bubble.expected_ns if bubble.steady else self._predicted_ns(bubble)
+        start_ns = best_start_ns(bubble.lengths_ns, max(predicted_ns, self._tuning.min_grant_ns), price_ns)
+        # It would follow straight on a predicted grant, which then has no need to wind down.
+        seamless = start_ns == predicted_ns and not bubble.steady
+        bubble.starts[claim.owner] = known = piece_ns, 0 if seamless else start_ns
+        return known
 
     def _usable_ns(self, expected_ns: int) -> int:
         return int(expected_ns * self.guard.part)
 
-    def _margin_ns(self, stage: Stage) -> int:
-        lead_ns = self._tuning.deferral_lead_ns if stage.deferrable else None
-        return max(self._tuning.margin_ns, lead_ns or 0)
+    def _end_iteration(self, iteration: Iteration | None, following: int, defers: bool) -> None:
+        if iteration is not None:
+            self.guard.observe(iteration, self._harvested)
+        self.accounts.end_iteration(None if iteration is None else iteration.total_ns)
+        margin_ns = max(self._tuning.margin_ns, (self._tuning.deferral_lead_ns or 0) * defers)
+        self.longest_grant_ns = max(self._usable_ns(self._longest_expected_ns) - margin_ns, 0)
+        self.longest_bubble_ns = self._longest_ns
+        self._harvested, self._longest_expected_ns, self._longest_ns = False, 0, 0
+        self._harvests_now = self.harvests(following)
 
-    def _expected_end_ns(self) -> int | None:
-        ends = [stage.expected_end_ns for stage in self.stages.values()]
-        return None if None in ends else min(end for end in ends if end is not None)
-
-    def _first_stage(self) -> Stage:
-        return next(iter(self.stages.values()))
-
-    def _open_bubble(self, marker: Marker) -> None:
-        expected_ns = (self._expected_end_ns() or marker.at_ns) - marker.at_ns
-        self._bubble, self.next_bubble_ns = marker, None
-        self._longest_ns = max(self._longest_ns, expected_ns)
-        if self._closed is not None:
+    def _open_bubble(self, at_ns: int) -> None:
+        opening, idle = self.ranks.opening(at_ns)
+        if idle:
+            expected_ns = self._predictor.expect(opening.key) or 0
+        else:
+            expected_ns = max((self.ranks.expected_end_ns() or at_ns) - at_ns, 0)
+        self._bubble = Bubble(opening, idle, expected_ns, self._predictor.lengths_ns(opening.key))
+        self.next_bubble_ns = None
+        self._longest_expected_ns = max(self._longest_expected_ns, expected_ns)
+        if self._closed is not None and not idle:
             key, closed_ns = self._closed
             self._gaps_ns.pop(key, None)
             if expected_ns > self._tuning.min_grant_ns and len(self._gaps_ns) < MAX_WAITS:
-                self._gaps_ns[key] = marker.at_ns - closed_ns
+                self._gaps_ns[key] = at_ns - closed_ns
 
     def _close_bubble(self, now_ns: int) -> None:
-        if self._bubble is not None:
-            self._closed = (self._bubble.key, now_ns)
-            gap_ns = self._gaps_ns.get(self._bubble.key)
-            self.next_bubble_ns = None if gap_ns is None else now_ns + gap_ns
-            self.accounts.add_bubble(
-                self._bubble, now_ns, self._cause if self._decided else Unharvested.TOO_SHORT
-            )
-        self._bubble = self._grant = None
-        self._decided = False
+        self._book(now_ns)
+        bubble, self._bubble, self._grant, self._use = self._bubble, None, None, None
+        self.decide_at_ns = NEVER
+        if bubble is None:
+            return
+        key, length_ns = bubble.opening.key, max(now_ns - bubble.opening.at_ns, 0)
+        self.woke_ns, self._longest_ns = now_ns, max(self._longest_ns, length_ns)
+        self.accounts.add_bubble(bubble, length_ns)
+        self._charge_overshoot(bubble, length_ns)
+        # A launch-bound trainer is idle between all of its kernels, which says nothing of its stalls.
+        if not bubble.idle or length_ns > self._tuning.min_grant_ns:
+            self._predictor.observe(key, length_ns, granted=True)
+        if bubble.idle:
+            for stage in self.ranks.stages.values():
+                stage.add_idle(length_ns)
+        else:
+            self._closed = (key, now_ns)
+        if self._closed is not None and (gap_ns := self._gaps_ns.get(self._closed[0])) is not None:
+            self.next_bubble_ns = self._closed[1] + gap_ns
+
+    def _charge_overshoot(self, bubble: Bubble, length_ns: int) -> None:
+        """An uneven wait that ends as its receive is posted was over before: by how much, nobody saw."""
+        deferred_ns, lead_ns = bubble.opening.deferred_ns, self._tuning.deferral_lead_ns or 0
+        if deferred_ns and not bubble.steady and length_ns < deferred_ns + lead_ns:
+            self.guard.charge(min(self._predictor.doubt_ns(bubble.opening.key), deferred_ns // 2))
+
+    def _book(self, now_ns: int) -> None:
+        """Enters the time since the last entry in the accounts."""
+        length_ns, self._booked_ns = max(now_ns - self._booked_ns, 0), max(self._booked_ns, now_ns)
+        bubble = self._bubble
+        if bubble is not None and self._use:
+            self.accounts.add_time(length_ns, self._use)
+        elif bubble is not None:
+            rationed_ns = min(bubble.rationed_ns, length_ns)
+            bubble.rationed_ns -= rationed_ns
+            self.accounts.add_time(rationed_ns, Overhead.RATION)
+            self.accounts.add_time(length_ns - rationed_ns, self._why_waiting(bubble, length_ns - rationed_ns))
+        elif self.ranks:
+            self.accounts.add_time(length_ns, None)
+            self.ranks.compute(length_ns)
+            if not self._withheld:  # or a benchmark's harvests could spend what its baselines earned
+                self.guard.earn(length_ns)
+
+    def _why_waiting(self, bubble: Bubble, length_ns: int) -> Use:
+        """Why claims had no grant for this long."""
+        worth_a_wake_up = length_ns > _WORTH * self._wake_up_ns
+        if self._ungated and (bubble.granted or worth_a_wake_up):
+            return Overhead.UNGATED
+        if worth_a_wake_up and self.guard.patience_ns > _WORTH * self._wake_up_ns:
+            return Overhead.RATION
+        return Overhead.MARGIN if bubble.granted else Unharvested.TOO_SHORT

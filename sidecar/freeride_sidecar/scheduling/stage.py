@@ -1,4 +1,4 @@
-"""One training process, as its markers show it."""
+"""One training process, as its hook's markers show it."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,7 @@ class Iteration:
 
     number: int
     total_ns: int
-    busy_ns: int  # outside waits: from input ready to result done
+    busy_ns: int  # from input ready to result done: outside waits, but with what a late receive added to them
 
 
 class Stage:
@@ -37,6 +37,7 @@ class Stage:
         self.predictor = Predictor()
         self.wait: Marker | None = None
         self.expected_end_ns: int | None = None
+        self.granted = False  # whether a side task has had the device in this wait
         self.iteration = 0
         self.iterations_seen = 0
         self.deferrable: set[int] = set()  # keys, in the last iteration
@@ -52,19 +53,24 @@ class Stage:
         """Markers were missed, so neither the open wait nor this iteration can be measured."""
         self.wait = self.expected_end_ns = self._began_ns = None
 
+    def add_idle(self, length_ns: int) -> None:
+        """A wait that only the observer saw."""
+        self._waited_ns += length_ns
+
     def mark(self, marker: Marker) -> Iteration | None:
         """Take the next marker. Returns the iteration that it ends, if all of that was seen."""
         self.iteration = marker.iteration
         if marker.event is Event.OPEN:
             expected_ns = self.predictor.expect(marker.key)
-            self.wait = marker
+            self.wait, self.granted = marker, False
             self.expected_end_ns = None if expected_ns is None else marker.at_ns + expected_ns
             if marker.deferrable and len(self._deferrable) < 1024:
                 self._deferrable.add(marker.key)
         elif marker.event is Event.CLOSE and self.wait is not None:
             length_ns = max(marker.at_ns - self.wait.at_ns, 0)
-            self.predictor.observe(self.wait.key, length_ns, self.wait.deferred_ns > 0)
-            self._waited_ns += length_ns
+            # In rests too, so that whatever else lengthens waits drops out of the guard's comparison.
+            self._waited_ns += length_ns - self.predictor.excess_ns(self.wait.key, length_ns)
+            self.predictor.observe(self.wait.key, length_ns, self.wait.deferred_ns > 0, self.granted)
             self.wait = self.expected_end_ns = None
         elif marker.event is Event.END_ITERATION:
             return self._end_iteration(marker)

@@ -1,0 +1,46 @@
+"""Measures how late side work makes the trainer, each time that it stops waiting."""
+
+from freeride.pages import ReportWord
+from freeride_api.states import Gate
+from freeride_sidecar.harvest.suspension import Suspension
+from freeride_sidecar.scheduling.arbiter import Arbiter
+from freeride_sidecar.scheduling.grants import Grant, Tuning
+
+
+class WakeUps:
+    """Follows the task that last had a GPU until its work has left it, and charges that time to the budget.
+
+    On a core there is nothing to follow: a side task is in the idle class, and gives way at once.
+    """
+
+    def __init__(self, tuning: Tuning) -> None:
+        self._tuning = tuning
+        self._last: tuple[Suspension, Grant] | None = None
+        self._woke_ns: int | None = None
+
+    def on_grant(self, suspension: Suspension, grant: Grant) -> None:
+        self._last = suspension, grant
+
+    def settle(self, arbiter: Arbiter, now_ns: int, polled: bool) -> None:
+        """Call it after withdrawing a grant and before making one. `polled` markers are seen late."""
+        if self._last is None or (arbiter.in_bubble and self._woke_ns is None):
+            return
+        suspension, grant = self._last
+        woke_ns = self._woke_ns = self._woke_ns or arbiter.woke_ns
+        if suspension.draining and not arbiter.in_bubble:
+            return
+        late_ns = self._late_ns(suspension, grant, woke_ns, now_ns)
+        arbiter.charge(late_ns + self._tuning.gpu_margin_ns if late_ns and polled else late_ns)
+        self._last = self._woke_ns = None
+
+    def _late_ns(self, suspension: Suspension, grant: Grant, woke_ns: int, now_ns: int) -> int:
+        """Only a launch gate sees its work end. The others are frozen first, so theirs is an estimate."""
+        if suspension.gate is Gate.FREEZER:
+            return self._tuning.in_flight_ns if woke_ns < grant.deadline_ns else 0
+        busy = suspension.report(ReportWord.BUSY)
+        if suspension.gate is Gate.STEP:
+            return (suspension.report(ReportWord.STEP_NS) // 2 or self._tuning.in_flight_ns) if busy else 0
+        drained_ns = now_ns if busy else suspension.report(ReportWord.DRAINED_NS)
+        if not drained_ns and woke_ns < grant.deadline_ns:  # an older gate does not say
+            drained_ns = now_ns
+        return max(min(drained_ns, now_ns) - woke_ns, 0)
