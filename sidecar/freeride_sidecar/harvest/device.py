@@ -6,10 +6,10 @@ from dataclasses import replace
 from freeride.pages import Event
 from freeride_api.states import DeviceState, Sharing
 from freeride_sidecar.harvest import report
+from freeride_sidecar.harvest.lateness import Lateness
 from freeride_sidecar.harvest.phase import Phase
 from freeride_sidecar.harvest.task import SideTask
 from freeride_sidecar.harvest.training import Rank, Training
-from freeride_sidecar.harvest.wake_ups import WakeUps
 from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.model import Device, DeviceSnapshot, Harvest, Reading, Subject, Task, Trainer
 from freeride_sidecar.recovery.ledger import Ledger, TrainerMemory
@@ -47,7 +47,7 @@ class Harvester:
         # In rests too, or their markers would be timed differently from those that they are compared with.
         self.awaits_bubble = False
         self.awaits_close = False  # of a bubble whose grant only that will end
-        self._wake_ups = WakeUps(tuning)
+        self._lateness = Lateness(tuning)
         self._backend, self._ledger, self._tuning = backend, ledger, tuning
         self._tracker = MemoryTracker(device.total_bytes)
         self._recorded = ledger.read_memory(device.id)
@@ -132,7 +132,9 @@ class Harvester:
 
     def poll(self, now_ns: int) -> None:
         """Takes the trainer's new markers. This is the fast path."""
-        news = [(connection, rank) for connection, rank in self.training.ranks.items() if rank.page.has_news()]
+        news = [
+            (connection, rank) for connection, rank in self.training.ranks.items() if rank.page.has_news()
+        ]
         if news:
             self._take_markers(news, now_ns)
         if news or now_ns >= self.wake_at_ns:
@@ -206,7 +208,7 @@ class Harvester:
 
     def _forget_training(self) -> None:
         self.arbiter = Arbiter(self._tuning, self.training.harvest.max_slowdown)
-        self._wake_ups = WakeUps(self._tuning)
+        self._lateness = Lateness(self._tuning)
         self._tracker.forget_trainer()
 
     def _pass_on(self, grant: Grant | None, now_ns: int) -> None:
@@ -215,7 +217,7 @@ class Harvester:
             held = task.suspension.grant
             if held is not None and held is not grant and not (grant and grant.renews(held)):
                 task.suspension.suspend(now_ns, self.arbiter.accounts)
-        self._wake_ups.settle(self.arbiter, now_ns, self.polled)
+        self._lateness.settle(self.arbiter, now_ns, self.polled)
         if grant is None or (suspension := self.tasks[grant.owner].suspension).grant is grant:
             return
         if suspension.grant is not None:
@@ -229,7 +231,7 @@ class Harvester:
                 longest_ns = self.arbiter.longest_grant_ns or longest_ns
             suspension.resume(grant, now_ns, longest_ns)
         if self._backend.queues_work and grant is not self._vacant_grant:
-            self._wake_ups.on_grant(suspension, grant)
+            self._lateness.on_grant(suspension, grant)
 
     def _miss_reading(self, now_ns: int) -> None:
         """Stops grants, and faults the device only next time: the sidecar itself may have been stopped."""

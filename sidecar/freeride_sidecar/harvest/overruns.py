@@ -49,4 +49,6 @@ class Overruns:
         return draining_ns
 
     def _progress(self) -> tuple[int, int]:
-        return self._report(ReportWord.WORKED_NS), self._report(ReportWord.RESUMED_NS)
+        # A launch gate's worked time grows even while one kernel runs.
+        done = self._report(ReportWord.ENDED_NS) or self._report(ReportWord.WORKED_NS)
+        return done, self._report(ReportWord.RESUMED_NS)

@@ -207,6 +207,7 @@ class Suspension:
                 start_ns = resumed_ns
                 accounts.resume_latencies_ns.append(resumed_ns - turn.opened_ns)
             if not self.report(ReportWord.BUSY):
-                end_ns = min(end_ns, start_ns + self.report(ReportWord.WORKED_NS) - turn.worked_ns)
+                worked_ns = self.report(ReportWord.WORKED_NS) - turn.worked_ns
+                end_ns = min(end_ns, self.report(ReportWord.ENDED_NS) or start_ns + worked_ns)
         if end_ns > start_ns:
             accounts.spans.append(("side", self._name, start_ns, end_ns))

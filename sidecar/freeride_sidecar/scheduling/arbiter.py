@@ -10,11 +10,11 @@ from freeride_sidecar.scheduling.grants import Claim, Grant, Tuning
 from freeride_sidecar.scheduling.guard import Guard
 from freeride_sidecar.scheduling.predictor import MAX_WAITS, Predictor
 from freeride_sidecar.scheduling.ranks import Ranks
-from freeride_sidecar.scheduling.stage import Iteration, Marker
+from freeride_sidecar.scheduling.stage import Iteration, Marker, Stage
+from freeride_sidecar.scheduling.wake_ups import NEVER
 
 __all__ = ["NEVER", "Arbiter", "Claim", "Grant", "Tuning"]
 
-NEVER = 1 << 62
 _WORTH = 4  # an open-ended grant must promise this many times the delay of the wake-up that ends it
 _RENEWALS = 4  # in a lease
 _TURN_NS = 500_000_000  # how far ahead of its equals a task may get before it loses an open-ended grant
@@ -44,6 +44,7 @@ class Arbiter:
         self._harvested = self._harvests_now = False
         self._served_ns: dict[str, int] = {}
         self._wake_up_ns = tuning.wary_in_flight_ns  # a running mean
+        self._granted_ns = self._transfer_ns = 0  # of the bubble that is yet to be charged for
         self._longest_expected_ns = self._longest_ns = 0  # in this iteration
         self._booked_ns = 0  # the accounts reach to here
         self._use: Use | None = None  # of the bubble since then; None while claims wait for a grant
@@ -96,7 +97,9 @@ class Arbiter:
 
     def charge(self, late_ns: int) -> None:
         """Takes the delay that side work brought to the trainer's latest wake-up."""
-        self.guard.charge(late_ns)
+        late_ns += self._transfer_ns if late_ns else 0  # beside side work it ran at half its speed
+        self.guard.charge(late_ns, self._granted_ns)
+        self._granted_ns = 0
         self.accounts.late_ns += late_ns
         if late_ns:
             self._wake_up_ns += (late_ns - self._wake_up_ns) // 8
@@ -127,12 +130,12 @@ class Arbiter:
         lead_ns, stage = self._tuning.deferral_lead_ns, self.ranks.first_stage
         if lead_ns is None or stage is None or len(self.ranks.stages) != 1 or not self.warm:
             return {}
-        predictor = stage.predictor
-        lengths = {
-            key: self._usable_ns((predictor.expect(key) or 0) - predictor.doubt_ns(key)) - lead_ns
-            for key in stage.deferrable
-        }
-        return {key: ns if ns >= self._tuning.min_grant_ns else 0 for key, ns in lengths.items()}
+        return {key: self._deferral_ns(stage, key, lead_ns) for key in stage.deferrable}
+
+    def _deferral_ns(self, stage: Stage, key: int, lead_ns: int) -> int:
+        sure_ns = (stage.predictor.expect(key) or 0) - stage.predictor.doubt_ns(key)
+        length_ns = min(self._usable_ns(sure_ns) - lead_ns, sure_ns - stage.transfers.lead_ns(key, lead_ns))
+        return length_ns if length_ns >= self._tuning.min_grant_ns else 0
 
     def _why_closed(self, bubble: Bubble) -> Overhead | None:
         """What keeps this bubble from all tasks but those that are leaving."""
@@ -167,6 +170,8 @@ class Arbiter:
             self.decide_at_ns = grant.deadline_ns
             bubble.rationed_ns = bubble.expected_ns - self._usable_ns(bubble.expected_ns)
         self._served_ns[grant.owner] += self.decide_at_ns - now_ns
+        self._granted_ns += self.decide_at_ns - now_ns
+        self._transfer_ns = bubble.transfer_ns
         bubble.granted = True
         for stage in self.ranks.stages.values():
             stage.granted = True
@@ -191,16 +196,18 @@ class Arbiter:
 
     def _predicted_ns(self, bubble: Bubble) -> int:
         """How much of a bubble can be granted with no wake-up to pay for."""
-        usable_ns = self._usable_ns(bubble.expected_ns) - self._tuning.margin_ns
+        usable_ns = min(self._usable_ns(bubble.expected_ns), bubble.expected_ns - bubble.transfer_ns)
         # After a deferral the GPU is shared with the trainer's spinning receive.
-        return min(usable_ns, bubble.opening.deferred_ns or NEVER)
+        return min(usable_ns - self._tuning.margin_ns, bubble.opening.deferred_ns or NEVER)
 
     def _open_ended_start(self, bubble: Bubble, claim: Claim) -> tuple[int, int]:
         known = bubble.starts.get(claim.owner)
         if known is not None and claim.piece_ns <= known[0] and not claim.leaving:
             return known
         piece_ns = max(claim.piece_ns, known[0] if known else 0)
-        price_ns = max(_WORTH * max(self._wake_up_ns, piece_ns), 0 if claim.leaving else self.guard.patience_ns)
+        price_ns = max(
+            _WORTH * max(self._wake_up_ns, piece_ns), 0 if claim.leaving else self.guard.patience_ns
+        )
         predicted_ns = bubble.expected_ns if bubble.steady else self._predicted_ns(bubble)
         start_ns = best_start_ns(bubble.lengths_ns, max(predicted_ns, self._tuning.min_grant_ns), price_ns)
         # It would follow straight on a predicted grant, which then has no need to wind down.
@@ -227,7 +234,8 @@ class Arbiter:
             expected_ns = self._predictor.expect(opening.key) or 0
         else:
             expected_ns = max((self.ranks.expected_end_ns() or at_ns) - at_ns, 0)
-        self._bubble = Bubble(opening, idle, expected_ns, self._predictor.lengths_ns(opening.key))
+        lengths_ns = self._predictor.lengths_ns(opening.key)
+        self._bubble = Bubble(opening, idle, expected_ns, lengths_ns, self.ranks.transfer_ns())
         self.next_bubble_ns = None
         self._longest_expected_ns = max(self._longest_expected_ns, expected_ns)
         if self._closed is not None and not idle:
@@ -261,7 +269,9 @@ class Arbiter:
         """An uneven wait that ends as its receive is posted was over before: by how much, nobody saw."""
         deferred_ns, lead_ns = bubble.opening.deferred_ns, self._tuning.deferral_lead_ns or 0
         if deferred_ns and not bubble.steady and length_ns < deferred_ns + lead_ns:
-            self.guard.charge(min(self._predictor.doubt_ns(bubble.opening.key), deferred_ns // 2))
+            late_ns = min(self._predictor.doubt_ns(bubble.opening.key), deferred_ns // 2)
+            self.guard.charge(late_ns, deferred_ns)
+            self.accounts.late_ns += late_ns
 
     def _book(self, now_ns: int) -> None:
         """Enters the time since the last entry in the accounts."""
@@ -273,7 +283,9 @@ class Arbiter:
             rationed_ns = min(bubble.rationed_ns, length_ns)
             bubble.rationed_ns -= rationed_ns
             self.accounts.add_time(rationed_ns, Overhead.RATION)
-            self.accounts.add_time(length_ns - rationed_ns, self._why_waiting(bubble, length_ns - rationed_ns))
+            self.accounts.add_time(
+                length_ns - rationed_ns, self._why_waiting(bubble, length_ns - rationed_ns)
+            )
         elif self.ranks:
             self.accounts.add_time(length_ns, None)
             self.ranks.compute(length_ns)

@@ -23,9 +23,9 @@ class Tuning:
     unshared: bool = False
     # Added to the margin on a GPU, whose bubbles are seen to end after the trainer's input is there.
     gpu_margin_ns: int = 1_000_000
-    # In a wait that may end at any moment. The trainer wakes to this much, and one more piece of work.
-    wary_in_flight_ns: int = 1_200_000
-    lease_ns: int = 20_000_000  # how far ahead an open-ended grant reaches, besides its task's next piece
+    # In a wait that may end at any moment. The trainer wakes to this much, or to one longer piece of work.
+    wary_in_flight_ns: int = 1_500_000
+    lease_ns: int = 24_000_000  # how far ahead an open-ended grant reaches, besides its task's next piece
     # How long a trainer without iterations must have computed, with its memory's peak at a standstill.
     warm_up_ns: int = 5_000_000_000
 

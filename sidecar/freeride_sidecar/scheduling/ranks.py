@@ -92,6 +92,11 @@ class Ranks:
         ends = [stage.expected_end_ns for stage in self.stages.values()]
         return None if None in ends else min(end for end in ends if end is not None)
 
+    def transfer_ns(self) -> int:
+        """How much of the hooks' waits, at their end, is the transfer of data."""
+        waits = [(stage.transfers, stage.wait) for stage in self.stages.values()]
+        return max((transfers.transfer_ns(wait.key) for transfers, wait in waits if wait), default=0)
+
     def compute(self, busy_ns: int) -> None:
         self._cold_ns -= busy_ns
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from freeride.pages import Event
 from freeride_sidecar.scheduling.predictor import Predictor
+from freeride_sidecar.scheduling.transfers import Transfers
 
 WARM_UP_ITERATIONS = 3
 
@@ -19,6 +20,7 @@ class Marker:
     kind: str = ""
     deferrable: bool = False
     deferred_ns: int = 0
+    size_bytes: int = 0  # of a deferrable operation
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Stage:
 
     def __init__(self) -> None:
         self.predictor = Predictor()
+        self.transfers = Transfers()
         self.wait: Marker | None = None
         self.expected_end_ns: int | None = None
         self.granted = False  # whether a side task has had the device in this wait
@@ -67,14 +70,19 @@ class Stage:
             if marker.deferrable and len(self._deferrable) < 1024:
                 self._deferrable.add(marker.key)
         elif marker.event is Event.CLOSE and self.wait is not None:
-            length_ns = max(marker.at_ns - self.wait.at_ns, 0)
-            # In rests too, so that whatever else lengthens waits drops out of the guard's comparison.
-            self._waited_ns += length_ns - self.predictor.excess_ns(self.wait.key, length_ns)
-            self.predictor.observe(self.wait.key, length_ns, self.wait.deferred_ns > 0, self.granted)
+            self._learn(self.wait, max(marker.at_ns - self.wait.at_ns, 0))
             self.wait = self.expected_end_ns = None
         elif marker.event is Event.END_ITERATION:
             return self._end_iteration(marker)
         return None
+
+    def _learn(self, wait: Marker, length_ns: int) -> None:
+        # In rests too, so that whatever else lengthens waits drops out of the guard's comparison.
+        self._waited_ns += length_ns - self.predictor.excess_ns(wait.key, length_ns)
+        if wait.deferrable:
+            expected_ns = self.predictor.expect(wait.key)
+            self.transfers.observe(wait.key, wait.size_bytes, length_ns, wait.deferred_ns, expected_ns)
+        self.predictor.observe(wait.key, length_ns, wait.deferred_ns > 0, self.granted)
 
     def _end_iteration(self, marker: Marker) -> Iteration | None:
         began_ns, waited_ns = self._began_ns, self._waited_ns

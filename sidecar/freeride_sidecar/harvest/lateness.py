@@ -7,7 +7,7 @@ from freeride_sidecar.scheduling.arbiter import Arbiter
 from freeride_sidecar.scheduling.grants import Grant, Tuning
 
 
-class WakeUps:
+class Lateness:
     """Follows the task that last had a GPU until its work has left it, and charges that time to the budget.
 
     On a core there is nothing to follow: a side task is in the idle class, and gives way at once.
@@ -40,7 +40,7 @@ class WakeUps:
         busy = suspension.report(ReportWord.BUSY)
         if suspension.gate is Gate.STEP:
             return (suspension.report(ReportWord.STEP_NS) // 2 or self._tuning.in_flight_ns) if busy else 0
-        drained_ns = now_ns if busy else suspension.report(ReportWord.DRAINED_NS)
-        if not drained_ns and woke_ns < grant.deadline_ns:  # an older gate does not say
-            drained_ns = now_ns
-        return max(min(drained_ns, now_ns) - woke_ns, 0)
+        ended_ns = now_ns if busy else suspension.report(ReportWord.ENDED_NS)
+        if not ended_ns and woke_ns < grant.deadline_ns:  # an older gate does not say
+            ended_ns = now_ns
+        return max(min(ended_ns, now_ns) - woke_ns, 0)
