@@ -181,17 +181,18 @@ spec:
                       type: number
                       description: One iteration's length.
                     bubbles:
-                      description: The bubbles of one iteration.
+                      description: The bubbles of one iteration; then the `idle` waits, those of like length as
+                        one.
                       items:
                         properties:
                           kind:
-                            description: What the trainer waits for.
+                            description: What the trainer waits for; `idle` if only the observer sees the wait.
                             type: string
                           seconds:
                             description: Its usual length.
                             type: number
                           share:
-                            description: Its fraction of an iteration.
+                            description: Its fraction of the trainer's time.
                             type: number
                         required:
                         - kind
@@ -200,7 +201,7 @@ spec:
                         type: object
                       type: array
                     bubbleShare:
-                      description: Their fraction of an iteration.
+                      description: Their fraction of the trainer's time.
                       type: number
                     maxSlowdown:
                       description: The budget, as a fraction.
@@ -212,19 +213,27 @@ spec:
                       type: number
                       description: The measured rise in iteration time, as a fraction.
                     trainingSeconds:
-                      description: Time in iterations, their bubbles included, since this trainer took the device.
+                      description: Time in training, its bubbles included, since this trainer took the device.
                       type: number
                     bubbleSeconds:
                       description: Time in bubbles, likewise.
                       type: number
                     harvestedSeconds:
-                      description: Bubble time that side tasks used, likewise.
+                      description: Bubble time in which side tasks worked, likewise.
                       type: number
                     unharvestedSeconds:
                       additionalProperties:
                         type: number
                       description: 'The rest of the bubble time, by cause: `too_short`, `no_task` and `overhead`.'
                       type: object
+                    overheadSeconds:
+                      additionalProperties:
+                        type: number
+                      description: 'The overhead, by part: `rest`, `ration`, `margin`, `ungated` and `unused`.'
+                      type: object
+                    wakeUpDelaySeconds:
+                      description: Time by which side work made the trainer late as its waits ended, likewise.
+                      type: number
                     tasks:
                       description: Its side tasks, those that have lately ended included.
                       items:
@@ -263,7 +272,7 @@ spec:
                             type: number
                             description: One step's own time.
                           harvestedSeconds:
-                            description: Bubble time that it has used.
+                            description: Bubble time in which it has worked.
                             type: number
                           peakMemoryBytes:
                             description: The most device memory that it has used.

@@ -415,13 +415,13 @@ spec:
                       items:
                         properties:
                           kind:
-                            description: What the trainer waits for.
+                            description: What the trainer waits for; `idle` if only the observer sees the wait.
                             type: string
                           seconds:
                             description: Its usual length.
                             type: number
                           share:
-                            description: Its fraction of an iteration.
+                            description: Its fraction of the trainer's time.
                             type: number
                         required:
                         - kind
@@ -476,6 +476,11 @@ spec:
                     additionalProperties:
                       type: number
                     description: 'The rest, by cause: `too_short`, `no_task` and `overhead`.'
+                    type: object
+                  overheadSeconds:
+                    additionalProperties:
+                      type: number
+                    description: 'The overhead, by part: `rest`, `ration`, `margin`, `ungated` and `unused`.'
                     type: object
                 required:
                 - trainingPricePerHour

@@ -521,7 +521,7 @@ spec:
                       type: number
                       description: One step's own time.
                     harvestedSeconds:
-                      description: Bubble time that it has used.
+                      description: Bubble time in which it has worked.
                       type: number
                     peakMemoryBytes:
                       description: The most device memory that it has used.
@@ -641,7 +641,7 @@ spec:
                     type: number
                     description: One step's own time.
                   harvestedSeconds:
-                    description: Bubble time that it has used.
+                    description: Bubble time in which it has worked.
                     type: number
                   peakMemoryBytes:
                     description: The most device memory that it has used.

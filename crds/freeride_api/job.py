@@ -147,6 +147,8 @@ class Savings(Model):
     """How much of it side tasks used."""
     unharvested_seconds: dict[str, float] = Field(default={})
     """The rest, by cause: `too_short`, `no_task` and `overhead`."""
+    overhead_seconds: dict[str, float] = Field(default={})
+    """The overhead, by part: `rest`, `ration`, `margin`, `ungated` and `unused`."""
 
 
 class JobStatus(RunStatus):

@@ -17,11 +17,11 @@ class Eviction(Model):
 
 class Bubble(Model):
     kind: str
-    """What the trainer waits for."""
+    """What the trainer waits for; `idle` if only the observer sees the wait."""
     seconds: float
     """Its usual length."""
     share: float
-    """Its fraction of an iteration."""
+    """Its fraction of the trainer's time."""
 
 
 class Progress(Model):
@@ -47,7 +47,7 @@ class Progress(Model):
     step_seconds: float | None = None
     """One step's own time."""
     harvested_seconds: float = 0
-    """Bubble time that it has used."""
+    """Bubble time in which it has worked."""
     peak_memory_bytes: int = 0
     """The most device memory that it has used."""
 
@@ -107,9 +107,9 @@ class DeviceReport(Model):
     iteration_seconds: float | None = None
     """One iteration's length."""
     bubbles: tuple[Bubble, ...] = ()
-    """The bubbles of one iteration."""
+    """The bubbles of one iteration; then the `idle` waits, those of like length as one."""
     bubble_share: float = 0
-    """Their fraction of an iteration."""
+    """Their fraction of the trainer's time."""
     max_slowdown: float = 0
     """The budget, as a fraction."""
     slowdown: float | None = None
@@ -117,13 +117,17 @@ class DeviceReport(Model):
     time_increase: float | None = None
     """The measured rise in iteration time, as a fraction."""
     training_seconds: float = 0
-    """Time in iterations, their bubbles included, since this trainer took the device."""
+    """Time in training, its bubbles included, since this trainer took the device."""
     bubble_seconds: float = 0
     """Time in bubbles, likewise."""
     harvested_seconds: float = 0
-    """Bubble time that side tasks used, likewise."""
+    """Bubble time in which side tasks worked, likewise."""
     unharvested_seconds: dict[str, float] = Field(default={})
     """The rest of the bubble time, by cause: `too_short`, `no_task` and `overhead`."""
+    overhead_seconds: dict[str, float] = Field(default={})
+    """The overhead, by part: `rest`, `ration`, `margin`, `ungated` and `unused`."""
+    wake_up_delay_seconds: float = 0
+    """Time by which side work made the trainer late as its waits ended, likewise."""
     tasks: tuple[TaskReport, ...] = ()
     """Its side tasks, those that have lately ended included."""
 

@@ -25,7 +25,7 @@ from freeride_sidecar.model import Assignment, DeviceSnapshot, Reading, Span, Su
 from freeride_sidecar.recovery import warden
 from freeride_sidecar.recovery.heartbeat import Heartbeat
 from freeride_sidecar.recovery.ledger import Ledger
-from freeride_sidecar.scheduling.grants import Tuning
+from freeride_sidecar.scheduling.arbiter import Tuning
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import random
 from dataclasses import dataclass, field
 
 from freeride.pages import Event
-from freeride_sidecar.scheduling.arbiter import Arbiter
-from freeride_sidecar.scheduling.grants import Claim, Tuning
+from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
+from freeride_sidecar.scheduling.grants import Claim
 from freeride_sidecar.scheduling.stage import Marker
 
 MS, SECOND = 1_000_000, 1_000_000_000
@@ -77,7 +77,7 @@ class Device:
         self.now += HIDDEN_NS * bool(late_ns and self._hooked)
         self._mark(Event.CLOSE)
         if granted:
-            self.arbiter.charge(late_ns + MS * bool(late_ns and self._hooked))
+            self.arbiter.charge(late_ns, polled=self._hooked)
         self.now += late_ns
         self.totals.waited_ns += length_ns
         self.totals.delays_ns.append(self.now - opened_ns - int(length_ns))

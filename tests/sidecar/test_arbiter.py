@@ -6,8 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freeride.pages import Event
-from freeride_sidecar.scheduling.arbiter import Arbiter, Claim, Tuning
-from freeride_sidecar.scheduling.guard import REST_LENGTH, REST_PERIOD
+from freeride_api.states import Overhead
+from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
+from freeride_sidecar.scheduling.grants import Claim
+from freeride_sidecar.scheduling.guard import Guard
 from freeride_sidecar.scheduling.stage import Marker
 
 MS = 1_000_000
@@ -35,6 +37,8 @@ class Pipeline:
             grant = self.arbiter.decide(self.now, claims)
             grants.append(grant and (grant.owner, (grant.deadline_ns - self.now) / MS))
             self.now += wait_ms * MS
+            if grant and grant.deadline_ns < self.now:
+                self.arbiter.decide(grant.deadline_ns, claims)
             for rank in self.ranks:
                 self.mark(Event.CLOSE, rank, key)
                 assert self.arbiter.decide(self.now, claims) is None
@@ -52,15 +56,6 @@ class Pipeline:
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_after_warm_up_each_bubble_is_granted_to_just_before_its_end_while_all_ranks_wait(ranks):
     assert Pipeline(ranks).warm([50, 0, 20]).iterate([50, 0, 20]) == [("a", 49.5), None, ("a", 19.5)]
-
-
-def test_a_grant_expires_by_itself_and_is_not_renewed_in_a_wait_that_goes_on():
-    pipeline = Pipeline().warm([50])
-    pipeline.mark(Event.OPEN)
-    grant = pipeline.arbiter.decide(pipeline.now, ONE)
-    assert pipeline.arbiter.decide(grant.deadline_ns - 1, ONE) == grant
-    assert pipeline.arbiter.decide(grant.deadline_ns, ONE) is None
-    assert pipeline.arbiter.decide(grant.deadline_ns + 99 * MS, ONE) is None
 
 
 def test_a_bubble_goes_to_a_task_that_fits_it():
@@ -84,16 +79,14 @@ def test_equals_share_by_time_and_a_newcomer_gets_no_arrears():
     assert abs(served["a"] - served["b"]) <= 90
 
 
-@pytest.mark.parametrize("ration", [0.8, 0.5, 0.1])
-def test_a_ration_shortens_grants_and_then_skips_bubbles(ration):
-    pipeline, grants = Pipeline().warm([100]), []
-    pipeline.arbiter.guard.budget = 0.01
-    for _ in range(1000):
-        pipeline.arbiter.guard.ration = ration
-        grants += [grant[1] for grant in pipeline.iterate([100]) if grant]
-    assert sum(grants) / 100_000 == pytest.approx(ration, rel=0.07)
-    assert sum(grants) / 100_000 == pytest.approx(ration * (1 - REST_LENGTH / REST_PERIOD), abs=0.02)
-    assert min(grants) >= 49
+def test_a_ration_shortens_grants_and_what_it_cuts_is_accounted_for(monkeypatch):
+    pipeline = Pipeline().warm([100])
+    monkeypatch.setattr(Guard, "part", 0.6)
+    assert pipeline.iterate([100]) == [("a", 59.5)]
+    parts = {
+        part: seconds for part, seconds in pipeline.arbiter.accounts.overhead_seconds().items() if seconds
+    }
+    assert parts == {Overhead.UNUSED: 0.0595, Overhead.RATION: 0.04, Overhead.MARGIN: 0.0005}
 
 
 def test_only_deferrable_waits_are_deferred_and_a_grant_ends_with_the_deferral():

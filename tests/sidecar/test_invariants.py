@@ -72,7 +72,7 @@ def test_a_bubble_is_awaited_only_when_it_is_about_to_open_and_alike_in_rests(tm
     gpu, harvests = Gpu(tmp_path, 0.01), set()
     for _ in range(16):
         gpu.iterate(40)
-    for _ in range(4):
+    for _ in range(16):
         harvests.add(gpu.harvester.arbiter.harvests(gpu.iteration))
         awaited = [gpu.wait(milliseconds) or gpu.harvester.awaits_bubble for milliseconds in (5, 2, 3)]
         for event, milliseconds in ((Event.OPEN, 40), (Event.CLOSE, 0), (Event.END_ITERATION, 0)):
@@ -103,7 +103,7 @@ def test_a_trainer_whose_waits_never_repeat_cannot_fill_the_predictor():
     predictor = Predictor()
     for key in range(3 * MAX_WAITS):
         predictor.observe(key, MS)
-    assert len(predictor._histories) <= MAX_WAITS and len(predictor._seen) <= MAX_WAITS
+    assert len(predictor._histories) <= MAX_WAITS
 
 
 AMOUNTS = st.integers(0, 40 * GIB) | st.integers(0, 40).map(lambda gibibytes: gibibytes * GIB)

@@ -16,7 +16,8 @@ from freeride_sidecar.host import mps, processes
 from freeride_sidecar.ipc.signal_page import SignalPage
 from freeride_sidecar.model import Eviction
 from freeride_sidecar.recovery.ledger import Entry, Ledger, TrainerMemory
-from freeride_sidecar.scheduling.arbiter import Arbiter, Claim, Tuning
+from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
+from freeride_sidecar.scheduling.grants import Claim
 from tests.sidecar.strategies import JSON, WORDS
 
 seeded = settings(derandomize=True, deadline=None)

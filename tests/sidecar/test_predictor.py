@@ -23,10 +23,10 @@ def test_it_expects_a_low_length_and_forgives_one_freak():
     assert predictor.expect(0) == 50 * MS
 
 
-def test_a_new_wait_makes_it_learn_everything_again():
+def test_a_new_wait_leaves_the_known_ones_as_they_were():
     predictor = taught([50, 30])
-    assert predictor.expect(7) is None
-    assert predictor.expect(0) is None
+    predictor.observe(7, 900 * MS)
+    assert predictor.expectations() == {0: 50 * MS, 1: 30 * MS}
 
 
 def test_waits_that_keep_ending_early_make_it_learn_everything_again():

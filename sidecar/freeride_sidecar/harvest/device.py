@@ -14,10 +14,11 @@ from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.model import Device, DeviceSnapshot, Harvest, Reading, Subject, Task, Trainer
 from freeride_sidecar.recovery.ledger import Ledger, TrainerMemory
 from freeride_sidecar.scheduling import evictions
-from freeride_sidecar.scheduling.arbiter import NEVER, Arbiter
+from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
 from freeride_sidecar.scheduling.evictions import Holding, Share, Verdict
-from freeride_sidecar.scheduling.grants import Grant, Tuning
+from freeride_sidecar.scheduling.grants import Grant
 from freeride_sidecar.scheduling.memory import MemoryTracker
+from freeride_sidecar.scheduling.wake_ups import NEVER
 
 _DRAIN_POLL_NS = 200_000
 _THAW_LEAD_NS = 4_000_000

@@ -3,8 +3,8 @@
 from freeride.pages import ReportWord
 from freeride_api.states import Gate
 from freeride_sidecar.harvest.suspension import Suspension
-from freeride_sidecar.scheduling.arbiter import Arbiter
-from freeride_sidecar.scheduling.grants import Grant, Tuning
+from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
+from freeride_sidecar.scheduling.grants import Grant
 
 
 class Lateness:
@@ -29,8 +29,7 @@ class Lateness:
         woke_ns = self._woke_ns = self._woke_ns or arbiter.woke_ns
         if suspension.draining and not arbiter.in_bubble:
             return
-        late_ns = self._late_ns(suspension, grant, woke_ns, now_ns)
-        arbiter.charge(late_ns + self._tuning.gpu_margin_ns if late_ns and polled else late_ns)
+        arbiter.charge(self._late_ns(suspension, grant, woke_ns, now_ns), polled)
         self._last = self._woke_ns = None
 
     def _late_ns(self, suspension: Suspension, grant: Grant, woke_ns: int, now_ns: int) -> int:

@@ -15,8 +15,9 @@ from freeride_sidecar.host.grace import Grace
 from freeride_sidecar.model import Eviction, ProcessGroup, Reading, Task
 from freeride_sidecar.recovery.ledger import Entry, Ledger
 from freeride_sidecar.scheduling import evictions
-from freeride_sidecar.scheduling.arbiter import Arbiter, Claim
+from freeride_sidecar.scheduling.arbiter import Arbiter
 from freeride_sidecar.scheduling.evictions import Conduct, Verdict
+from freeride_sidecar.scheduling.grants import Claim
 
 log = logging.getLogger(__name__)
 

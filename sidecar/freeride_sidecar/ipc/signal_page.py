@@ -60,9 +60,9 @@ class SignalPage:
                 at_ns = now_ns
             self._latest_ns = max(self._latest_ns, at_ns)
             kind = "".join(filter(str.isprintable, name.rstrip(b"\0").decode(errors="ignore")))
-            markers.append(
-                Marker(_EVENTS[event], self._latest_ns, iteration, key, kind, deferrable, deferred_us * 1000)
-            )
+            (size,) = pages.MARKER_SIZE.unpack_from(self._page.bytes, offset + pages.MARKER_SIZE_OFFSET)
+            operation = deferrable, deferred_us * 1000, size * pages.SIZE_UNIT_BYTES
+            markers.append(Marker(_EVENTS[event], self._latest_ns, iteration, key, kind, *operation))
         return markers
 
     def advise(self, iteration: int, allowed: list[bool], deferrals_ns: Mapping[int, int]) -> None:

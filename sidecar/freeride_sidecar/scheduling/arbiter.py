@@ -1,24 +1,49 @@
 """The arbiter of one device: who may use it, and until when. Pure logic; the caller supplies the time."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 
 from freeride.pages import Event
 from freeride_api.states import Overhead, Unharvested
 from freeride_sidecar.scheduling.accounts import Accounts, Use
 from freeride_sidecar.scheduling.bubble import Bubble, best_start_ns
-from freeride_sidecar.scheduling.grants import Claim, Grant, Tuning
+from freeride_sidecar.scheduling.grants import Claim, Grant
 from freeride_sidecar.scheduling.guard import Guard
 from freeride_sidecar.scheduling.predictor import MAX_WAITS, Predictor
 from freeride_sidecar.scheduling.ranks import Ranks
 from freeride_sidecar.scheduling.stage import Iteration, Marker, Stage
 from freeride_sidecar.scheduling.wake_ups import NEVER
 
-__all__ = ["NEVER", "Arbiter", "Claim", "Grant", "Tuning"]
-
 _WORTH = 4  # an open-ended grant must promise this many times the delay of the wake-up that ends it
 _RENEWALS = 4  # in a lease
 _TURN_NS = 500_000_000  # how far ahead of its equals a task may get before it loses an open-ended grant
 _LONGEST_UNBOOKED_NS = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The arbiter's margins and limits."""
+
+    margin_ns: int = 500_000  # a grant ends this long before its bubble is expected to
+    min_grant_ns: int = 1_000_000
+    in_flight_ns: int = 8_000_000
+    # How long before its peer is expected a deferred receive is posted; None never defers. The trainer's
+    # thread wakes cold, and needs this long to post it and queue the work that follows.
+    deferral_lead_ns: int | None = 2_500_000
+    # Freezing does not stop queued kernels, so a task without a gate gets only this part of a bubble.
+    ungated_part: float = 0.5
+    # Iterations to leave without side tasks, beside the guard's own: a benchmark's baseline. For a trainer
+    # that has none, it is asked about iteration 0 at every decision.
+    withheld: Callable[[int], bool] = lambda _: False
+    # No trainer will come, and a side task may have the device all the time: for profiling.
+    unshared: bool = False
+    # Added to the margin on a GPU, whose bubbles are seen to end after the trainer's input is there.
+    gpu_margin_ns: int = 1_000_000
+    # In a wait that may end at any moment. The trainer wakes to this much, or to one longer piece of work.
+    wary_in_flight_ns: int = 1_500_000
+    lease_ns: int = 24_000_000  # how far ahead an open-ended grant reaches, besides its task's next piece
+    # How long a trainer without iterations must have computed, with its memory's peak at a standstill.
+    warm_up_ns: int = 5_000_000_000
 
 
 class Arbiter:
@@ -95,9 +120,12 @@ class Arbiter:
         if self._bubble is None or self._use or now_ns - self._booked_ns > _LONGEST_UNBOOKED_NS:
             self._book(now_ns)
 
-    def charge(self, late_ns: int) -> None:
-        """Takes the delay that side work brought to the trainer's latest wake-up."""
-        late_ns += self._transfer_ns if late_ns else 0  # beside side work it ran at half its speed
+    def charge(self, late_ns: int, polled: bool = False) -> None:
+        """Takes the time for which side work went on after the closing marker."""
+        for stage in self.ranks.stages.values():
+            stage.leave_out(late_ns)
+        if late_ns and polled:  # side work also held up the marker, and halved the speed of the transfer
+            late_ns += self._tuning.gpu_margin_ns + self._transfer_ns
         self.guard.charge(late_ns, self._granted_ns)
         self._granted_ns = 0
         self.accounts.late_ns += late_ns
@@ -259,7 +287,7 @@ class Arbiter:
             self._predictor.observe(key, length_ns, granted=True)
         if bubble.idle:
             for stage in self.ranks.stages.values():
-                stage.add_idle(length_ns)
+                stage.leave_out(length_ns)
         else:
             self._closed = (key, now_ns)
         if self._closed is not None and (gap_ns := self._gaps_ns.get(self._closed[0])) is not None:

@@ -56,8 +56,8 @@ class Stage:
         """Markers were missed, so neither the open wait nor this iteration can be measured."""
         self.wait = self.expected_end_ns = self._began_ns = None
 
-    def add_idle(self, length_ns: int) -> None:
-        """A wait that only the observer saw."""
+    def leave_out(self, length_ns: int) -> None:
+        """Time between its waits that is no computing: it was idle, or the budget has been charged for it."""
         self._waited_ns += length_ns
 
     def mark(self, marker: Marker) -> Iteration | None:
