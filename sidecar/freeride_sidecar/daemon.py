@@ -34,8 +34,7 @@ Result = TypeVar("Result")
 _PR_SET_TIMERSLACK = 29
 _RING = (1).to_bytes(8, sys.byteorder)
 _POLL_NS = 500_000
-# Polling is most of the sidecar's CPU time, so it is close only while a side task waits for a bubble to open,
-# or works until one closes.
+# Polling is most of the sidecar's CPU time, so it is close only while somebody waits on a marker.
 _CLOSE_POLL_NS = 120_000
 _IDLE_NS = 1_000_000_000
 _CALL_TIMEOUT_SECONDS = 10
@@ -218,4 +217,5 @@ class Sidecar:
         polled = [each for each in self._harvesters if each.polled]
         if not polled:
             return _IDLE_NS
-        return _CLOSE_POLL_NS if any(each.awaits_bubble or each.awaits_close for each in polled) else _POLL_NS
+        urgent = any(each.awaits_bubble or each.awaits_close or each.expects_questions for each in polled)
+        return _CLOSE_POLL_NS if urgent else _POLL_NS

@@ -5,13 +5,14 @@ import random
 from dataclasses import dataclass, field
 
 from freeride.pages import Event
-from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
+from freeride_sidecar.scheduling.arbiter import ASK_NS, Arbiter, Tuning
 from freeride_sidecar.scheduling.grants import Claim
 from freeride_sidecar.scheduling.stage import Marker
 
 MS, SECOND = 1_000_000, 1_000_000_000
 RESUME_NS, REVOKE_NS = 500_000, 200_000  # from a grant to the first launch, and from a marker to the last
 HIDDEN_NS = 600_000  # for which a receive waits for its time slice, and its marker for a poll
+ANSWER_NS = 250_000
 SPEED, BESIDE_A_RECEIVE = 0.95, 0.52  # of the side task, in a grant
 FORWARD_NS, BACKWARD_NS, STAGES, MICRO_BATCHES = 27 * MS, 54 * MS, 4, 4
 
@@ -58,7 +59,10 @@ class Device:
     def wait(self, length_ns, key=0, transfer_ns=0):
         """A transfer is the end of the wait, and cannot begin before the receive is posted."""
         deferred_ns, opened_ns = self.deferrals.get(key, 0), self.now
-        self._mark(Event.OPEN, key, "recv", self._hooked, deferred_ns)
+        asks = deferred_ns == ASK_NS
+        self._mark(Event.OPEN, key, "recv", self._hooked, 0 if asks else deferred_ns, 0, asks)
+        if asks:
+            deferred_ns = max(self.arbiter.ranks.first_stage.wait.deferred_ns, ANSWER_NS)
         end_ns = opened_ns + max(int(length_ns), deferred_ns + transfer_ns)
         grant, granted = None, False
         while self.now < end_ns:

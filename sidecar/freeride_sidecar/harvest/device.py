@@ -14,7 +14,7 @@ from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.model import Device, DeviceSnapshot, Harvest, Reading, Subject, Task, Trainer
 from freeride_sidecar.recovery.ledger import Ledger, TrainerMemory
 from freeride_sidecar.scheduling import evictions
-from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
+from freeride_sidecar.scheduling.arbiter import ASK_NS, Arbiter, Tuning
 from freeride_sidecar.scheduling.evictions import Holding, Share, Verdict
 from freeride_sidecar.scheduling.grants import Grant
 from freeride_sidecar.scheduling.memory import MemoryTracker
@@ -48,6 +48,7 @@ class Harvester:
         # In rests too, or their markers would be timed differently from those that they are compared with.
         self.awaits_bubble = False
         self.awaits_close = False  # of a bubble whose grant only that will end
+        self.expects_questions = False  # from a hook, which waits for each answer
         self._lateness = Lateness(tuning)
         self._backend, self._ledger, self._tuning = backend, ledger, tuning
         self._tracker = MemoryTracker(device.total_bytes)
@@ -209,7 +210,7 @@ class Harvester:
 
     def _forget_training(self) -> None:
         self.arbiter = Arbiter(self._tuning, self.training.harvest.max_slowdown)
-        self._lateness = Lateness(self._tuning)
+        self._lateness, self.expects_questions = Lateness(self._tuning), False
         self._tracker.forget_trainer()
 
     def _pass_on(self, grant: Grant | None, now_ns: int) -> None:
@@ -271,18 +272,24 @@ class Harvester:
             taken += [(marker, connection, rank) for marker in markers or ()]
         taken.sort(key=lambda each: each[0].at_ns)
         for marker, connection, rank in taken:
-            self.arbiter.mark(connection, marker)
-            if self.awaits_close and not self.arbiter.in_bubble:  # the trainer is waiting for this
+            closes = marker.event is Event.CLOSE and (not rank.observer or self.arbiter.in_idle_bubble)
+            if closes and self.awaits_close:  # before all else: the trainer is waiting for it
                 self.awaits_close = False
                 for task in self.tasks.values():
                     task.suspension.suspend(now_ns, self.arbiter.accounts)
+            self.arbiter.mark(connection, marker)
             if marker.event is Event.END_ITERATION and rank.polled:
                 self._advise(rank, marker.iteration + 1)
+        for connection, rank in news:
+            stage = self.arbiter.ranks.stages.get(connection)
+            if stage is not None and stage.wait is not None and stage.wait.asks:
+                rank.page.answer(stage.wait.deferred_ns)
 
     def _advise(self, rank: Rank, iteration: int) -> None:
         # Under one MPS server a spinning receive takes a few SMs, not every other time slice.
         worthwhile = self.training.harvest.sharing is Sharing.ISOLATED and self._measured
         deferrals = self.arbiter.deferrals() if worthwhile and self.state is DeviceState.READY else {}
+        self.expects_questions = ASK_NS in deferrals.values()
         upcoming = range(iteration, iteration + _PLANNED_ITERATIONS)
         rank.page.advise(
             iteration, [bool(deferrals) and self.arbiter.harvests(i) for i in upcoming], deferrals

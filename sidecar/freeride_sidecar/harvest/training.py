@@ -3,13 +3,14 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from freeride_api.states import DeviceState, Waits
+from freeride_api.states import DeviceState
 from freeride_sidecar.ipc.signal_page import SignalPage
 from freeride_sidecar.model import Device, Harvest, Trainer
 from freeride_sidecar.scheduling.evictions import Occupancy
 
 _MESSAGES = {
-    DeviceState.NO_SIGNALS: "no hook has connected: the trainer needs the SDK, attached, and the link",
+    DeviceState.NO_SIGNALS: "no hook or observer has connected: the trainer is starting, or has no pipeline"
+    " that the hook knows, and then needs harvest.waits: All",
     DeviceState.WARMING_UP: "learning the trainer's bubbles and memory",
     DeviceState.MEASURING: "harvesting is switched off",
     DeviceState.EXCLUSIVE: "the trainer has asked for the whole device",
@@ -94,10 +95,9 @@ class Training:
     def message(self, state: DeviceState) -> str:
         if state is DeviceState.NO_SIGNALS and self.refusal:
             return f"the trainer's hook was refused: {self.refusal}"
-        if state is DeviceState.NO_SIGNALS and self.harvest.waits is Waits.ALL:
-            return "no hook or observer has connected: the trainer needs the link, and to have used its GPU"
-        problem = self.device.refusal or self.fault or next(iter(self.problems.values()), "")
-        return problem or _MESSAGES.get(state, "")
+        if state is DeviceState.UNSUPPORTED:
+            return next(iter(self.problems.values()))
+        return self.device.refusal or self.fault or _MESSAGES.get(state, "")
 
     def occupancy(self, state: DeviceState, has_side_tasks: bool, now_ns: int) -> Occupancy:
         silent = state is DeviceState.NO_SIGNALS and has_side_tasks

@@ -61,14 +61,22 @@ class SignalPage:
             self._latest_ns = max(self._latest_ns, at_ns)
             kind = "".join(filter(str.isprintable, name.rstrip(b"\0").decode(errors="ignore")))
             (size,) = pages.MARKER_SIZE.unpack_from(self._page.bytes, offset + pages.MARKER_SIZE_OFFSET)
-            operation = deferrable, deferred_us * 1000, size * pages.SIZE_UNIT_BYTES
+            asks = deferred_us == pages.ASK_US
+            operation = deferrable, 0 if asks else deferred_us * 1000, size * pages.SIZE_UNIT_BYTES, asks
             markers.append(Marker(_EVENTS[event], self._latest_ns, iteration, key, kind, *operation))
         return markers
+
+    def answer(self, deferral_ns: int) -> None:
+        """Tells the hook how long to defer the wait that it has just opened."""
+        self._words[pages.DEFERRAL_ANSWER] = (self._seen & SEQUENCE_MASK) << 32 | _microseconds(deferral_ns)
 
     def advise(self, iteration: int, allowed: list[bool], deferrals_ns: Mapping[int, int]) -> None:
         """Say how long waits may be deferred in `iteration` and those after it, where `allowed`."""
         for key, length_ns in deferrals_ns.items():
-            microseconds = min(length_ns // 1000, SEQUENCE_MASK)
-            self._words[pages.DEFERRALS + key % pages.DEFERRAL_SLOTS] = key << 32 | microseconds
+            self._words[pages.DEFERRALS + key % pages.DEFERRAL_SLOTS] = key << 32 | _microseconds(length_ns)
         bits = sum(allow << ahead for ahead, allow in enumerate(allowed))
         self._words[pages.DEFERRAL_PLAN] = (iteration % (1 << 56)) << 8 | bits
+
+
+def _microseconds(length_ns: int) -> int:
+    return min(length_ns // 1000, SEQUENCE_MASK)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from freeride.pages import Event
+from freeride.pages import ASK_US, Event
 from freeride_api.states import Overhead, Unharvested
 from freeride_sidecar.scheduling.accounts import Accounts, Use
 from freeride_sidecar.scheduling.bubble import Bubble, best_start_ns
@@ -14,6 +14,8 @@ from freeride_sidecar.scheduling.ranks import Ranks
 from freeride_sidecar.scheduling.stage import Iteration, Marker, Stage
 from freeride_sidecar.scheduling.wake_ups import NEVER
 
+ASK_NS = ASK_US * 1000
+_REMAINDER_KEYS = 1 << 33
 _WORTH = 4  # an open-ended grant must promise this many times the delay of the wake-up that ends it
 _RENEWALS = 4  # in a lease
 _TURN_NS = 500_000_000  # how far ahead of its equals a task may get before it loses an open-ended grant
@@ -85,6 +87,10 @@ class Arbiter:
     def in_bubble(self) -> bool:
         return self._bubble is not None
 
+    @property
+    def in_idle_bubble(self) -> bool:
+        return self._bubble is not None and self._bubble.idle
+
     def join(self, rank: Hashable, now_ns: int, pid: int = 0, observer: bool = False) -> None:
         self._close_bubble(now_ns)
         self.ranks.join(rank, pid, observer)
@@ -108,6 +114,11 @@ class Arbiter:
             if stage is not None and stage is self.ranks.first_stage:
                 self._end_iteration(iteration, stage.iteration, bool(stage.deferrable))
             return
+        if stage is not None and stage.wait is not None and marker.asks:
+            stage.defer(self._deferral_ns(stage, marker.key, stage.inferred_ns))
+        if stage is not None and stage.overshoot_ns:
+            self._charge(stage.overshoot_ns, 4 * stage.overshoot_ns)
+            stage.overshoot_ns = 0
         waiting = self.ranks.waiting
         # Inside a hook's wait the observer comes and goes, as when the receive is posted.
         if stage is not None or waiting != self.in_bubble:
@@ -126,9 +137,8 @@ class Arbiter:
             stage.leave_out(late_ns)
         if late_ns and polled:  # side work also held up the marker, and halved the speed of the transfer
             late_ns += self._tuning.gpu_margin_ns + self._transfer_ns
-        self.guard.charge(late_ns, self._granted_ns)
+        self._charge(late_ns, self._granted_ns)
         self._granted_ns = 0
-        self.accounts.late_ns += late_ns
         if late_ns:
             self._wake_up_ns += (late_ns - self._wake_up_ns) // 8
 
@@ -155,13 +165,17 @@ class Arbiter:
 
     def deferrals(self) -> dict[int, int]:
         """How long to defer each wait that allows it, by key: only for a rank that has its GPU alone."""
-        lead_ns, stage = self._tuning.deferral_lead_ns, self.ranks.first_stage
-        if lead_ns is None or stage is None or len(self.ranks.stages) != 1 or not self.warm:
+        stage = self.ranks.first_stage
+        if self._tuning.deferral_lead_ns is None or stage is None or len(self.ranks.stages) != 1 or not self.warm:
             return {}
-        return {key: self._deferral_ns(stage, key, lead_ns) for key in stage.deferrable}
+        return {key: ASK_NS if stage.should_ask(key) else self._deferral_ns(stage, key) for key in stage.deferrable}
 
-    def _deferral_ns(self, stage: Stage, key: int, lead_ns: int) -> int:
-        sure_ns = (stage.predictor.expect(key) or 0) - stage.predictor.doubt_ns(key)
+    def _charge(self, late_ns: int, granted_ns: int) -> None:
+        self.guard.charge(late_ns, granted_ns)
+        self.accounts.late_ns += late_ns
+
+    def _deferral_ns(self, stage: Stage, key: int, inferred_ns: int | None = None) -> int:
+        sure_ns, lead_ns = inferred_ns or stage.sure_ns(key), self._tuning.deferral_lead_ns or 0
         length_ns = min(self._usable_ns(sure_ns) - lead_ns, sure_ns - stage.transfers.lead_ns(key, lead_ns))
         return length_ns if length_ns >= self._tuning.min_grant_ns else 0
 
@@ -262,8 +276,10 @@ class Arbiter:
             expected_ns = self._predictor.expect(opening.key) or 0
         else:
             expected_ns = max((self.ranks.expected_end_ns() or at_ns) - at_ns, 0)
-        lengths_ns = self._predictor.lengths_ns(opening.key)
-        self._bubble = Bubble(opening, idle, expected_ns, lengths_ns, self.ranks.transfer_ns())
+        inferred = not idle and any(stage.inferred_ns is not None for stage in self.ranks.stages.values())
+        key, base_ns = (opening.key + _REMAINDER_KEYS, expected_ns) if inferred else (opening.key, 0)
+        lengths_ns = [base_ns + length_ns for length_ns in self._predictor.lengths_ns(key)]
+        self._bubble = Bubble(opening, idle, expected_ns, lengths_ns, self.ranks.transfer_ns(), key, base_ns)
         self.next_bubble_ns = None
         self._longest_expected_ns = max(self._longest_expected_ns, expected_ns)
         if self._closed is not None and not idle:
@@ -281,10 +297,9 @@ class Arbiter:
         key, length_ns = bubble.opening.key, max(now_ns - bubble.opening.at_ns, 0)
         self.woke_ns, self._longest_ns = now_ns, max(self._longest_ns, length_ns)
         self.accounts.add_bubble(bubble, length_ns)
-        self._charge_overshoot(bubble, length_ns)
         # A launch-bound trainer is idle between all of its kernels, which says nothing of its stalls.
         if not bubble.idle or length_ns > self._tuning.min_grant_ns:
-            self._predictor.observe(key, length_ns, granted=True)
+            self._predictor.observe(bubble.key, max(length_ns - bubble.base_ns, 0), granted=True)
         if bubble.idle:
             for stage in self.ranks.stages.values():
                 stage.leave_out(length_ns)
@@ -292,14 +307,6 @@ class Arbiter:
             self._closed = (key, now_ns)
         if self._closed is not None and (gap_ns := self._gaps_ns.get(self._closed[0])) is not None:
             self.next_bubble_ns = self._closed[1] + gap_ns
-
-    def _charge_overshoot(self, bubble: Bubble, length_ns: int) -> None:
-        """An uneven wait that ends as its receive is posted was over before: by how much, nobody saw."""
-        deferred_ns, lead_ns = bubble.opening.deferred_ns, self._tuning.deferral_lead_ns or 0
-        if deferred_ns and not bubble.steady and length_ns < deferred_ns + lead_ns:
-            late_ns = min(self._predictor.doubt_ns(bubble.opening.key), deferred_ns // 2)
-            self.guard.charge(late_ns, deferred_ns)
-            self.accounts.late_ns += late_ns
 
     def _book(self, now_ns: int) -> None:
         """Enters the time since the last entry in the accounts."""

@@ -34,6 +34,8 @@ class Bubble:
     expected_ns: int  # 0 if it has no prediction
     lengths_ns: Sequence[int]  # its recent ones, in order
     transfer_ns: int  # at its end: work for the device, which a side task would slow
+    key: int  # under which its length is learned
+    base_ns: int  # what is left out of that length, because it was inferred
     granted: bool = False
     rationed_ns: int = 0  # what the guard has cut from its grant, until that is accounted for
     # By owner: the longest piece of work that it has asked to do, and when its open-ended grant may start.

@@ -48,6 +48,11 @@ class Predictor:
         history = self._histories.get(key)
         return [] if history is None else sorted(history.recent_ns)
 
+    def is_uneven(self, key: int) -> bool:
+        """Whether it often lasts far longer than can be expected of it."""
+        lengths_ns = self.lengths_ns(key)
+        return bool(lengths_ns) and lengths_ns[-1 - len(lengths_ns) // 5] > _TELLING_NS + 1.5 * lengths_ns[0]
+
     def doubt_ns(self, key: int) -> int:
         """By how much the wait may fall short of what is expected: more if it varies, or is little known."""
         lengths_ns, expected_ns = self.lengths_ns(key), self.expect(key)

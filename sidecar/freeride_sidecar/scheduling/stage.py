@@ -1,12 +1,16 @@
 """One training process, as its hook's markers show it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from freeride.pages import Event
+from freeride_sidecar.scheduling.inference import Inference
 from freeride_sidecar.scheduling.predictor import Predictor
 from freeride_sidecar.scheduling.transfers import Transfers
 
 WARM_UP_ITERATIONS = 3
+# A deferred wait that ends this soon after its receive was posted was over before.
+_AT_ONCE_NS = 1_000_000
+_WORTH_ASKING_NS = 10_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +25,7 @@ class Marker:
     deferrable: bool = False
     deferred_ns: int = 0
     size_bytes: int = 0  # of a deferrable operation
+    asks: bool = False  # the hook waits to be told how long to defer it
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Stage:
         self.transfers = Transfers()
         self.wait: Marker | None = None
         self.expected_end_ns: int | None = None
+        self.inferred_ns: int | None = None  # the least length of this wait, going by the work before it
+        self.overshoot_ns = 0  # by about how much the latest wait's deferral outlasted it
         self.granted = False  # whether a side task has had the device in this wait
         self.iteration = 0
         self.iterations_seen = 0
@@ -47,6 +54,9 @@ class Stage:
         self._deferrable: set[int] = set()
         self._began_ns: int | None = None
         self._waited_ns = 0
+        self._inference = Inference()
+        self._gains_ns: dict[int, float] = {}  # by key: what inference adds to the expectation, on average
+        self._working_since_ns: int | None = None
 
     @property
     def warm(self) -> bool:
@@ -54,29 +64,61 @@ class Stage:
 
     def lose_track(self) -> None:
         """Markers were missed, so neither the open wait nor this iteration can be measured."""
-        self.wait = self.expected_end_ns = self._began_ns = None
+        self.wait = self.expected_end_ns = self._began_ns = self._working_since_ns = None
+        self._inference.begin_iteration()
 
     def leave_out(self, length_ns: int) -> None:
         """Time between its waits that is no computing: it was idle, or the budget has been charged for it."""
         self._waited_ns += length_ns
+        if self._working_since_ns is not None:
+            self._working_since_ns += length_ns
+
+    def sure_ns(self, key: int) -> int:
+        """A length that this wait will reach, whatever work comes before it."""
+        return (self.predictor.expect(key) or 0) - self.predictor.doubt_ns(key)
+
+    def should_ask(self, key: int) -> bool:
+        """Whether its deferral is best chosen anew each time that it opens."""
+        return self._gains_ns.get(key, 0) > _WORTH_ASKING_NS
+
+    def defer(self, length_ns: int) -> None:
+        """The hook has asked, and this is the answer."""
+        assert self.wait is not None
+        self.wait = replace(self.wait, deferred_ns=length_ns)
 
     def mark(self, marker: Marker) -> Iteration | None:
         """Take the next marker. Returns the iteration that it ends, if all of that was seen."""
         self.iteration = marker.iteration
         if marker.event is Event.OPEN:
-            expected_ns = self.predictor.expect(marker.key)
-            self.wait, self.granted = marker, False
-            self.expected_end_ns = None if expected_ns is None else marker.at_ns + expected_ns
-            if marker.deferrable and len(self._deferrable) < 1024:
-                self._deferrable.add(marker.key)
+            self._open(marker)
         elif marker.event is Event.CLOSE and self.wait is not None:
             self._learn(self.wait, max(marker.at_ns - self.wait.at_ns, 0))
-            self.wait = self.expected_end_ns = None
+            self.wait = self.expected_end_ns = self.inferred_ns = None
+            self._working_since_ns = marker.at_ns
         elif marker.event is Event.END_ITERATION:
             return self._end_iteration(marker)
         return None
 
+    def _open(self, wait: Marker) -> None:
+        key, at_ns = wait.key, wait.at_ns
+        self.wait, self.granted, self.inferred_ns = wait, False, None
+        if self._working_since_ns is not None:
+            self._inference.add_work(key, at_ns, at_ns - self._working_since_ns)
+        expected_ns, gain_ns = self.predictor.expect(key), self._gains_ns.pop(key, 0)
+        if self.predictor.is_uneven(key) and (end_ns := self._inference.earliest_end_ns(key)) is not None:
+            self.inferred_ns = expected_ns = max(end_ns - at_ns, self.sure_ns(key), 0)
+            self._gains_ns[key] = gain_ns + (self.inferred_ns - max(self.sure_ns(key), 0) - gain_ns) / 16
+        self.expected_end_ns = None if expected_ns is None else at_ns + expected_ns
+        if wait.deferrable and len(self._deferrable) < 1024:
+            self._deferrable.add(key)
+
     def _learn(self, wait: Marker, length_ns: int) -> None:
+        uneven = self.predictor.is_uneven(wait.key)
+        # Nobody saw by how much. An uneven wait may have been far shorter, and is learned as that.
+        overshot = uneven and length_ns < wait.deferred_ns + _AT_ONCE_NS
+        self.overshoot_ns = wait.deferred_ns // 4 if overshot else 0
+        if uneven:
+            self._inference.observe(wait.key, wait.at_ns + length_ns - self.overshoot_ns)
         # In rests too, so that whatever else lengthens waits drops out of the guard's comparison.
         self._waited_ns += length_ns - self.predictor.excess_ns(wait.key, length_ns)
         if wait.deferrable:
@@ -89,6 +131,7 @@ class Stage:
         self._began_ns, self._waited_ns = marker.at_ns, 0
         self.deferrable, self._deferrable = self._deferrable, set()
         self.iteration += 1
+        self._inference.begin_iteration()
         if began_ns is None or marker.at_ns <= began_ns:
             return None
         self.iterations_seen += 1
