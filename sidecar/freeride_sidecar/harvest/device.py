@@ -232,7 +232,7 @@ class Harvester:
             elif grant is not self._vacant_grant:
                 longest_ns = self.arbiter.longest_grant_ns or longest_ns
             suspension.resume(grant, now_ns, longest_ns)
-        if self._backend.queues_work and grant is not self._vacant_grant:
+        if grant is not self._vacant_grant:
             self._lateness.on_grant(suspension, grant)
 
     def _miss_reading(self, now_ns: int) -> None:
@@ -274,9 +274,7 @@ class Harvester:
         for marker, connection, rank in taken:
             closes = marker.event is Event.CLOSE and (not rank.observer or self.arbiter.in_idle_bubble)
             if closes and self.awaits_close:  # before all else: the trainer is waiting for it
-                self.awaits_close = False
-                for task in self.tasks.values():
-                    task.suspension.suspend(now_ns, self.arbiter.accounts)
+                self._revoke(now_ns)
             self.arbiter.mark(connection, marker)
             if marker.event is Event.END_ITERATION and rank.polled:
                 self._advise(rank, marker.iteration + 1)
@@ -284,6 +282,13 @@ class Harvester:
             stage = self.arbiter.ranks.stages.get(connection)
             if stage is not None and stage.wait is not None and stage.wait.asks:
                 rank.page.answer(stage.wait.deferred_ns)
+
+    def _revoke(self, now_ns: int) -> None:
+        self.awaits_close = False
+        for task in self.tasks.values():
+            if task.suspension.grant is not None:
+                task.suspension.suspend(now_ns, self.arbiter.accounts)
+                task.suspension.settle(task.phase, now_ns, in_bubble=False)
 
     def _advise(self, rank: Rank, iteration: int) -> None:
         # Under one MPS server a spinning receive takes a few SMs, not every other time slice.

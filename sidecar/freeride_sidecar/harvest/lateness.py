@@ -8,10 +8,7 @@ from freeride_sidecar.scheduling.grants import Grant
 
 
 class Lateness:
-    """Follows the task that last had a GPU until its work has left it, and charges that time to the budget.
-
-    On a core there is nothing to follow: a side task is in the idle class, and gives way at once.
-    """
+    """Follows the task that last had the device until its work has left it, and charges the budget for that."""
 
     def __init__(self, tuning: Tuning) -> None:
         self._tuning = tuning
@@ -33,7 +30,9 @@ class Lateness:
         self._last = self._woke_ns = None
 
     def _late_ns(self, suspension: Suspension, grant: Grant, woke_ns: int, now_ns: int) -> int:
-        """Only a launch gate sees its work end. The others are frozen first, so theirs is an estimate."""
+        """On a GPU only a launch gate sees its work end. The others are frozen first: theirs is a guess."""
+        if suspension.may_span:
+            return max(min(now_ns, grant.deadline_ns) - woke_ns, 0)
         if suspension.gate is Gate.FREEZER:
             return self._tuning.in_flight_ns if woke_ns < grant.deadline_ns else 0
         busy = suspension.report(ReportWord.BUSY)

@@ -1,0 +1,160 @@
+"""The yield of a real two-stage GPT on two cores, under each of torch's seven schedules.
+
+Each stage has a side task, an unchanged program that computes. Yield is taken over iterations 20 to 59, from
+the programs' own clocks, against the bubbles of 20 further iterations without side tasks.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from itertools import pairwise
+from pathlib import Path
+
+from freeride_cli.bench.traces import Trace
+from freeride_cli.local.child import held
+from freeride_cli.local.machine import open_machine
+from freeride_cli.local.node import Node
+from freeride_sidecar.model import Harvest, Task
+from freeride_sidecar.scheduling.arbiter import Tuning
+
+SINGLE_STAGE, V_SHAPED = ("GPipe", "1F1B"), ("ZBVZeroBubble", "DualPipeV")
+SCHEDULES = (*SINGLE_STAGE, "Interleaved1F1B", "LoopedBFS", "InterleavedZeroBubble", *V_SHAPED)
+MEASURED, BASELINE = range(20, 60), range(61, 81)
+LAYERS, WIDTH, CONTEXT, BATCH, MICRO_BATCHES = 4, 128, 128, 16, 4
+SIDE_TASK = """
+import itertools, os, sys, time
+trace = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND)
+for _ in range(int(sys.argv[2])) or itertools.count():
+    sum(range(20_000))
+    os.write(trace, b'{"end_ns": %d}\\n' % time.monotonic_ns())
+"""
+
+
+def train(name, path):
+    import torch
+    from torch import distributed
+    from torch.distributed import pipelining
+
+    from freeride_workloads.transformer import VOCABULARY, stage_module
+
+    def timed(function):
+        def call(*args, **kwargs):
+            start_ns = time.monotonic_ns()
+            result = function(*args, **kwargs)
+            if not compute or compute[-1][0] < start_ns:  # or it was counted, by a call inside this one
+                compute.append((start_ns, time.monotonic_ns()))
+            return result
+
+        return call
+
+    def loss(logits, target):
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), target.flatten())
+
+    distributed.init_process_group("gloo")
+    rank, compute, stages = distributed.get_rank(), [], []
+    indices = [rank] if name in SINGLE_STAGE else [rank, 3 - rank if name in V_SHAPED else 2 + rank]
+    for index in indices:
+        count = 2 * len(indices)
+        module = stage_module(index, count, layers=LAYERS, width=WIDTH, heads=2, context=CONTEXT, seed=0)
+        stages.append(stage := pipelining.PipelineStage(module, index, count, torch.device("cpu")))
+        for method in ("forward_one_chunk", "backward_one_chunk", "backward_weight_one_chunk"):
+            setattr(stage, method, timed(getattr(stage, method)))
+    schedule = getattr(pipelining.schedules, f"Schedule{name}")(
+        stages[0] if name in SINGLE_STAGE else stages, MICRO_BATCHES, timed(loss)
+    )
+    optimizer = torch.optim.AdamW([p for each in stages for p in each.submod.parameters()], fused=True)
+    with open(path, "a", buffering=1) as trace:
+        for iteration in range(BASELINE.stop):
+            start_ns = time.monotonic_ns()
+            text = torch.randint(VOCABULARY, (BATCH, CONTEXT + 1), generator=torch.manual_seed(iteration))
+            inputs = [text[:, :-1].contiguous()] if any(each.is_first for each in stages) else []
+            target = text[:, 1:].contiguous() if any(each.is_last for each in stages) else None
+            schedule.step(*inputs, target=target, return_outputs=False)
+            timed(optimizer.step)()
+            optimizer.zero_grad()
+            distributed.all_reduce(torch.ones(1))
+            times = {"start_ns": start_ns, "end_ns": time.monotonic_ns(), "compute": compute}
+            trace.write(json.dumps({"stage": rank, "iteration": iteration, **times}) + "\n")
+            compute.clear()
+    distributed.destroy_process_group()
+
+
+def step_alone_ns(folder):
+    trace = Trace(folder / "alone")
+    subprocess.run([sys.executable, "-c", SIDE_TASK, trace.path, "2000"], check=True)
+    return statistics.median(later - earlier for earlier, later in pairwise(trace.step_ends_ns()))
+
+
+def measure(name, budget):
+    harvest, tuning = Harvest(max_slowdown=budget), Tuning(withheld=lambda number: number >= MEASURED.stop)
+    with open_machine("cpu") as machine, Node(machine, harvest, tuning) as node:
+        step_ns, trace = step_alone_ns(machine.directory), Trace(machine.directory / "trainer")
+        command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+        command += ["--nproc-per-node", "2", __file__, "--train", name, str(trace.path)]
+        trainer, sides = node.start_trainer(command, {"OMP_NUM_THREADS": "1"}), []
+        for stage, device in enumerate(machine.backend.devices()[:2]):
+            while not node.sidecar.snapshot()[stage].offered_bytes:
+                if trainer.status is not None:
+                    sys.exit(f"the trainer ended before it was harvested, under {name}")
+                time.sleep(0.05)
+            sides.append(Trace(machine.directory / device.id))
+            owner, _ = node.prepare(held([sys.executable, "-c", SIDE_TASK, str(sides[-1].path), "0"]), {})
+            node.admit(Task(owner, owner, device.id, 256 << 20))
+        while trainer.status is None and len(trace.records()) < 2 * BASELINE.start:
+            time.sleep(0.2)
+        devices = node.sidecar.snapshot()
+        trainer.process.wait()
+        stages = [
+            of_stage([each for each in trace.iterations() if each.stage == stage], side, step_ns, devices[stage])
+            for stage, side in enumerate(sides)
+        ]
+    yield_ = sum(each["worked_seconds"] for each in stages) / sum(each["bubble_seconds"] for each in stages)
+    return {"schedule": name, "yield": yield_, "load": os.getloadavg()[0], "stages": stages}
+
+
+def of_stage(iterations, side, step_ns, device):
+    harvested, baseline = ([iterations[number] for number in part] for part in (MEASURED, BASELINE))
+    ends_ns, mean = side.step_ends_ns(), statistics.fmean
+    steps = sum(harvested[0].start_ns <= end_ns < harvested[-1].end_ns for end_ns in ends_ns)
+    busy_ns, total_ns = mean(each.busy_ns for each in baseline), mean(each.total_ns for each in baseline)
+    return {
+        "worked_seconds": steps * step_ns / 1e9,
+        "bubble_seconds": (total_ns - busy_ns) * len(harvested) / 1e9,
+        "iteration_seconds": total_ns / 1e9,
+        "slowdown": mean(each.busy_ns for each in harvested) / busy_ns - 1,
+        "time_increase": mean(each.total_ns for each in harvested) / total_ns - 1,
+        # From the start, by the side task's clock and then by the sidecar's accounts.
+        "all_worked_seconds": len(ends_ns) * step_ns / 1e9,
+        "status": {
+            field: getattr(device, f"{field}_seconds")
+            for field in ("bubble", "harvested", "unharvested", "overhead", "wake_up_delay")
+        },
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--schedule", action="append", choices=SCHEDULES, help="default: all")
+    parser.add_argument("--max-slowdown-percent", type=float, default=1.0)
+    parser.add_argument("--json", type=Path, metavar="FILE")
+    parser.add_argument("--train", nargs=2, help=argparse.SUPPRESS)
+    settings = parser.parse_args()
+    if settings.train:
+        train(*settings.train)
+        return
+    rows = []
+    for name in settings.schedule or SCHEDULES:
+        rows.append(row := measure(name, settings.max_slowdown_percent / 100))
+        increase = row["stages"][0]["time_increase"]
+        print(f"{name:22} yield {row['yield']:4.0%}   time increase {increase:+.1%}", flush=True)
+    if settings.json:
+        result = {"max_slowdown_percent": settings.max_slowdown_percent, "rows": rows}
+        settings.json.write_text(json.dumps(result, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
