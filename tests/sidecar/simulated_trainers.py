@@ -153,9 +153,9 @@ def rollouts(device):
     device.wait(device.draw.uniform(3, 8) * SECOND)
 
 
-def run(trainer, seed, seconds=120, **settings):
+def run(trainer, seed, seconds=120, hooked=False, **settings):
     """Returns the device, with the totals since its side task came."""
-    device = Device(seed, hooked=trainer in (pipeline, uneven), **settings)
+    device = Device(seed, hooked or trainer in (pipeline, uneven), **settings)
     while not device.arbiter.warm:
         trainer(device)
     device.add_side_task()

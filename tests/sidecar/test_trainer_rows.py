@@ -1,0 +1,59 @@
+"""A simulation of what each kind of trainer yields and pays. `pytest -s` prints the figures."""
+
+import statistics
+
+import pytest
+
+from tests.sidecar.simulated_trainers import MS, pipeline, rollouts, run, stalls, uneven
+
+
+@pytest.mark.parametrize(
+    ("trainer", "settings", "least_yield"),
+    [
+        (pipeline, {}, 0.8),
+        (uneven, {}, 0.55),
+        (uneven, {"isolated": False}, 0.68),
+        (stalls, {}, 0.9),
+        (stalls, {"budget": 0.003}, 0.45),
+        (stalls, {"kernel_ns": 5 * MS}, 0.5),
+        (rollouts, {}, 0.92),
+    ],
+)
+def test_each_kind_of_trainer_is_harvested_within_its_budget(trainer, settings, least_yield):
+    devices = [run(trainer, seed, **settings) for seed in range(3)]
+    yield_ = statistics.fmean(each.totals.yield_ for each in devices)
+    slowdown = max(each.totals.slowdown for each in devices)
+    print(f"\n{trainer.__name__} {settings}: {yield_:.0%} at up to {slowdown:.2%}")
+    assert yield_ >= least_yield
+    assert slowdown <= settings.get("budget", 0.01)
+    for device in devices:
+        assert device.arbiter.guard.slowdown == pytest.approx(device.totals.slowdown, abs=0.003)
+
+
+@pytest.mark.parametrize("trainer", [stalls, rollouts])
+def test_after_an_unpredicted_wait_the_trainer_wakes_within_3_ms(trainer):
+    assert run(trainer, 0).totals.p99_ns <= 3 * MS
+
+
+def test_a_receive_that_is_posted_too_late_for_its_transfer_shows_as_slowdown():
+    """The peer is not waiting for this stage, so its iterations stay as long as they were."""
+
+    def slow_link(device):
+        began_ns = device.now
+        device.wait(100 * MS, key=1, transfer_ns=12 * MS)
+        device.compute(200 * MS * device.draw.gauss(1, 0.003))
+        device.wait(began_ns + 400 * MS - device.now, key=2)
+        device.end_iteration()
+
+    device = run(slow_link, 0, hooked=True, budget=0.5)
+    assert device.totals.slowdown > 0.03
+    assert device.arbiter.guard.slowdown == pytest.approx(device.totals.slowdown, rel=0.3)
+
+
+def test_a_pause_of_the_stages_own_is_not_taken_for_a_long_micro_batch():
+    device = run(uneven, 0, seconds=60)
+    compute, paid = device.compute, len(device.totals.delays_ns)
+    device.compute = lambda length_ns: compute(length_ns + 160 * MS)
+    for _ in range(4):
+        uneven(device)
+    assert max(device.totals.delays_ns[paid:]) < 50 * MS
