@@ -109,7 +109,9 @@ def measure(name, budget):
         devices = node.sidecar.snapshot()
         trainer.process.wait()
         stages = [
-            of_stage([each for each in trace.iterations() if each.stage == stage], side, step_ns, devices[stage])
+            of_stage(
+                [each for each in trace.iterations() if each.stage == stage], side, step_ns, devices[stage]
+            )
             for stage, side in enumerate(sides)
         ]
     yield_ = sum(each["worked_seconds"] for each in stages) / sum(each["bubble_seconds"] for each in stages)

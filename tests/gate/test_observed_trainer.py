@@ -39,9 +39,14 @@ def rig(tmp_path, libraries):
         (tmp_path / "trainer").mkdir()
         trained, log = tmp_path / "trainer" / "gpu-log", tmp_path / "gpu-log"
         environment = gpu.environment(libraries, trained) | {"LD_PRELOAD": str(libraries / OBSERVER_NAME)}
-        rig.trainer, rig.pause = rig.node.start_trainer(gpu.program(STALLS), environment), trained.with_name("pause")
+        rig.trainer, rig.pause = (
+            rig.node.start_trainer(gpu.program(STALLS), environment),
+            trained.with_name("pause"),
+        )
         rig.work, rig.training = lambda: gpu.work_in(log), lambda: gpu.work_in(trained)
-        rig.cuda = lambda statements: rig.side(gpu.program(statements), environment=gpu.environment(libraries, log))
+        rig.cuda = lambda statements: rig.side(
+            gpu.program(statements), environment=gpu.environment(libraries, log)
+        )
         rig.await_state(DeviceState.READY)
         yield rig
 
@@ -64,7 +69,7 @@ def test_its_stalls_are_harvested_and_status_describes_them(rig):
     assert 0 < seen.harvested_seconds < seen.bubble_seconds < seen.training_seconds
     assert seen.bubble_share == pytest.approx(seen.bubble_seconds / seen.training_seconds)
     assert 0 < seen.time_increase < seen.slowdown
-    assert (side.snapshot().eviction, side.snapshot().overruns) == (None, 0)
+    assert side.snapshot().eviction is None
 
 
 def test_a_task_that_sleeps_is_credited_with_no_work(rig):

@@ -110,7 +110,9 @@ def _one_forward_one_backward(device, sizes):
 
     def cost_ns(operation):
         forward, index = operation
-        return (FORWARD_NS if forward else BACKWARD_NS) * sizes[index] * device.draw.gauss(1, 0.003)
+        size = sizes[index]  # launches cost the same at any length, and attention its square
+        scale = 0.04 + 0.9 * size + 0.06 * size**2 if forward else 0.02 + 0.88 * size + 0.1 * size**2
+        return (FORWARD_NS if forward else BACKWARD_NS) * scale * device.draw.gauss(1, 0.005)
 
     def ready_ns(stage, operation):
         source = stage - 1 if operation[0] else stage + 1

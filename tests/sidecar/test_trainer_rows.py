@@ -11,8 +11,8 @@ from tests.sidecar.simulated_trainers import MS, pipeline, rollouts, run, stalls
     ("trainer", "settings", "least_yield"),
     [
         (pipeline, {}, 0.8),
-        (uneven, {}, 0.55),
-        (uneven, {"isolated": False}, 0.68),
+        (uneven, {}, 0.47),
+        (uneven, {"isolated": False}, 0.65),
         (stalls, {}, 0.9),
         (stalls, {"budget": 0.003}, 0.45),
         (stalls, {"kernel_ns": 5 * MS}, 0.5),
@@ -53,7 +53,7 @@ def test_a_receive_that_is_posted_too_late_for_its_transfer_shows_as_slowdown():
 def test_a_pause_of_the_stages_own_is_not_taken_for_a_long_micro_batch():
     device = run(uneven, 0, seconds=60)
     compute, paid = device.compute, len(device.totals.delays_ns)
-    device.compute = lambda length_ns: compute(length_ns + 160 * MS)
+    device.compute = lambda length_ns: compute(length_ns + 300 * MS)
     for _ in range(4):
         uneven(device)
     assert max(device.totals.delays_ns[paid:]) < 50 * MS

@@ -117,7 +117,7 @@ class Arbiter:
         if stage is not None and stage.wait is not None and marker.asks:
             stage.defer(self._deferral_ns(stage, marker.key, stage.inferred_ns))
         if stage is not None and stage.overshoot_ns:
-            self._charge(stage.overshoot_ns, 4 * stage.overshoot_ns)
+            self._charge(stage.overshoot_ns, 2 * stage.overshoot_ns)
             stage.overshoot_ns = 0
         waiting = self.ranks.waiting
         # Inside a hook's wait the observer comes and goes, as when the receive is posted.
@@ -166,16 +166,24 @@ class Arbiter:
     def deferrals(self) -> dict[int, int]:
         """How long to defer each wait that allows it, by key: only for a rank that has its GPU alone."""
         stage = self.ranks.first_stage
-        if self._tuning.deferral_lead_ns is None or stage is None or len(self.ranks.stages) != 1 or not self.warm:
+        if (
+            self._tuning.deferral_lead_ns is None
+            or stage is None
+            or len(self.ranks.stages) != 1
+            or not self.warm
+        ):
             return {}
-        return {key: ASK_NS if stage.should_ask(key) else self._deferral_ns(stage, key) for key in stage.deferrable}
+        return {
+            key: ASK_NS if stage.should_ask(key) else self._deferral_ns(stage, key)
+            for key in stage.deferrable
+        }
 
     def _charge(self, late_ns: int, granted_ns: int) -> None:
         self.guard.charge(late_ns, granted_ns)
         self.accounts.late_ns += late_ns
 
     def _deferral_ns(self, stage: Stage, key: int, inferred_ns: int | None = None) -> int:
-        sure_ns, lead_ns = inferred_ns or stage.sure_ns(key), self._tuning.deferral_lead_ns or 0
+        sure_ns, lead_ns = stage.sure_ns(key, inferred_ns), self._tuning.deferral_lead_ns or 0
         length_ns = min(self._usable_ns(sure_ns) - lead_ns, sure_ns - stage.transfers.lead_ns(key, lead_ns))
         return length_ns if length_ns >= self._tuning.min_grant_ns else 0
 
@@ -239,8 +247,11 @@ class Arbiter:
     def _predicted_ns(self, bubble: Bubble) -> int:
         """How much of a bubble can be granted with no wake-up to pay for."""
         usable_ns = min(self._usable_ns(bubble.expected_ns), bubble.expected_ns - bubble.transfer_ns)
-        # After a deferral the GPU is shared with the trainer's spinning receive.
-        return min(usable_ns - self._tuning.margin_ns, bubble.opening.deferred_ns or NEVER)
+        usable_ns, deferred_ns = usable_ns - self._tuning.margin_ns, bubble.opening.deferred_ns
+        # After a deferral the GPU is shared with a spinning receive. Only an uneven wait has much left then.
+        return (
+            min(usable_ns, deferred_ns) if deferred_ns and bubble.steady and not bubble.base_ns else usable_ns
+        )
 
     def _open_ended_start(self, bubble: Bubble, claim: Claim) -> tuple[int, int]:
         known = bubble.starts.get(claim.owner)

@@ -7,8 +7,8 @@ multiple of that work's length after the work did, and the least multiple that w
 from collections import deque
 from dataclasses import dataclass, field
 
-_LEAST_SAMPLES, _SAMPLES = 10, 40
-_DOUBT = 16  # over the number of samples: the part of their lowest quarter's spread to stay below them
+_LEAST_SAMPLES, _SAMPLES = 8, 40
+_DOUBT = 24  # over the number of samples: the part of their lowest quarter's spread to stay below them
 _LOOK_BACK = 12
 _SHORTEST_WORK_NS = 1_000_000
 _MAX_WAITS = 256
@@ -58,7 +58,9 @@ class Inference:
         """Of the wait that is opening, or None while that is being learned."""
         relations = self._relations.get(key, {})
         known = [(relations[work.key], work) for work in self._work if work.key in relations]
-        ends_ns = [each.earliest_end_ns(work) for each, work in known if len(each.multiples) >= _LEAST_SAMPLES]
+        ends_ns = [
+            each.earliest_end_ns(work) for each, work in known if len(each.multiples) >= _LEAST_SAMPLES
+        ]
         return max(ends_ns, default=None)
 
     def observe(self, key: int, end_ns: int) -> None:
