@@ -3,6 +3,7 @@
 import os
 import signal
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
@@ -61,7 +62,7 @@ def test_its_stalls_are_harvested_and_status_describes_them(rig):
     until(rig.work)
     await_steps(rig, 12)
     seen, steps = rig.snapshot(), rig.training()
-    stalls = [(one.end_ns, other.start_ns) for one, other in zip(steps, steps[1:], strict=False)]
+    stalls = [(one.end_ns, other.start_ns) for one, other in pairwise(steps)]
     assert share_in_bubbles([work.start_ns for work in rig.work()], stalls) > 0.9
     assert "no iterations to compare, so the budget binds its measured wake-up delays" in seen.message
     assert (seen.iterations, {bubble.kind for bubble in seen.bubbles}) == (0, {"idle"})

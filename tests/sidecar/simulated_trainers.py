@@ -5,7 +5,8 @@ import random
 from dataclasses import dataclass, field
 
 from freeride.pages import Event
-from freeride_sidecar.scheduling.arbiter import ASK_NS, Arbiter, Tuning
+from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
+from freeride_sidecar.scheduling.deferrals import ASK_NS
 from freeride_sidecar.scheduling.grants import Claim
 from freeride_sidecar.scheduling.stage import Marker
 

@@ -14,7 +14,8 @@ from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.model import Device, DeviceSnapshot, Harvest, Reading, Subject, Task, Trainer
 from freeride_sidecar.recovery.ledger import Ledger, TrainerMemory
 from freeride_sidecar.scheduling import evictions
-from freeride_sidecar.scheduling.arbiter import ASK_NS, Arbiter, Tuning
+from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
+from freeride_sidecar.scheduling.deferrals import ASK_NS
 from freeride_sidecar.scheduling.evictions import Holding, Share, Verdict
 from freeride_sidecar.scheduling.grants import Grant
 from freeride_sidecar.scheduling.memory import MemoryTracker

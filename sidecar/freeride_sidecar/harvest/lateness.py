@@ -8,7 +8,7 @@ from freeride_sidecar.scheduling.grants import Grant
 
 
 class Lateness:
-    """Follows the task that last had the device until its work has left it, and charges the budget for that."""
+    """Follows the task that last had the device until its work has left it, and charges for that."""
 
     def __init__(self, tuning: Tuning) -> None:
         self._tuning = tuning

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from freeride.pages import ASK_US, Event
+from freeride.pages import Event
 from freeride_api.states import Overhead, Unharvested
+from freeride_sidecar.scheduling import deferrals
 from freeride_sidecar.scheduling.accounts import Accounts, Use
-from freeride_sidecar.scheduling.bubble import Bubble, best_start_ns
+from freeride_sidecar.scheduling.bubble import Bubble
 from freeride_sidecar.scheduling.grants import Claim, Grant
 from freeride_sidecar.scheduling.guard import Guard
 from freeride_sidecar.scheduling.predictor import MAX_WAITS, Predictor
 from freeride_sidecar.scheduling.ranks import Ranks
-from freeride_sidecar.scheduling.stage import Iteration, Marker, Stage
+from freeride_sidecar.scheduling.stage import Iteration, Marker
 from freeride_sidecar.scheduling.wake_ups import NEVER
 
-ASK_NS = ASK_US * 1000
-_REMAINDER_KEYS = 1 << 33
+_REMAINDER_KEYS = 1 << 33  # under which is learned what inferred waits last beyond the inference
 _WORTH = 4  # an open-ended grant must promise this many times the delay of the wake-up that ends it
 _RENEWALS = 4  # in a lease
 _TURN_NS = 500_000_000  # how far ahead of its equals a task may get before it loses an open-ended grant
@@ -115,7 +115,9 @@ class Arbiter:
                 self._end_iteration(iteration, stage.iteration, bool(stage.deferrable))
             return
         if stage is not None and stage.wait is not None and marker.asks:
-            stage.defer(self._deferral_ns(stage, marker.key, stage.inferred_ns))
+            stage.defer(
+                deferrals.answer_ns(stage, self.guard, marker.key, self._tuning.deferral_lead_ns or 0)
+            )
         if stage is not None and stage.overshoot_ns:
             self._charge(stage.overshoot_ns, 2 * stage.overshoot_ns)
             stage.overshoot_ns = 0
@@ -165,27 +167,14 @@ class Arbiter:
 
     def deferrals(self) -> dict[int, int]:
         """How long to defer each wait that allows it, by key: only for a rank that has its GPU alone."""
-        stage = self.ranks.first_stage
-        if (
-            self._tuning.deferral_lead_ns is None
-            or stage is None
-            or len(self.ranks.stages) != 1
-            or not self.warm
-        ):
+        lead_ns, stage = self._tuning.deferral_lead_ns, self.ranks.first_stage
+        if lead_ns is None or stage is None or len(self.ranks.stages) != 1 or not self.warm:
             return {}
-        return {
-            key: ASK_NS if stage.should_ask(key) else self._deferral_ns(stage, key)
-            for key in stage.deferrable
-        }
+        return deferrals.advice_ns(stage, self.guard, lead_ns)
 
     def _charge(self, late_ns: int, granted_ns: int) -> None:
         self.guard.charge(late_ns, granted_ns)
         self.accounts.late_ns += late_ns
-
-    def _deferral_ns(self, stage: Stage, key: int, inferred_ns: int | None = None) -> int:
-        sure_ns, lead_ns = stage.sure_ns(key, inferred_ns), self._tuning.deferral_lead_ns or 0
-        length_ns = min(self._usable_ns(sure_ns) - lead_ns, sure_ns - stage.transfers.lead_ns(key, lead_ns))
-        return length_ns if length_ns >= self._tuning.min_grant_ns else 0
 
     def _why_closed(self, bubble: Bubble) -> Overhead | None:
         """What keeps this bubble from all tasks but those that are leaving."""
@@ -230,42 +219,30 @@ class Arbiter:
     def _offer(self, bubble: Bubble, claim: Claim, now_ns: int) -> Grant | None:
         """The grant that this claim could have now. Without one, it arranges to be asked again."""
         tuning, opened_ns = self._tuning, bubble.opening.at_ns
+        predicted_ns = bubble.predicted_ns(self.guard.part, tuning.margin_ns)
         if not claim.stops_late:
-            piece_ns, start_ns = self._open_ended_start(bubble, claim)
+            piece_ns, start_ns = self._open_ended_start(bubble, claim, predicted_ns)
             if now_ns >= opened_ns + start_ns:
                 deadline_ns = now_ns + tuning.lease_ns + piece_ns * 3 // 2
                 since_ns = now_ns if bubble.granted or self._use else opened_ns + start_ns
                 return Grant(claim.owner, since_ns, deadline_ns, tuning.wary_in_flight_ns, open_ended=True)
             self.decide_at_ns = min(self.decide_at_ns, opened_ns + start_ns)
         part = tuning.ungated_part if claim.stops_late else 1
-        deadline_ns = opened_ns + int(self._predicted_ns(bubble) * part)
+        deadline_ns = opened_ns + int(predicted_ns * part)
         if bubble.granted or deadline_ns - now_ns < max(claim.need_ns, tuning.min_grant_ns):
             return None
         in_flight_ns = tuning.in_flight_ns if bubble.steady else tuning.wary_in_flight_ns
         return Grant(claim.owner, now_ns if self._use else opened_ns, deadline_ns, in_flight_ns)
 
-    def _predicted_ns(self, bubble: Bubble) -> int:
-        """How much of a bubble can be granted with no wake-up to pay for."""
-        usable_ns = min(self._usable_ns(bubble.expected_ns), bubble.expected_ns - bubble.transfer_ns)
-        usable_ns, deferred_ns = usable_ns - self._tuning.margin_ns, bubble.opening.deferred_ns
-        # After a deferral the GPU is shared with a spinning receive. Only an uneven wait has much left then.
-        return (
-            min(usable_ns, deferred_ns) if deferred_ns and bubble.steady and not bubble.base_ns else usable_ns
-        )
-
-    def _open_ended_start(self, bubble: Bubble, claim: Claim) -> tuple[int, int]:
+    def _open_ended_start(self, bubble: Bubble, claim: Claim, predicted_ns: int) -> tuple[int, int]:
         known = bubble.starts.get(claim.owner)
         if known is not None and claim.piece_ns <= known[0] and not claim.leaving:
             return known
         piece_ns = max(claim.piece_ns, known[0] if known else 0)
-        price_ns = max(
-            _WORTH * max(self._wake_up_ns, piece_ns), 0 if claim.leaving else self.guard.patience_ns
-        )
-        predicted_ns = bubble.expected_ns if bubble.steady else self._predicted_ns(bubble)
-        start_ns = best_start_ns(bubble.lengths_ns, max(predicted_ns, self._tuning.min_grant_ns), price_ns)
-        # It would follow straight on a predicted grant, which then has no need to wind down.
-        seamless = start_ns == predicted_ns and not bubble.steady
-        bubble.starts[claim.owner] = known = piece_ns, 0 if seamless else start_ns
+        patience_ns = 0 if claim.leaving else self.guard.patience_ns
+        price_ns = max(_WORTH * max(self._wake_up_ns, piece_ns), patience_ns)
+        start_ns = bubble.open_ended_start_ns(predicted_ns, self._tuning.min_grant_ns, price_ns)
+        bubble.starts[claim.owner] = known = piece_ns, start_ns
         return known
 
     def _usable_ns(self, expected_ns: int) -> int:
@@ -329,9 +306,8 @@ class Arbiter:
             rationed_ns = min(bubble.rationed_ns, length_ns)
             bubble.rationed_ns -= rationed_ns
             self.accounts.add_time(rationed_ns, Overhead.RATION)
-            self.accounts.add_time(
-                length_ns - rationed_ns, self._why_waiting(bubble, length_ns - rationed_ns)
-            )
+            length_ns -= rationed_ns
+            self.accounts.add_time(length_ns, self._why_waiting(bubble, length_ns))
         elif self.ranks:
             self.accounts.add_time(length_ns, None)
             self.ranks.compute(length_ns)

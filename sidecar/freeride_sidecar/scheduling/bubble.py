@@ -1,4 +1,4 @@
-"""One bubble, and from when it is worth a grant that has no end in sight."""
+"""One bubble, how much of it is predicted, and from when the rest is worth an open-ended grant."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -47,3 +47,18 @@ class Bubble:
         if self.idle or not self.lengths_ns:
             return False
         return self.expected_ns >= _STEADY * self.lengths_ns[len(self.lengths_ns) // 2]
+
+    def predicted_ns(self, part: float, margin_ns: int) -> int:
+        """How much of it can be granted with no wake-up to pay for, if the guard allows this `part`."""
+        length_ns = min(int(self.expected_ns * part), self.expected_ns - self.transfer_ns) - margin_ns
+        # After a deferral the GPU is shared with a spinning receive. Only an uneven wait has much left then.
+        if self.opening.deferred_ns and self.steady and not self.base_ns:
+            return min(length_ns, self.opening.deferred_ns)
+        return length_ns
+
+    def open_ended_start_ns(self, predicted_ns: int, least_ns: int, price_ns: int) -> int:
+        """0 if it would follow straight on a predicted grant, which then has no need to wind down."""
+        if self.steady:
+            return best_start_ns(self.lengths_ns, max(self.expected_ns, least_ns), price_ns)
+        start_ns = best_start_ns(self.lengths_ns, max(predicted_ns, least_ns), price_ns)
+        return 0 if start_ns == predicted_ns else start_ns

@@ -53,12 +53,13 @@ class Predictor:
         lengths_ns = self.lengths_ns(key)
         return bool(lengths_ns) and lengths_ns[-1 - len(lengths_ns) // 5] > _TELLING_NS + 1.5 * lengths_ns[0]
 
-    def doubt_ns(self, key: int) -> int:
-        """By how much the wait may fall short of what is expected: more if it varies, or is little known."""
+    def least_ns(self, key: int) -> int:
+        """What is expected, less an allowance that is larger if the wait varies, or is little known."""
         lengths_ns, expected_ns = self.lengths_ns(key), self.expect(key)
         if expected_ns is None:
             return 0
-        return (lengths_ns[len(lengths_ns) // 2] - expected_ns) * MIN_SAMPLES // len(lengths_ns)
+        doubt_ns = (lengths_ns[len(lengths_ns) // 2] - expected_ns) * MIN_SAMPLES // len(lengths_ns)
+        return max(expected_ns - doubt_ns, 0)
 
     def excess_ns(self, key: int, length_ns: int) -> int:
         """By how much this outlasts a steady wait's undisturbed length, as it does when a receive is late.

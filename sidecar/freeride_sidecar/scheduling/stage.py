@@ -10,7 +10,6 @@ from freeride_sidecar.scheduling.transfers import Transfers
 WARM_UP_ITERATIONS = 3
 # A deferred wait that ends this soon after its receive was posted was over before.
 _AT_ONCE_NS = 1_000_000
-_SURE_PART, _INFERENCE_ERROR_NS = 0.95, 15_000_000
 _WORTH_ASKING_NS = 10_000_000
 
 
@@ -74,13 +73,6 @@ class Stage:
         if self._working_since_ns is not None:
             self._working_since_ns += length_ns
 
-    def sure_ns(self, key: int, inferred_ns: int | None = None) -> int:
-        """A length that this wait is sure to reach: a grant that is too long can be revoked, a deferral not."""
-        if inferred_ns:
-            return int(inferred_ns * _SURE_PART) - _INFERENCE_ERROR_NS
-        sure_ns = self._least_ns(key)
-        return sure_ns // 2 if self.predictor.is_uneven(key) else sure_ns
-
     def should_ask(self, key: int) -> bool:
         """Whether its deferral is best chosen anew each time that it opens."""
         return self._gains_ns.get(key, 0) > _WORTH_ASKING_NS
@@ -103,9 +95,6 @@ class Stage:
             return self._end_iteration(marker)
         return None
 
-    def _least_ns(self, key: int) -> int:
-        return max((self.predictor.expect(key) or 0) - self.predictor.doubt_ns(key), 0)
-
     def _open(self, wait: Marker) -> None:
         key, at_ns = wait.key, wait.at_ns
         self.wait, self.granted, self.inferred_ns = wait, False, None
@@ -113,8 +102,9 @@ class Stage:
             self._inference.add_work(key, at_ns, at_ns - self._working_since_ns)
         expected_ns, gain_ns = self.predictor.expect(key), self._gains_ns.pop(key, 0)
         if self.predictor.is_uneven(key) and (end_ns := self._inference.earliest_end_ns(key)) is not None:
-            self.inferred_ns = expected_ns = max(end_ns - at_ns, self._least_ns(key))
-            self._gains_ns[key] = gain_ns + (self.inferred_ns - self._least_ns(key) - gain_ns) / 16
+            least_ns = self.predictor.least_ns(key)
+            self.inferred_ns = expected_ns = max(end_ns - at_ns, least_ns)
+            self._gains_ns[key] = gain_ns + (self.inferred_ns - least_ns - gain_ns) / 16
         self.expected_end_ns = None if expected_ns is None else at_ns + expected_ns
         if wait.deferrable and len(self._deferrable) < 1024:
             self._deferrable.add(key)
