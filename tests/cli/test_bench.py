@@ -7,10 +7,18 @@ import sys
 
 import pytest
 
-from freeride_cli.bench.figures import Blocks, mean, measure, slowdown_error, steady_step_ns
+from freeride_cli.bench.figures import (
+    Blocks,
+    check_possible,
+    mean,
+    measure,
+    slowdown_error,
+    steady_step_ns,
+    wake_up_delays_ns,
+)
 from freeride_cli.bench.lanes import lane
 from freeride_cli.bench.traces import TrainedIteration
-from freeride_workloads.modelled_stage import order
+from freeride_cli.errors import UserError
 
 
 def test_figures_follow_their_definitions():
@@ -45,9 +53,34 @@ def test_a_task_is_timed_alone_only_once_its_rate_is_steady(warm_up):
     assert first == pytest.approx(10, rel=0.03)
 
 
-def test_the_modelled_stages_follow_1f1b():
-    orders = [" ".join(f"{kind[0]}{index}" for kind, index in order(stage, 4, 4)) for stage in (1, 3)]
-    assert orders == ["f0 f1 f2 b0 f3 b1 b2 b3", "f0 b0 f1 b1 f2 b2 f3 b3"]
+def test_iterations_that_differ_are_compared_with_what_each_should_take():
+    blocks, draw = Blocks(repeats=1, harvest=5, baseline=3), random.Random(0).randint
+    iterations, steps, now = {}, [], 0
+    for number in range(blocks.end):
+        work, wait, harvested = draw(1, 9), draw(1, 9), not blocks.withholds(number)
+        woke = now + wait * 1000
+        end = woke + work * (505 if harvested else 500)
+        iterations[number] = TrainedIteration(
+            0, number, now, end, ((woke, end),), due=(work, wait), first_kernel_ns=3 + 2 * harvested
+        )
+        steps += range(now + 1, woke, 125) if harvested else []
+        now = end
+
+    (found,) = measure(blocks, iterations, steps, alone_step_ns=100)
+
+    assert (found.yield_, found.slowdown) == pytest.approx((0.8, 0.01))
+    assert found.time_increase == pytest.approx(0.01 * (1 - found.bubble_share))
+    assert slowdown_error(blocks, iterations) == pytest.approx(0)
+    assert wake_up_delays_ns(blocks, iterations) == [2] * 5
+
+
+def test_more_side_work_than_time_is_refused():
+    blocks = Blocks(repeats=1, harvest=2, baseline=2)
+    iterations = {n: TrainedIteration(0, n, n * 100, n * 100 + 100, ((0, 60),)) for n in range(blocks.end)}
+    repeats = measure(blocks, iterations, range(5, 600, 10), alone_step_ns=26)
+    with pytest.raises(UserError, match=r"vgg19 did 2\.6 times as much"):
+        check_possible("vgg19", repeats)
+    check_possible("vgg19", measure(blocks, iterations, range(5, 600, 10), alone_step_ns=10))
 
 
 def test_a_lane_shows_what_fills_most_of_each_cell():
@@ -55,9 +88,10 @@ def test_a_lane_shows_what_fills_most_of_each_cell():
 
 
 @pytest.mark.slow
-def test_the_benchmark_measures_a_real_task_beside_a_real_stage(tmp_path):
+@pytest.mark.parametrize("row", [["--mode", "imperative"], ["--trainer", "uneven"]])
+def test_the_benchmark_measures_a_real_task_beside_a_real_stage(row, tmp_path):
     command = [sys.executable, "-m", "freeride_cli", "bench", "--backend", "cpu", "--task", "watermark"]
-    command += ["--mode", "imperative", "--repeats", "1", "--iterations", "8", "--baseline-iterations", "2"]
+    command += [*row, "--repeats", "1", "--iterations", "8", "--baseline-iterations", "2"]
     command += ["--settle", "0", "--layers", "1", "--max-slowdown-percent", "100", "--json", "rows.json"]
     shown = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert "neighbours are modelled" in shown

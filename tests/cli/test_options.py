@@ -78,6 +78,8 @@ def test_memory_needs_a_size_that_a_device_could_have(refusal, flag):
         ("run --report same --trace ./same", "--report and --trace both name"),
         ("run --train false", "--train is given more than once"),
         ("bench --width 1000", "--width"),
+        ("bench --trainer stalls --stages 8", "no pipeline"),
+        ("bench --trainer rollouts --mode signals", "--mode imperative"),
         ("""bench --task-arguments "--data 'x" """, "--task-arguments"),
     ],
 )

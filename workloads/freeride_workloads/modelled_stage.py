@@ -9,7 +9,6 @@ import copy
 import gc
 import itertools
 import os
-import random
 import signal
 import socket
 import statistics
@@ -17,65 +16,19 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
-from torch import distributed, nn
+from torch import distributed
 
 import freeride
-from freeride_workloads import options
+from freeride_workloads import options, stand_in_model
 from freeride_workloads.errors import InputError, reported
+from freeride_workloads.neighbours import MOST_STRETCH, Lengths, Neighbours, order
 from freeride_workloads.trace import TraceFile
-from freeride_workloads.transformer import Block
 
-Operation = tuple[str, int]  # "forward" or "backward", and a micro-batch
-
-_CALIBRATION_ITERATIONS = 4
-_SIZES = {
-    "cuda": {"layers": 12, "width": 2560, "batch": 8, "context": 1024},
-    "cpu": {"layers": 2, "width": 128, "batch": 4, "context": 128},
-}
 # Far less than an activation, because it crosses a loopback socket that stands for a fast interconnect.
 _MESSAGE_FLOATS = 16384
-
-
-def order(stage: int, stages: int, micro_batches: int) -> list[Operation]:
-    ahead = min(stages - stage - 1, micro_batches)
-    operations = [("forward", index) for index in range(ahead)]
-    for index in range(micro_batches):
-        operations += [("forward", ahead + index)] * (ahead + index < micro_batches) + [("backward", index)]
-    return operations
-
-
-class Neighbours:
-    """When the other stages finish each operation of one iteration, given when the real one did."""
-
-    def __init__(self, settings: argparse.Namespace, costs_ns: Mapping[str, float], start_ns: int, seed: int):
-        stages = range(settings.stages)
-        self._orders = [order(stage, settings.stages, settings.micro_batches) for stage in stages]
-        draw = random.Random(seed).uniform
-        self._costs_ns = {
-            (stage, operation): int(costs_ns[operation[0]] * (1 + draw(-settings.jitter, settings.jitter)))
-            for stage in stages
-            for operation in self._orders[stage]
-        }
-        self._start_ns = start_ns
-        self.done_ns: dict[tuple[int, Operation], int] = {}
-
-    def ready_ns(self, stage: int, operation: Operation) -> int:
-        source = stage - 1 if operation[0] == "forward" else stage + 1
-        return self._end_ns(source, operation) if 0 <= source < len(self._orders) else self._start_ns
-
-    def all_done_ns(self) -> int:
-        return self._end_ns(0, self._orders[0][-1])
-
-    def _end_ns(self, stage: int, operation: Operation) -> int:
-        if (stage, operation) not in self.done_ns:
-            place = self._orders[stage].index(operation)
-            free_ns = self._end_ns(stage, self._orders[stage][place - 1]) if place else self._start_ns
-            begin_ns = max(free_ns, self.ready_ns(stage, operation))
-            self.done_ns[stage, operation] = begin_ns + self._costs_ns[stage, operation]
-        return self.done_ns[stage, operation]
 
 
 def _sleep_until(when_ns: int) -> None:
@@ -138,36 +91,27 @@ class _Stage:
     """The real stage: its weights, and one iteration of its work."""
 
     def __init__(self, settings: argparse.Namespace, device: torch.device) -> None:
-        size = {name: getattr(settings, name) or value for name, value in _SIZES[device.type].items()}
-        self._settings, self._on_gpu = settings, device.type == "cuda"
-        dtype = torch.bfloat16 if self._on_gpu else torch.float32
-        torch.manual_seed(0)
-        with device:
-            blocks = [Block(size["width"], max(size["width"] // 128, 1)) for _ in range(size["layers"])]
-            self.module = nn.Sequential(*blocks).to(dtype)
-            self._input = torch.randn(size["batch"], size["context"], size["width"], dtype=dtype)
-        self._input.requires_grad_()
-        self._gradient = torch.randn_like(self._input) * 1e-3
-        self._optimizer = torch.optim.SGD(self.module.parameters(), lr=1e-6)
-        self._first_weights = copy.deepcopy(self.module.state_dict()) if settings.replay else {}
-        self.loss = 0.0  # of the last iteration: the function of the output whose gradient is `_gradient`
+        self._settings = settings
+        self.model = stand_in_model.Model(settings, device, MOST_STRETCH if settings.uneven else 1)
+        self._first_weights = copy.deepcopy(self.model.module.state_dict()) if settings.replay else {}
+        self.operations = [*order(settings.stage, settings.stages, settings.micro_batches), ("update", 0)]
+        self.loss = 0.0  # of the last iteration
         self.opened_ns: list[int] = []  # when each wait of the last iteration began
         self.receiver = _Receiver() if settings.nccl_receive else None
 
     def rewind(self) -> None:
         """Go back to the first weights, so that the losses repeat."""
-        self.module.load_state_dict(self._first_weights)
-        if self._on_gpu:
-            torch.cuda.synchronize()
+        self.model.module.load_state_dict(self._first_weights)
+        self.model.finish()
 
-    def iterate(self, neighbours: Neighbours, start_ns: int) -> list[tuple[str, int, int]]:
-        """Returns each piece of work, with when its input was ready and when its result was."""
-        settings, outputs, done_ns = self._settings, {}, start_ns
+    def iterate(self, neighbours: Neighbours, tokens: Sequence[int], start_ns: int) -> list[tuple[int, int]]:
+        """Returns when each operation's input was ready, and when its result was."""
+        stage, outputs, done_ns = self._settings.stage, {}, start_ns
         spans, losses, self.opened_ns = [], [], []
-        for operation in [*order(settings.stage, settings.stages, settings.micro_batches), ("update", 0)]:
+        for operation in self.operations:
             kind, index = operation
             last = kind == "update"
-            ready_ns = neighbours.all_done_ns() if last else neighbours.ready_ns(settings.stage, operation)
+            ready_ns = neighbours.all_done_ns() if last else neighbours.ready_ns(stage, operation)
             self.opened_ns.append(time.monotonic_ns())
             with freeride.bubble("collective" if last else "recv", deferrable=self.receiver is not None):
                 if self.receiver is None:
@@ -175,18 +119,15 @@ class _Stage:
                 else:
                     self.receiver.receive(ready_ns)
             if kind == "forward":
-                outputs[index] = self.module(self._input)
-                losses.append((outputs[index].detach() * self._gradient).sum(dtype=torch.float32))
+                outputs[index], loss = self.model.forward(tokens[index])
+                losses.append(loss)
             elif kind == "backward":
-                outputs.pop(index).backward(self._gradient)
+                self.model.backward(outputs.pop(index))
             else:
-                self._optimizer.step()
-                self._optimizer.zero_grad()
-                self._input.grad = None
-            if self._on_gpu:
-                torch.cuda.synchronize()
-            spans.append((kind, max(ready_ns, done_ns), done_ns := time.monotonic_ns()))
-            neighbours.done_ns[settings.stage, operation] = done_ns
+                self.model.update()
+            self.model.finish()
+            spans.append((max(ready_ns, done_ns), done_ns := time.monotonic_ns()))
+            neighbours.done_ns[stage, operation] = done_ns
         self.loss = torch.stack(losses).mean().item()
         freeride.end_iteration()
         return spans
@@ -198,30 +139,39 @@ def _train(settings: argparse.Namespace, stop: threading.Event) -> None:
         raise InputError(f"--stage {settings.stage} must be below the {settings.stages} stages")
     if settings.nccl_receive and device.type != "cuda":
         raise InputError("--nccl-receive needs a GPU")
+    if settings.replay and settings.uneven:
+        raise InputError("--replay cannot repeat the losses of --uneven micro-batches")
     os.environ["RANK"] = str(settings.stage)  # what the SDK reports as the stage
     if settings.replay:
         _make_deterministic()
+    if settings.uneven:
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it would compile a plan for each length
     stage = _Stage(settings, device)
     # A full collection would walk every object of torch's in the middle of some iteration.
     gc.collect()
     gc.freeze()
-    parameters = sum(parameter.numel() for parameter in stage.module.parameters())
     trace = TraceFile(settings.trace) if settings.trace else None
-    costs_ns = {"forward": 0.0, "backward": 0.0}
+    lengths = Lengths(stage.model.context, settings.micro_batches, settings.uneven)
+    costs_ns: dict[tuple[str, int], float] = {}
     for iteration in itertools.islice(itertools.count(), settings.iterations or None):
         if settings.replay and iteration % settings.replay == 0:
             stage.rewind()
-        start_ns = time.monotonic_ns()
-        spans = stage.iterate(Neighbours(settings, costs_ns, start_ns, iteration), start_ns)
-        if iteration < _CALIBRATION_ITERATIONS:
-            costs_ns = {
-                k: statistics.median_low(e - s for kind, s, e in spans if kind == k) for k in costs_ns
-            }
+        tokens, start_ns = lengths.of(iteration), time.monotonic_ns()
+        spans = stage.iterate(Neighbours(settings, costs_ns, tokens, start_ns, iteration), tokens, start_ns)
+        keys = [(kind, 0 if kind == "update" else tokens[index]) for kind, index in stage.operations]
+        record = {"stage": settings.stage, "iteration": iteration, "parameters": stage.model.parameters}
+        record |= {"start_ns": start_ns, "end_ns": spans[-1][1], "compute": spans}
+        record |= {"waits_ns": stage.opened_ns, "loss": stage.loss}
+        if iteration < len(lengths.calibration):
+            timed = [(key, end - start) for key, (start, end) in zip(keys, spans, strict=True)]
+            costs_ns |= {key: statistics.median_low(ns for k, ns in timed if k == key) for key in keys}
+            record["calibrating"] = True
+        elif settings.uneven:
+            busy_ns = sum(costs_ns[key] for key in keys)
+            total_ns = Neighbours(settings, costs_ns, tokens, 0, iteration).all_done_ns() + costs_ns[keys[-1]]
+            record["due"] = busy_ns, total_ns - busy_ns
         if trace:
-            times = {"start_ns": start_ns, "end_ns": spans[-1][2], "compute": [span[1:] for span in spans]}
-            times["waits_ns"] = stage.opened_ns
-            place = {"stage": settings.stage, "iteration": iteration, "parameters": parameters}
-            trace.append({**place, **times, "loss": stage.loss})
+            trace.append(record)
         if stop.is_set():
             break
     if stage.receiver is not None:
@@ -234,11 +184,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--stage", type=options.count, default=1, help="the real one, counted from 0")
     add("--stages", type=options.positive, default=4)
     add("--micro-batches", type=options.positive, default=4)
-    for name in _SIZES["cuda"]:
-        add(f"--{name}", type=options.positive, help=f"default: {_SIZES['cuda'][name]} on a GPU")
+    add("--uneven", action="store_true", help="draw each micro-batch's length: 0.3 to 3 times the context")
     add("--jitter", type=float, default=0.0, help="the other stages' times vary by up to this fraction")
     add("--nccl-receive", action="store_true", help="wait in a real NCCL receive")
-    add("--iterations", type=options.count, default=0, help="0: until SIGTERM")
     add(
         "--replay",
         type=options.positive,
@@ -246,9 +194,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         help="use deterministic kernels, and go back to the first weights every N iterations: "
         "a run of N then gives the losses of any longer one",
     )
-    add("--trace", metavar="FILE", help="append a JSON line for each iteration; - for stdout")
     add("--peer-of", type=int, help=argparse.SUPPRESS)
-    options.add_device(parser)
+    stand_in_model.add_options(parser)
     settings = parser.parse_args(argv)
     if settings.peer_of:
         _serve_as_peer(settings.peer_of)

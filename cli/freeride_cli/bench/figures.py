@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from freeride_cli.bench.traces import TrainedIteration
+from freeride_cli.errors import UserError
 from freeride_sidecar.model import Span
 
 _STEADY = 0.05
+_MOST_SIDE_SHARE = 1.1  # all of the time, and room for noise
 
 
 @dataclass(frozen=True)
@@ -66,21 +68,34 @@ def measure(
     results = []
     for comparison in blocks.comparisons():
         base, harvested = ([iterations[number] for number in numbers] for numbers in comparison)
-        base_busy_ns = statistics.fmean(each.busy_ns for each in base)
-        base_total_ns = statistics.fmean(each.total_ns for each in base)
+        # What the harvested iterations would have taken alone.
+        busy_scale, idle_scale = (
+            sum(each.due[part] for each in harvested) / max(sum(each.due[part] for each in base), 1)
+            for part in (0, 1)
+        )
+        busy_ns = busy_scale * sum(each.busy_ns for each in base)
+        idle_ns = idle_scale * sum(each.idle_ns for each in base)
         total_ns = sum(each.total_ns for each in harvested)
         bounds = [bisect.bisect(step_ends_ns, at) for at in (harvested[0].start_ns, harvested[-1].end_ns)]
         side_ns = (bounds[1] - bounds[0]) * alone_step_ns
         results.append(
             Figures(
-                bubble_share=1 - base_busy_ns / base_total_ns,
-                yield_=side_ns / max((base_total_ns - base_busy_ns) * len(harvested), 1),
-                slowdown=statistics.fmean(each.busy_ns for each in harvested) / base_busy_ns - 1,
-                time_increase=total_ns / len(harvested) / base_total_ns - 1,
+                bubble_share=idle_ns / (busy_ns + idle_ns),
+                yield_=side_ns / max(idle_ns, 1),
+                slowdown=sum(each.busy_ns for each in harvested) / busy_ns - 1,
+                time_increase=total_ns / (busy_ns + idle_ns) - 1,
                 side_share=side_ns / total_ns,
             )
         )
     return results
+
+
+def check_possible(task: str, repeats: Sequence[Figures]) -> None:
+    if (share := mean(repeats).side_share) > _MOST_SIDE_SHARE:
+        raise UserError(
+            f"{task} did {share:.1f} times as much beside the trainer as on a device of its own, so"
+            " its rate alone is wrong; time it again on a quiet machine, without --rates-from"
+        )
 
 
 def steady_step_ns(ends_ns: Sequence[int], span_ns: float) -> float | None:
@@ -106,7 +121,7 @@ def slowdown_error(blocks: Blocks, iterations: Mapping[int, TrainedIteration]) -
     squares = freedom = 0.0
     for comparison in blocks.comparisons():
         for numbers in comparison:
-            busy_ns = [iterations[number].busy_ns for number in numbers]
+            busy_ns = [iterations[number].busy_ns / iterations[number].due[0] for number in numbers]
             mean_ns = statistics.fmean(busy_ns)
             squares += sum((each / mean_ns - 1) ** 2 for each in busy_ns)
             freedom += len(numbers) - 1
@@ -119,6 +134,24 @@ def mean(results: Sequence[Figures]) -> Figures:
     return Figures(
         *(statistics.fmean(column) for column in zip(*(vars(r).values() for r in results), strict=True))
     )
+
+
+def wake_up_delays_ns(blocks: Blocks, iterations: Mapping[int, TrainedIteration]) -> list[int]:
+    """How much later than is usual alone the trainer's first kernel ended, after each harvested wait."""
+    delays_ns = []
+    for comparison in blocks.comparisons():
+        alone_ns, beside_ns = (
+            [ns for number in numbers if (ns := iterations[number].first_kernel_ns) is not None]
+            for numbers in comparison
+        )
+        delays_ns += [ns - statistics.median_low(alone_ns) for ns in beside_ns]
+    return delays_ns
+
+
+def p99_seconds(lengths_ns: Sequence[int]) -> float | None:
+    if len(lengths_ns) < 2:
+        return None
+    return statistics.quantiles(lengths_ns, n=100, method="inclusive")[-1] / 1e9
 
 
 def resume_latencies_ns(iterations: Sequence[TrainedIteration], spans: Sequence[Span]) -> list[int]:

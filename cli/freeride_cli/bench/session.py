@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from freeride import wire
-from freeride_api.states import DeviceState, SuspendMode
+from freeride_api.states import DeviceState, SuspendMode, Waits
 from freeride_cli.bench import figures
 from freeride_cli.bench.figures import Blocks, Figures
 from freeride_cli.bench.modes import Mode
@@ -25,7 +25,6 @@ from freeride_sidecar.scheduling.arbiter import Tuning
 SETTLE_ITERATIONS = 26  # outlasts the guard's first, frequent rests
 _PATIENCE_SECONDS = 300
 _WARM_STEPS = 4
-_MOST_SIDE_SHARE = 1.1  # all of the time, and room for noise
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,8 @@ class Trial:
     spans: Sequence[Span] = ()
     resume_latencies_ns: Sequence[int] = field(default_factory=list)
     slowdown_error: float = 0.0
+    wake_up_delays_ns: Sequence[int] = ()
+    unharvested_seconds: Mapping[str, float] = field(default_factory=dict)  # by the sidecar's account
 
 
 class Session:
@@ -74,6 +75,8 @@ class Session:
         self.trainer_trace = Trace(node.machine.directory / "trainer.jsonl")
         self._node, self._harvest, self._plan, self._device, self._stage = node, harvest, plan, device, stage
         self._blocks: Blocks | None = None
+        self._observed = harvest.waits is Waits.ALL  # so the sidecar knows no iterations
+        self._withholding = False
         self._mode: Mode | None = None
         self._trainer: Child | None = None
         self._trainer_log = node.machine.directory / "trainer.log"
@@ -126,8 +129,10 @@ class Session:
             self._trainer = self._node.start_trainer(command, environment, output)
 
     def await_training(self) -> None:
-        # By then a modelled stage has fixed its neighbours' times.
-        self._await(lambda: self._snapshot().state is DeviceState.READY and self._latest() >= 5)
+        def calibrated() -> bool:
+            return any("calibrating" not in record for record in self.trainer_trace.records())
+
+        self._await(lambda: self._snapshot().state is DeviceState.READY and calibrated())
 
     def trial(self, side: Standby, alone_step_ns: float) -> Trial:
         mode, plan, node = side.mode, self._plan, self._node
@@ -148,24 +153,30 @@ class Session:
         self._await(lambda: len(side.trace.records()) >= _WARM_STEPS or stopped(), side, stopped)
         began = self._latest()
         # Deferrals are planned a few iterations ahead, so a baseline cannot begin sooner.
-        self._blocks = blocks = replace(plan.blocks, first=began + max(plan.settle if mode.ours else 0, 5))
+        lead = max(plan.settle if mode.ours else 0, 2 if self._observed else 5)
+        self._blocks = blocks = replace(plan.blocks, first=began + lead)
+        before = _unharvested_seconds(self._snapshot())
 
         def finished() -> bool:
             latest = self._latest()
             self.progress(latest - began, blocks.end - began)
+            # An observed trainer tells of an iteration only after the next one's wait.
+            self._withholding = blocks.withholds(latest + 2)
             if not mode.follows_bubbles:
                 side.child.group.freeze() if blocks.withholds(latest + 1) else side.child.group.thaw()
             return latest >= blocks.end - 1
 
-        self._await(finished, side, stopped, 0.1 if mode.follows_bubbles else 0.005)
-        self._blocks = None
+        self._await(finished, side, stopped, 0.05 if mode.follows_bubbles else 0.005)
+        self._blocks, self._withholding = None, False
         device, spans, note = self._snapshot(), node.sidecar.spans(), ""
         if not mode.follows_bubbles:
             node.end(side.owner)
         else:
             note = next((f"stopped: {t.eviction.message}" for t in device.tasks if t.eviction), "")
             node.dismiss([side.owner])
-        return self._conclude(blocks, side, alone_step_ns, Trial([], device, note, spans=spans))
+        unharvested = {cause: s - before.get(cause, 0) for cause, s in _unharvested_seconds(device).items()}
+        trial = Trial([], device, note, spans=spans, unharvested_seconds=unharvested)
+        return self._conclude(blocks, side, alone_step_ns, trial)
 
     def _conclude(self, blocks: Blocks, side: Standby, alone_step_ns: float, trial: Trial) -> Trial:
         every = self.trainer_trace.iterations()
@@ -173,15 +184,12 @@ class Session:
         last_harvest = range(blocks.end - blocks.baseline - blocks.harvest, blocks.end - blocks.baseline)
         measured = [own[number] for number in range(blocks.first, blocks.end)]
         repeats = figures.measure(blocks, own, side.trace.step_ends_ns(), alone_step_ns)
-        if (share := figures.mean(repeats).side_share) > _MOST_SIDE_SHARE:
-            raise UserError(
-                f"{side.task} did {share:.1f} times as much beside the trainer as on a device of its own, so"
-                " its rate alone is wrong; time it again on a quiet machine, without --rates-from"
-            )
+        figures.check_possible(side.task, repeats)
         return replace(
             trial,
             repeats=repeats,
             slowdown_error=figures.slowdown_error(blocks, own),
+            wake_up_delays_ns=figures.wake_up_delays_ns(blocks, own),
             iterations=[each for each in every if each.number in last_harvest],
             resume_latencies_ns=figures.resume_latencies_ns(measured, trial.spans),
         )
@@ -190,14 +198,17 @@ class Session:
         if self._mode is not None and self._mode.ours == mode.ours:
             return
         self._mode = mode
-        tuning = Tuning(
-            withheld=lambda iteration: self._blocks is not None and self._blocks.withholds(iteration)
-        )
+        tuning = Tuning(withheld=self._withholds)
         if mode.ours:
             self._node.retune(self._harvest, tuning)
         else:  # the same predictor and margin, and none of the guard's rests to pay for
             paper = replace(tuning, deferral_lead_ns=None, ungated_part=1.0)
             self._node.retune(replace(self._harvest, max_slowdown=math.inf), paper)
+
+    def _withholds(self, iteration: int) -> bool:
+        if self._observed:
+            return self._withholding
+        return (blocks := self._blocks) is not None and blocks.withholds(iteration)
 
     def _bind(self, side: Standby) -> None:
         backend = self._node.machine.backend
@@ -234,6 +245,12 @@ class Session:
                     f"no progress for {_PATIENCE_SECONDS} s; the device is {self._snapshot().state}"
                 )
             time.sleep(period_seconds)
+
+
+def _unharvested_seconds(device: DeviceSnapshot) -> dict[str, float]:
+    return {
+        str(cause): s for cause, s in (*device.unharvested_seconds.items(), *device.overhead_seconds.items())
+    }
 
 
 def _tail(log: Path) -> str:

@@ -1,8 +1,6 @@
-"""The benchmark: each task in each mode, beside one real stage whose neighbours are modelled."""
+"""The benchmark: each task in each mode, beside one trainer."""
 
 import contextlib
-import statistics
-import sys
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,29 +10,10 @@ from freeride_api.states import Sharing
 from freeride_cli.bench import figures
 from freeride_cli.bench.modes import Mode
 from freeride_cli.bench.session import Plan, Session, Trial, open_session
+from freeride_cli.bench.trainers import Pipeline, Waiting
 from freeride_cli.local.machine import Machine
 from freeride_sidecar.host import mps
 from freeride_sidecar.model import Harvest
-
-
-@dataclass(frozen=True)
-class Pipeline:
-    """The shape of the modelled pipeline, and which of its stages is real."""
-
-    stage: int = 1
-    stages: int = 4
-    micro_batches: int = 4
-    layers: int | None = None
-    width: int | None = None
-    jitter: float = 0.0
-    nccl_receive: bool = False
-
-    def command(self) -> list[str]:
-        command = [sys.executable, "-m", "freeride_workloads.modelled_stage"]
-        for name, value in vars(self).items():
-            if value is not None and value is not False:
-                command += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-        return command
 
 
 @dataclass(frozen=True)
@@ -42,7 +21,7 @@ class Suite:
     """Runs the trials of each task and mode, and gives a row for each."""
 
     machine: Machine
-    pipeline: Pipeline
+    trainer: Pipeline | Waiting
     harvest: Harvest
     plan: Plan
     prices: Prices
@@ -65,14 +44,14 @@ class Suite:
             harvest, device = replace(self.harvest, sharing=sharing), self.machine.backend.devices()[0].id
             with (
                 self._trainer_environment(sharing, device) as environment,
-                open_session(self.machine, harvest, self.plan, device, self.pipeline.stage) as session,
+                open_session(self.machine, harvest, self.plan, device, self.trainer.stage) as session,
             ):
                 lone = [session.stand_by(task, None) for task in tasks if task not in alone_step_ns]
                 waiting = [session.stand_by(task, its_modes[0]) for task in tasks]
                 for side in lone:
                     say(f"{side.task} alone")
                     alone_step_ns[side.task] = session.step_alone_ns(side)
-                session.start_trainer(self.pipeline.command(), environment)
+                session.start_trainer(self.trainer.command(), environment)
                 for index, mode in enumerate(its_modes):
                     for side in waiting if index == 0 else [session.stand_by(task, mode) for task in tasks]:
                         say(f"{side.task}, {mode}")
@@ -83,7 +62,7 @@ class Suite:
     @contextlib.contextmanager
     def _trainer_environment(self, sharing: Sharing, device: str) -> Iterator[dict[str, str]]:
         environment, directory = self.machine.device_environment(device), self.machine.directory
-        if not (self.pipeline.nccl_receive and sharing is Sharing.ISOLATED and mps.is_installed()):
+        if not (self.trainer.nccl_receive and sharing is Sharing.ISOLATED and mps.is_installed()):
             yield environment
             return
         # A real peer has its own GPU. Ours would wait for a time slice of this one before each send, so it
@@ -96,9 +75,8 @@ class Suite:
         saving = cost_saving(
             self.prices, side_seconds=mean.side_share, device_seconds=1, time_increase=mean.time_increase
         )
-        latencies = trial.resume_latencies_ns
         return {
-            "nccl_receive": self.pipeline.nccl_receive,
+            "nccl_receive": self.trainer.nccl_receive,
             "yield": mean.yield_,
             "slowdown": mean.slowdown,
             "slowdown_error": trial.slowdown_error,
@@ -112,10 +90,8 @@ class Suite:
             "stage_parameters": session.trainer_trace.records()[0]["parameters"],
             "alone_step_seconds": alone_step_ns / 1e9,
             "guard_slowdown": trial.device.slowdown,
-            "resume_p99_seconds": (
-                statistics.quantiles(latencies, n=100, method="inclusive")[-1] / 1e9
-                if len(latencies) > 1
-                else None
-            ),
+            "resume_p99_seconds": figures.p99_seconds(trial.resume_latencies_ns),
+            "wake_up_delays_seconds": [ns / 1e9 for ns in trial.wake_up_delays_ns],
+            "unharvested_seconds": trial.unharvested_seconds,
             "note": trial.note,
         }

@@ -17,6 +17,9 @@ class TrainedIteration:
     end_ns: int
     compute: tuple[tuple[int, int], ...]  # from input ready to result done
     waits_ns: tuple[int, ...] = ()  # when each wait began, where the trainer says
+    # Where iterations differ: what its busy and its idle time should be in proportion to.
+    due: tuple[float, float] = (1, 1)
+    first_kernel_ns: int | None = None  # from the wait's end until one tiny kernel had run
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
@@ -28,6 +31,8 @@ class TrainedIteration:
             record["end_ns"],
             tuple(map(tuple, record["compute"])),
             tuple(record.get("waits_ns", ())),
+            tuple(record.get("due", cls.due)),
+            record.get("first_kernel_ns"),
         )
 
     @property
@@ -37,6 +42,10 @@ class TrainedIteration:
     @property
     def busy_ns(self) -> int:
         return sum(end - start for start, end in self.compute)
+
+    @property
+    def idle_ns(self) -> int:
+        return self.total_ns - self.busy_ns
 
 
 class Trace:

@@ -1,9 +1,10 @@
-"""`freeride bench`: measures side tasks beside a pipeline stage."""
+"""`freeride bench`: measures side tasks beside a trainer."""
 
 import json
 import math
 import shlex
-from dataclasses import asdict
+import sys
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +13,13 @@ from rich.console import Console
 
 from freeride_api.savings import Prices
 from freeride_api.states import Sharing, SuspendMode
+from freeride_cli.bench import figures
 from freeride_cli.bench.figures import Blocks
 from freeride_cli.bench.modes import Mode, TaskName
 from freeride_cli.bench.session import SETTLE_ITERATIONS, Plan
-from freeride_cli.bench.suite import Pipeline, Suite
+from freeride_cli.bench.suite import Suite
 from freeride_cli.bench.table import table
+from freeride_cli.bench.trainers import UNEVEN_LAYERS, UNEVEN_WIDTH, WAITING, Pipeline, TrainerName, Waiting
 from freeride_cli.commands import options
 from freeride_cli.errors import UserError, require
 from freeride_cli.local.machine import open_machine
@@ -27,9 +30,15 @@ _FORMAT = 1
 _MOST_ITERATIONS = 1_000_000
 _HEAD_WIDTH = 128
 Count = int | None
+_BLOCKS = Blocks(repeats=3, harvest=12, baseline=4)
+_ROLLOUT_BLOCKS = Blocks(repeats=1, harvest=3, baseline=2)  # of iterations that take ten seconds
 
 
 def bench(
+    trainer: Annotated[
+        TrainerName | None,
+        typer.Option(help="Run its published row: imperative, and a pipeline's NCCL receive on a GPU."),
+    ] = None,
     task: Annotated[list[TaskName] | None, typer.Option(help="May repeat. Default: all six.")] = None,
     mode: Annotated[list[Mode] | None, typer.Option(help="May repeat. Default: all six.")] = None,
     stage: Annotated[int, typer.Option(min=0, help="The real stage, counted from 0.")] = 1,
@@ -45,22 +54,25 @@ def bench(
         float, typer.Option(min=0, max=90, callback=options.a_number, help="In the neighbours' times.")
     ] = 0,
     nccl_receive: Annotated[
-        bool, typer.Option("--nccl-receive", help="Wait in a real NCCL receive.")
-    ] = False,
+        bool | None, typer.Option("--nccl-receive/--no-nccl-receive", help="Wait in a real NCCL receive.")
+    ] = None,
     sharing: Sharing = Sharing.ISOLATED,
     suspend_mode: SuspendMode = SuspendMode.POD,
     max_slowdown_percent: options.MaxSlowdown = 1.0,
     task_arguments: Annotated[str, typer.Option(help="For each task, like '--data DIR --workers 8'.")] = "",
     repeats: Annotated[
-        int, typer.Option(min=1, max=10_000, help="Harvests, each between two baselines.")
-    ] = 3,
-    iterations: Annotated[int, typer.Option(min=1, max=_MOST_ITERATIONS, help="In each harvest.")] = 12,
+        Count, typer.Option(min=1, max=10_000, help="Harvests, each between two baselines. Default: 3.")
+    ] = None,
+    iterations: Annotated[
+        Count, typer.Option(min=1, max=_MOST_ITERATIONS, help="In each harvest. Default: 12.")
+    ] = None,
     baseline_iterations: Annotated[
-        int, typer.Option(min=2, max=_MOST_ITERATIONS, help="In each baseline.")
-    ] = 4,
+        Count, typer.Option(min=2, max=_MOST_ITERATIONS, help="In each baseline. Default: 4.")
+    ] = None,
     settle: Annotated[
-        int, typer.Option(min=0, max=_MOST_ITERATIONS, help="Iterations left to the guard first.")
-    ] = SETTLE_ITERATIONS,
+        Count,
+        typer.Option(min=0, max=_MOST_ITERATIONS, help="Iterations left to the guard first. Default: 26."),
+    ] = None,
     rates_from: Annotated[
         Path | None, typer.Option(help="Take the rates alone from this --json file.")
     ] = None,
@@ -70,7 +82,10 @@ def bench(
     training_price: options.TrainingPrice = Prices.training_per_hour,
     side_price: options.SidePrice = Prices.side_per_hour,
 ) -> None:
-    """Compare ways of filling one real stage's bubbles. Its neighbours are modelled."""
+    """Compare ways of filling a trainer's waits. Of a pipeline, one stage is real and the rest are modelled.
+
+    The long iterations of `rollouts` default to one harvest of 3, baselines of 2, and no settling.
+    """
     require("bench")
     from freeride_cli.bench.plot import draw
 
@@ -87,28 +102,44 @@ def bench(
     options.check_writable("--json", json_file)
     options.check_writable("--plot", plot)
     prices = options.prices(training_price, side_price)
-    pipeline = Pipeline(stage, stages, micro_batches, layers, width, jitter_percent / 100, nccl_receive)
+    pipeline = Pipeline(stage, stages, micro_batches, layers, width, jitter_percent / 100, bool(nccl_receive))
+    modes = list(dict.fromkeys(mode or ([Mode.IMPERATIVE] if trainer else Mode)))
+    if trainer in WAITING and pipeline != Pipeline(layers=layers, width=width):
+        raise UserError(f"--trainer {trainer} has no pipeline, so it takes none of a pipeline's options")
+    if trainer in WAITING and not all(each.ours for each in modes):
+        raise UserError(f"--trainer {trainer} can be run only with --mode imperative or iterative")
+    usual, usual_settle = (
+        (_ROLLOUT_BLOCKS, 0) if trainer is TrainerName.ROLLOUTS else (_BLOCKS, SETTLE_ITERATIONS)
+    )
+    blocks = Blocks(
+        repeats or usual.repeats, iterations or usual.harvest, baseline_iterations or usual.baseline
+    )
+    settle = usual_settle if settle is None else settle
     console = Console(highlight=False, markup=False)
     interrupt_on_sigterm()
 
     with open_machine(backend) as machine:
         if nccl_receive and not machine.has_gpus:
             raise UserError("--nccl-receive needs a GPU")
+        if trainer and nccl_receive is None:
+            pipeline = replace(pipeline, nccl_receive=machine.has_gpus)
+        shape = _shape(trainer, pipeline, machine.has_gpus)
         device = machine.backend.devices()[0]
         harvest = Harvest(True, max_slowdown_percent / 100, 0, machine.headroom_bytes, sharing)
-        blocks = Blocks(repeats, iterations, baseline_iterations)
+        harvest = replace(harvest, waits=shape.waits)
         plan = Plan(blocks, settle, device.total_bytes // 4, suspend_mode, arguments)
-        title = (
-            f"{device.model}: stage {stage} of {stages} is real and its neighbours are modelled; "
-            f"1F1B, {micro_batches} micro-batches"
+        title = f"{device.model}: {shape}"
+        console.print(
+            title + ("; a real NCCL receive waits." if shape.nccl_receive else "; no receive waits.")
         )
-        console.print(title + ("; a real NCCL receive waits." if nccl_receive else "; no receive waits."))
         rows: list[dict[str, Any]] = []
-        result = {"format": _FORMAT, "device": device.model, "neighbours": "modelled", **asdict(pipeline)}
+        result = {"format": _FORMAT, "device": device.model, "neighbours": "modelled", **asdict(shape)}
+        result |= {"trainer": trainer or TrainerName.PIPELINE, "blocks": asdict(blocks), "settle": settle}
+        result |= {"command": shlex.join(["freeride", *sys.argv[1:]])}
         result |= {"max_slowdown": harvest.max_slowdown, "prices": asdict(prices), "rows": rows}
-        tasks, modes = list(dict.fromkeys(task or TaskName)), list(dict.fromkeys(mode or Mode))
+        tasks = list(dict.fromkeys(task or TaskName))
         alone = _read_rates(rates_from, device.model) if rates_from else {}
-        for row in Suite(machine, pipeline, harvest, plan, prices).rows(tasks, modes, alone, console.print):
+        for row in Suite(machine, shape, harvest, plan, prices).rows(tasks, modes, alone, console.print):
             rows.append(row)
             slowdown = f"{row['slowdown']:.2%} (standard error {row['slowdown_error']:.2%})"
             console.print(f"  yield {row['yield']:.0%}, slowdown {slowdown} {row['note']}")
@@ -116,9 +147,22 @@ def bench(
                 json_file.write_text(json.dumps(result, indent=1) + "\n")
 
     console.print(table(rows))
+    delays_ns = [int(seconds * 1e9) for row in rows for seconds in row["wake_up_delays_seconds"]]
+    if (late := figures.p99_seconds(delays_ns)) is not None:
+        console.print(f"After {len(delays_ns)} waits, the first kernel was {late * 1e3:.1f} ms late at p99.")
     console.print(f"Saving is for this stage's device, with {prices}.")
     draw(rows, harvest.max_slowdown, title, plot)
     console.print(f"The plot is in {plot}.")
+
+
+def _shape(trainer: TrainerName | None, pipeline: Pipeline, on_gpu: bool) -> Pipeline | Waiting:
+    if trainer in WAITING:
+        if not on_gpu:
+            raise UserError(f"--trainer {trainer} needs a GPU: only there can its waits be observed")
+        return replace(WAITING[trainer], layers=pipeline.layers, width=pipeline.width)
+    if trainer is TrainerName.UNEVEN and on_gpu and not (pipeline.layers or pipeline.width):
+        pipeline = replace(pipeline, layers=UNEVEN_LAYERS, width=UNEVEN_WIDTH)
+    return replace(pipeline, uneven=trainer is TrainerName.UNEVEN)
 
 
 def _read_rates(path: Path, model: str) -> dict[str, float]:

@@ -11,8 +11,8 @@ from freeride_cli.bench import figures, lanes
 from freeride_cli.bench.figures import Blocks
 from freeride_cli.bench.modes import Mode, TaskName
 from freeride_cli.bench.session import SETTLE_ITERATIONS, Plan, Trial, open_session
-from freeride_cli.bench.suite import Pipeline
 from freeride_cli.bench.table import with_spread
+from freeride_cli.bench.trainers import Pipeline
 from freeride_cli.commands import options
 from freeride_cli.errors import require
 from freeride_cli.local.machine import Machine, open_machine
