@@ -64,7 +64,9 @@ class Trial:
     resume_latencies_ns: Sequence[int] = field(default_factory=list)
     slowdown_error: float = 0.0
     wake_up_delays_ns: Sequence[int] = ()
-    unharvested_seconds: Mapping[str, float] = field(default_factory=dict)  # by the sidecar's account
+    # From the side task's first steps to the end: the sidecar's account, and the steps' time alone.
+    reported_seconds: Mapping[str, float] = field(default_factory=dict)
+    side_work_seconds: float = 0.0
 
 
 class Session:
@@ -155,7 +157,7 @@ class Session:
         # Deferrals are planned a few iterations ahead, so a baseline cannot begin sooner.
         lead = max(plan.settle if mode.ours else 0, 2 if self._observed else 5)
         self._blocks = blocks = replace(plan.blocks, first=began + lead)
-        before = _unharvested_seconds(self._snapshot())
+        before, steps_before = _reported_seconds(self._snapshot()), len(side.trace.step_ends_ns())
 
         def finished() -> bool:
             latest = self._latest()
@@ -169,13 +171,16 @@ class Session:
         self._await(finished, side, stopped, 0.05 if mode.follows_bubbles else 0.005)
         self._blocks, self._withholding = None, False
         device, spans, note = self._snapshot(), node.sidecar.spans(), ""
+        worked_seconds = (len(side.trace.step_ends_ns()) - steps_before) * alone_step_ns / 1e9
         if not mode.follows_bubbles:
             node.end(side.owner)
         else:
             note = next((f"stopped: {t.eviction.message}" for t in device.tasks if t.eviction), "")
             node.dismiss([side.owner])
-        unharvested = {cause: s - before.get(cause, 0) for cause, s in _unharvested_seconds(device).items()}
-        trial = Trial([], device, note, spans=spans, unharvested_seconds=unharvested)
+        reported = {part: s - before.get(part, 0) for part, s in _reported_seconds(device).items()}
+        trial = Trial(
+            [], device, note, spans=spans, reported_seconds=reported, side_work_seconds=worked_seconds
+        )
         return self._conclude(blocks, side, alone_step_ns, trial)
 
     def _conclude(self, blocks: Blocks, side: Standby, alone_step_ns: float, trial: Trial) -> Trial:
@@ -247,9 +252,13 @@ class Session:
             time.sleep(period_seconds)
 
 
-def _unharvested_seconds(device: DeviceSnapshot) -> dict[str, float]:
+def _reported_seconds(device: DeviceSnapshot) -> dict[str, float]:
     return {
-        str(cause): s for cause, s in (*device.unharvested_seconds.items(), *device.overhead_seconds.items())
+        "bubble": device.bubble_seconds,
+        "harvested": device.harvested_seconds,
+        **{str(cause): seconds for cause, seconds in device.unharvested_seconds.items()},
+        **{f"overhead_{part}": seconds for part, seconds in device.overhead_seconds.items()},
+        "wake_up_delay": device.wake_up_delay_seconds,
     }
 
 

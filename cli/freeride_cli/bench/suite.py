@@ -92,6 +92,7 @@ class Suite:
             "guard_slowdown": trial.device.slowdown,
             "resume_p99_seconds": figures.p99_seconds(trial.resume_latencies_ns),
             "wake_up_delays_seconds": [ns / 1e9 for ns in trial.wake_up_delays_ns],
-            "unharvested_seconds": trial.unharvested_seconds,
+            "reported_seconds": trial.reported_seconds,
+            "side_work_seconds": trial.side_work_seconds,
             "note": trial.note,
         }

@@ -22,6 +22,7 @@ from freeride_cli.bench.table import table
 from freeride_cli.bench.trainers import UNEVEN_LAYERS, UNEVEN_WIDTH, WAITING, Pipeline, TrainerName, Waiting
 from freeride_cli.commands import options
 from freeride_cli.errors import UserError, require
+from freeride_cli.local import supply
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import interrupt_on_sigterm
 from freeride_sidecar.model import Harvest
@@ -124,16 +125,18 @@ def bench(
         if trainer and nccl_receive is None:
             pipeline = replace(pipeline, nccl_receive=machine.has_gpus)
         shape = _shape(trainer, pipeline, machine.has_gpus)
+        if isinstance(shape, Waiting) and (obstacle := supply.obstacle(shape.waits)):
+            raise UserError(f"--trainer {trainer} needs the observer, but {obstacle}")
         device = machine.backend.devices()[0]
         harvest = Harvest(True, max_slowdown_percent / 100, 0, machine.headroom_bytes, sharing)
         harvest = replace(harvest, waits=shape.waits)
         plan = Plan(blocks, settle, device.total_bytes // 4, suspend_mode, arguments)
         title = f"{device.model}: {shape}"
-        console.print(
-            title + ("; a real NCCL receive waits." if shape.nccl_receive else "; no receive waits.")
-        )
+        receive = "; a real NCCL receive waits" if shape.nccl_receive else "; no receive waits"
+        console.print(f"{title}{receive if isinstance(shape, Pipeline) else ''}.")
         rows: list[dict[str, Any]] = []
-        result = {"format": _FORMAT, "device": device.model, "neighbours": "modelled", **asdict(shape)}
+        result = {"format": _FORMAT, "device": device.model, **asdict(shape)}
+        result |= {"neighbours": "modelled"} if isinstance(shape, Pipeline) else {}
         result |= {"trainer": trainer or TrainerName.PIPELINE, "blocks": asdict(blocks), "settle": settle}
         result |= {"command": shlex.join(["freeride", *sys.argv[1:]])}
         result |= {"max_slowdown": harvest.max_slowdown, "prices": asdict(prices), "rows": rows}
