@@ -222,6 +222,7 @@ class DeviceSnapshot:
     tasks: tuple[TaskSnapshot, ...]
     overhead_seconds: Mapping[Overhead, float] = field(default_factory=dict)
     wake_up_delay_seconds: float = 0  # in all
+    observed: bool = False  # an observer is connected
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ def of_device(
         tasks=tuple(map(_of_task, tasks)),
         overhead_seconds=accounts.overhead_seconds(),
         wake_up_delay_seconds=accounts.late_ns / 1e9,
+        observed=bool(training.observers),
     )
 
 
