@@ -211,7 +211,11 @@ static bool is_isolated(char **words) {
 /* startup/sitecustomize.py takes this back. */
 static void lead_python_to_startup(const char *loader) {
   const char *own = value(environ, "PYTHONPATH=");
-  char path[MOST_PATH + length(own ?: "") + 1], *end = beside(path, loader, STARTUP);
+  char path[MOST_PATH + length(own ?: "") + 1];
+  beside(path, loader, STARTUP "/sitecustomize.py");
+  char first;
+  if (!read_file(path, &first, 1)) return; /* then nothing would */
+  char *end = beside(path, loader, STARTUP);
   if (own && *own) append(append(end, ":"), own);
   int failed = own ? setenv("FREERIDE_OWN_PYTHONPATH", own, true) : unsetenv("FREERIDE_OWN_PYTHONPATH");
   if (!failed) setenv("PYTHONPATH", path, true);

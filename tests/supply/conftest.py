@@ -16,9 +16,9 @@ def cc(tmp_path_factory):
     if shutil.which("cc") is None:
         pytest.skip("the loader needs a C compiler")
 
-    def compile_to(name, source, *flags):
+    def compile_to(name, source, *flags, compiler="cc"):
         target = tmp_path_factory.mktemp("c") / name
-        subprocess.run(["cc", "-xc", "-", "-o", target, *flags], input=source, text=True, check=True)
+        subprocess.run([compiler, "-xc", "-", "-o", target, *flags], input=source, text=True, check=True)
         return target
 
     return compile_to

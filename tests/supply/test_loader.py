@@ -144,6 +144,31 @@ def test_unusual_programs_run_as_before(unchanged, cc, flag):
     assert unchanged(cc("hello", HELLO, flag), ASAN_OPTIONS="detect_leaks=0") == "hello\n"
 
 
+@pytest.mark.skipif(not shutil.which("musl-gcc"), reason="needs musl-gcc")
+def test_a_musl_program_runs_as_before(unchanged, cc):
+    assert unchanged(cc("hello", HELLO, compiler="musl-gcc"), FREERIDE_WAITS="All") == "hello\n"
+
+
+@pytest.mark.parametrize(
+    "lost",
+    [
+        "freeride_auto_attach/libfreeride_loader.so",
+        "freeride_auto_attach/startup/sitecustomize.py",
+        "freeride_auto_attach/startup/freeride_supplied.py",
+        "freeride_auto_attach/__init__.py",
+    ],
+)
+def test_python_keeps_its_path_and_sitecustomize_whichever_file_is_lost(
+    run, library, bare_python, tmp_path, lost
+):
+    copy = shutil.copytree(library.parents[1], tmp_path / "copy")
+    (copy / lost).unlink()
+    (tmp_path / "sitecustomize.py").write_text("print('customized')")
+    command, variables = [bare_python, "-B", "-c", SEES], {"PYTHONPATH": tmp_path, "FREERIDE_WAITS": "All"}
+    damaged = run(*command, **variables, LD_AUDIT=copy / library.parent.name / library.name)
+    assert damaged[:2] == run(*command, **variables, LD_AUDIT=None)[:2]
+
+
 @pytest.mark.skipif(not shutil.which("gdb", path=os.defpath), reason="needs gdb")
 def test_a_debugger_stops_where_it_is_told(run, cc):
     _, output, _ = run("gdb", "-batch", "-ex=break main", "-ex=run", cc("hello", HELLO))

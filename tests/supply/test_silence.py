@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -34,3 +35,8 @@ def test_each_obstacle_is_named(cause, cc):
     assert "train is linked statically" in cause(cc("train", C_WAITS, "-static"))
     assert "train is not Python" in cause(cc("train", C_WAITS))
     assert "its Python is 3.9" in cause(cc("python3.9", C_WAITS))
+
+
+@pytest.mark.skipif(not shutil.which("musl-gcc"), reason="needs musl-gcc")
+def test_musl_is_named(cause, cc):
+    assert "train uses musl" in cause(cc("train", C_WAITS, compiler="musl-gcc"))
