@@ -136,8 +136,16 @@ spec:
                       description: '`Free`, `NoSignals`, `Unsupported`, `WarmingUp`, `Measuring`, `Exclusive`, `Ready`
                         or `Faulted`.'
                     message:
-                      description: The state, in plain words.
+                      description: The state, in plain words. While `Ready`, it says if the budget binds only the
+                        wake-up delays.
                       type: string
+                    silence:
+                      description: While `NoSignals`, what was seen to keep the hook or the observer out of the
+                        trainer.
+                      type: string
+                    observed:
+                      type: boolean
+                      description: Whether an observer of the trainer is connected.
                     problem:
                       description: Why no side pod could use it, with the remedy. None is placed on it meanwhile.
                       type: string

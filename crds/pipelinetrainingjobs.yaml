@@ -411,7 +411,7 @@ spec:
                       type: string
                       description: As in the HarvestNode.
                     bubbles:
-                      description: The longest bubbles of one iteration.
+                      description: The longest bubbles of one iteration, and the `idle` waits.
                       items:
                         properties:
                           kind:
@@ -430,7 +430,7 @@ spec:
                         type: object
                       type: array
                     bubbleShare:
-                      description: The fraction of an iteration that all bubbles take.
+                      description: The fraction of the trainer's time that all bubbles take.
                       type: number
                     offeredBytes:
                       description: Memory for all side tasks together.
@@ -482,6 +482,9 @@ spec:
                       type: number
                     description: 'The overhead, by part: `rest`, `ration`, `margin`, `ungated` and `unused`.'
                     type: object
+                  wakeUpDelaySeconds:
+                    description: Time by which side work made the trainers late as their waits ended.
+                    type: number
                 required:
                 - trainingPricePerHour
                 - sidePricePerHour

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from freeride_api.fields import Json, LabelSelector, Metadata, Model, RunStatus, Seconds
+from freeride_api.names import Backend
 from freeride_api.node import Bubble
 from freeride_api.quantity import parse_bytes
 from freeride_api.states import DeviceState, Sharing, Waits
@@ -51,6 +52,10 @@ class Harvest(Model):
     @property
     def headroom_bytes(self) -> int:
         return parse_bytes(self.memory_headroom)
+
+    def waits_on(self, backend: Backend) -> Waits:
+        """Only a GPU can be observed."""
+        return self.waits if backend is Backend.NVIDIA else Waits.PIPELINE
 
 
 class JobSpec(Model):
@@ -119,9 +124,9 @@ class Stage(Model):
     state: DeviceState
     """As in the HarvestNode."""
     bubbles: tuple[Bubble, ...] = ()
-    """The longest bubbles of one iteration."""
+    """The longest bubbles of one iteration, and the `idle` waits."""
     bubble_share: float = 0
-    """The fraction of an iteration that all bubbles take."""
+    """The fraction of the trainer's time that all bubbles take."""
     offered_bytes: int = 0
     """Memory for all side tasks together."""
     free_bytes: int = 0
@@ -149,6 +154,8 @@ class Savings(Model):
     """The rest, by cause: `too_short`, `no_task` and `overhead`."""
     overhead_seconds: dict[str, float] = Field(default={})
     """The overhead, by part: `rest`, `ration`, `margin`, `ungated` and `unused`."""
+    wake_up_delay_seconds: float = 0
+    """Time by which side work made the trainers late as their waits ended."""
 
 
 class JobStatus(RunStatus):

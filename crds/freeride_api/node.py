@@ -1,11 +1,21 @@
 """HarvestNode: what one node's sidecar reports."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from pydantic import Field
 
 from freeride_api.fields import Metadata, Model
 from freeride_api.states import DeviceState, EvictionReason, Gate, Interface, Start, TaskState
+
+
+def added(splits: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """The sum, part by part, of totals such as `overheadSeconds`."""
+    whole: Counter[str] = Counter()
+    for split in splits:
+        whole.update(split)
+    return dict(whole)
 
 
 class Eviction(Model):
@@ -79,7 +89,11 @@ class DeviceReport(Model):
     state: DeviceState
     """`Free`, `NoSignals`, `Unsupported`, `WarmingUp`, `Measuring`, `Exclusive`, `Ready` or `Faulted`."""
     message: str = ""
-    """The state, in plain words."""
+    """The state, in plain words. While `Ready`, it says if the budget binds only the wake-up delays."""
+    silence: str = ""
+    """While `NoSignals`, what was seen to keep the hook or the observer out of the trainer."""
+    observed: bool | None = None
+    """Whether an observer of the trainer is connected."""
     problem: str = ""
     """Why no side pod could use it, with the remedy. None is placed on it meanwhile."""
     delivery: str = ""

@@ -26,6 +26,17 @@ def pod_of_process(pid: int, proc: Path = Path("/proc")) -> str | None:
     return pod_uid(paths.get(1, paths.get(2, "")))
 
 
+def is_in_container(container_id: str, pid: int, proc: Path = Path("/proc")) -> bool:
+    try:
+        return any(_bare(container_id) in path for path in paths_of(pid, proc).values())
+    except OSError:
+        return False
+
+
+def _bare(container_id: str) -> str:
+    return container_id.rpartition("://")[2]
+
+
 def freezer_name(root: Path) -> str:
     """The freezer that containers will be found in, or nothing if there is none."""
     if (mounts(root)[2] / "cgroup.controllers").exists():
@@ -35,9 +46,8 @@ def freezer_name(root: Path) -> str:
 
 def container_cgroup(root: Path, uid: str, container_id: str) -> Path | None:
     """The directory that freezes this container, or None if it has none (any more)."""
-    bare_id = container_id.rpartition("://")[2]
     # CRI-O keeps its monitor in a sibling, crio-conmon-<id>.scope.
-    name = re.compile(rf"(?:[a-z-]+(?<!conmon)-)?{re.escape(bare_id)}(?:\.scope)?")
+    name = re.compile(rf"(?:[a-z-]+(?<!conmon)-)?{re.escape(_bare(container_id))}(?:\.scope)?")
     for hierarchy in mounts(root).values():
         for directory, children, _ in os.walk(hierarchy):
             found = pod_uid(os.path.relpath(directory, hierarchy))

@@ -24,6 +24,7 @@ from freeride_sidecar.cluster.kubelet.wire import Allocation, KubeletError, Moun
 from freeride_sidecar.cluster.node_mps import NodeMps
 from freeride_sidecar.cluster.pods import Pod
 from freeride_sidecar.cluster.settings import MPS_PIPE_DIR, MPS_SHM_DIR, Settings
+from freeride_sidecar.cluster.supply import GATE_DIR_REMEDY
 from freeride_sidecar.cluster.trainers import Hold
 from freeride_sidecar.host import driver, mps
 from freeride_sidecar.host.mps_pipes import MpsPipes
@@ -163,7 +164,7 @@ class GpuNode:
             )
 
         lacking = _NO_DRIVER if self._driver_is_gone else "" if self._has_mps else _NO_MPS
-        limits = [self._gate_limit, "" if self._many_users else _ONE_USER]
+        limits = [*node.limits, self._gate_limit, "" if self._many_users else _ONE_USER]
         limits += [each.limit for each in deliveries.values()]
         return node.but(
             problems=(*node.problems, lacking) if lacking and node.devices else node.problems,
@@ -185,15 +186,14 @@ def _mps_mounts(pipe_dir: Path | None) -> Allocation:
 def _install_gate(directory: Path) -> tuple[Path | None, str]:
     """Copies the launch gate to the node. Returns its path there, or else why there is none."""
     limit = "side pods get no launch gate, so plain programs pause late"
-    remedy = "set the chart's nvidia.gateDir to a folder that can hold programs"
     try:
         # A pod's mount of the file keeps the flags that its file system has on the node.
         if os.statvfs(directory).f_flag & os.ST_NOEXEC:
-            return None, f"{limit}: {directory} is mounted noexec; {remedy}"
+            return None, f"{limit}: {directory} is mounted noexec; {GATE_DIR_REMEDY}"
         if (library := library_path()) is None:
             return None, f"{limit}; build the image with `make images`"
         copy = shutil.copyfile(library, directory / f"{LIBRARY_NAME}.new")
         copy.chmod(0o755)
         return copy.replace(directory / LIBRARY_NAME), ""  # running pods keep the file that they mounted
     except OSError as error:
-        return None, f"{limit}: cannot write to {directory} ({error.strerror}); {remedy}"
+        return None, f"{limit}: cannot write to {directory} ({error.strerror}); {GATE_DIR_REMEDY}"

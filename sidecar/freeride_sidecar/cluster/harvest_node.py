@@ -3,7 +3,6 @@
 import json
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -14,13 +13,14 @@ from pydantic import ValidationError
 
 from freeride_api import kinds, names
 from freeride_api.client import Api, ApiError
-from freeride_api.node import DeviceReport, NodeStatus
+from freeride_api.node import DeviceReport, NodeStatus, added
 from freeride_api.states import DeviceState
 from freeride_sidecar.model import DeviceSnapshot
 
 _FIGURES_SECONDS = 3
 _EXISTENCE_SECONDS = 30
-_TOTALS = ("training_seconds", "bubble_seconds", "harvested_seconds")
+_TOTALS = ("training_seconds", "bubble_seconds", "harvested_seconds", "wake_up_delay_seconds")
+_SPLIT_TOTALS = ("unharvested_seconds", "overhead_seconds")
 
 
 def with_devices(node: NodeStatus, devices: Sequence[DeviceSnapshot]) -> NodeStatus:
@@ -48,16 +48,17 @@ def with_earlier_totals(status: NodeStatus, earlier: NodeStatus) -> NodeStatus:
         old = before.get((device.id, device.owner))
         if old is None or device.owner is None:
             return device
-        unharvested = Counter(old.unharvested_seconds)
-        unharvested.update(device.unharvested_seconds)
         return device.but(
             iterations=old.iterations + device.iterations,
-            unharvested_seconds=_rounded(unharvested),
             tasks=tuple(
                 task.but(harvested_seconds=_rounded(harvested.get(task.owner, 0) + task.harvested_seconds))
                 for task in device.tasks
             ),
             **{total: _rounded(getattr(old, total) + getattr(device, total)) for total in _TOTALS},
+            **{
+                total: _rounded(added(getattr(each, total) for each in (old, device)))
+                for total in _SPLIT_TOTALS
+            },
         )
 
     return status.but(devices=tuple(map(add, status.devices)))

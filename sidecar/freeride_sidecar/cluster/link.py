@@ -9,8 +9,9 @@ from contextlib import closing
 from freeride_sidecar.cluster import endpoints, hang_timer, logs
 from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin, registration_problem
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
-from freeride_sidecar.cluster.resources import LINK
+from freeride_sidecar.cluster.resources import link_resource
 from freeride_sidecar.cluster.settings import Settings
+from freeride_sidecar.cluster.supply import Supply
 from freeride_sidecar.host import shutdown
 
 logger = logging.getLogger(__name__)
@@ -21,7 +22,9 @@ def main() -> None:
     logs.configure(settings.log_level)
     stop = shutdown.on_signal()
     hang_timer.arm()
-    plugin = DevicePlugin(LINK)
+    supply = Supply(settings.gate_dir)
+    supply.install()
+    plugin = DevicePlugin(link_resource(supply))
     with endpoints.serve(settings.port, lambda: registration_problem([plugin])), closing(plugin):
         while not stop.is_set():
             try:

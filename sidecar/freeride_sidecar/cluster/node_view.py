@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +15,7 @@ from freeride_sidecar.cluster.kubelet.pod_resources import list_holdings
 from freeride_sidecar.cluster.pods import Pod
 from freeride_sidecar.cluster.settings import Settings
 from freeride_sidecar.cluster.side_pods import SidePods, read_placement
-from freeride_sidecar.cluster.trainers import JobVersion, Trainers
+from freeride_sidecar.cluster.trainers import Hold, JobVersion, Trainers
 from freeride_sidecar.model import Assignment, Device
 
 # The kubelet waits 30 s for the check.
@@ -48,6 +48,10 @@ class NodeView:
     @property
     def problems(self) -> tuple[str, ...]:
         return self._trainers.problems + self._side_pods.problems
+
+    @property
+    def holds(self) -> Mapping[str, Hold]:
+        return self._trainers.holds
 
     def refresh(self) -> None:
         with self._lock:

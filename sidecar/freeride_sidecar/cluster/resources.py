@@ -7,6 +7,7 @@ from freeride_api import names
 from freeride_sidecar.cluster.kubelet.plugin import Resource, merged
 from freeride_sidecar.cluster.kubelet.wire import Allocation, Mount
 from freeride_sidecar.cluster.settings import SOCKET_PATH
+from freeride_sidecar.cluster.supply import Supply
 from freeride_sidecar.model import Device
 
 # Raises unless the container with these slots may start on the device.
@@ -18,7 +19,11 @@ PLENTY = tuple(str(number) for number in range(256))
 _ONE_CORE = Allocation(environment={"OMP_NUM_THREADS": "1"})
 _SOCKET = Mount(container_path=names.SOCKET_DIR, host_path=str(SOCKET_PATH.parent), read_only=True)
 
-LINK = Resource(names.LINK_RESOURCE, PLENTY, lambda _: Allocation(mounts=[_SOCKET]))
+
+def link_resource(supply: Supply) -> Resource:
+    """A trainer gets the socket, and the SDK if the node can hold that."""
+    socket = Allocation(mounts=[_SOCKET])
+    return Resource(names.LINK_RESOURCE, PLENTY, lambda _: merged(socket, supply.allocation()))
 
 
 def slot_resources(

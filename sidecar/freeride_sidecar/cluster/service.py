@@ -20,6 +20,8 @@ from freeride_sidecar.cluster.kubelet.wire import KubeletError
 from freeride_sidecar.cluster.metrics import Metrics
 from freeride_sidecar.cluster.node_view import NodeView
 from freeride_sidecar.cluster.settings import SOCKET_PATH, STATE_DIR, Settings
+from freeride_sidecar.cluster.silent_trainers import SilentTrainers
+from freeride_sidecar.cluster.supply import Supply
 from freeride_sidecar.daemon import Sidecar
 from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.host.cpu import CpuBackend
@@ -45,6 +47,7 @@ class Service:
         )
         self._metrics = Metrics(self._node.version, settings.backend)
         self._writer = HarvestNodeWriter(api, settings.node)
+        self._supply, self._silent = Supply(settings.gate_dir), SilentTrainers()
         # Each of these is set by one thread and replaced whole, so that the others may read it.
         self._plugins: tuple[DevicePlugin, ...] = ()
         self._view: NodeView | None = None
@@ -54,8 +57,10 @@ class Service:
 
     def run(self) -> None:
         with endpoints.serve(self._settings.port, self._readiness, self._health, self._spans, self._metrics):
+            # Also where another pod offers the link: to report what is in the way, and to repair the files.
+            self._repeat("supply", self._supply.install, 30)
             if self._settings.link:
-                self._advertise([resources.LINK])
+                self._advertise([resources.link_resource(self._supply)])
             if gpus := self._gpus:
                 self._advertise([gpus.mps_resource])
                 self._repeat("mps", gpus.mps.probe, 0.5)
@@ -94,6 +99,7 @@ class Service:
             view.jobs.start()
             self._repeat("assignment", view.refresh, 2, wake=view.changed)
             self._repeat("snapshot", partial(self._take_snapshot, sidecar, view), 0.5)
+            self._repeat("silence", partial(self._look_at_silent, view), 2)
             if self._gpus:
                 self._repeat("delivery", self._gpus.deliveries.refresh, 2)
                 self._advertise(self._gpus.slot_resources(view.check))
@@ -103,7 +109,7 @@ class Service:
             self._stop.wait()
 
     def _repeat(
-        self, name: str, work: Callable[[], None], seconds: float, wake: threading.Event | None = None
+        self, name: str, work: Callable[[], object], seconds: float, wake: threading.Event | None = None
     ) -> threading.Thread:
         def loop() -> None:
             while not self._stop.is_set():
@@ -142,13 +148,18 @@ class Service:
             self._snapshot = sidecar.snapshot()
             self._metrics.update(self._snapshot, {pod.uid: pod.name for pod in view.pods.items or ()})
 
+    def _look_at_silent(self, view: NodeView) -> None:
+        if view.assignment is not None:
+            self._silent.look(self._snapshot or (), view.assignment.trainers, view.holds)
+
     def _report(self) -> None:
         problems = [each for each in (self._device_problem, self._kubelet_problem()) if each]
         if self._snapshot is None and not problems:
             return
         if not self._node.freezer:
             problems.append(_NO_FREEZER)
-        node = with_devices(self._node.but(problems=tuple(problems)), self._snapshot or ())
+        node = self._node.but(problems=tuple(problems), limits=tuple(filter(None, [self._supply.limit])))
+        node = self._silent.describe(with_devices(node, self._snapshot or ()))
         node = self._gpus.describe(node) if self._gpus else node
         of_pods = self._view.problems if self._view else ()
         notes = (*node.problems, registration_problem(self._plugins), *of_pods)

@@ -49,7 +49,7 @@ class Settings:
         parser.add_argument("--slots", type=int, help="the most side pods on one device")
         parser.add_argument("--cdi-kind", help="such as nvidia.com/gpu; by default, as the node does it")
         parser.add_argument("--driver-root", help="where on the node to look for the driver first")
-        parser.add_argument("--gate-dir", type=Path, help="the node's directory for the launch gate")
+        parser.add_argument("--gate-dir", type=Path, help="the node's folder for the gate and the SDK")
         parser.add_argument("--port", type=int, help="for /metrics, /healthz and /readyz")
         parser.add_argument("--log-level", choices=["debug", "info", "warning", "error"])
         parser.add_argument("--no-link", dest="link", action="store_false", help="another pod offers it")

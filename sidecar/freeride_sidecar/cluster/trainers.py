@@ -45,6 +45,7 @@ class Hold:
     runtime_class: str | None = None
     cdi_devices: tuple[str, ...] = ()  # those of its DRA claim
     mps_id: str | None = None  # which of the node's freeride.dev/mps it holds, if it is Shared
+    container_id: str = ""
 
 
 class Trainers:
@@ -82,12 +83,13 @@ class Trainers:
             mps_id = next((each.id for each in holdings if each.resource == names.MPS_RESOURCE), None)
             devices = [each for each in holdings if self._is_device(each)]
             whole = {
-                each.id: Hold(pod.runtime_class, each.cdi_devices, mps_id)
+                each.id: Hold(pod.runtime_class, each.cdi_devices, mps_id, pod.running[each.container])
                 for each in devices
                 if each.id in self._device_ids
             }
             if whole:
-                trainers.append(Trainer(pod.uid, job.metadata.key, tuple(sorted(whole)), _harvest(job)))
+                harvest = _harvest(job, self._backend)
+                trainers.append(Trainer(pod.uid, job.metadata.key, tuple(sorted(whole)), harvest))
             holds |= whole
             problems += [_why_not(pod, each) for each in devices if each.id not in whole][:1]
         self.problems, self.holds = tuple(problems), holds
@@ -153,7 +155,7 @@ class Trainers:
         return holding.resource.startswith("nvidia.com/") and holding.id in self._device_ids
 
 
-def _harvest(job: PipelineTrainingJob) -> Harvest:
+def _harvest(job: PipelineTrainingJob, backend: names.Backend) -> Harvest:
     harvest = job.spec.harvest
     return Harvest(
         enabled=harvest.enabled,
@@ -161,6 +163,7 @@ def _harvest(job: PipelineTrainingJob) -> Harvest:
         trainer_memory_bytes=harvest.trainer_memory_bytes,
         headroom_bytes=harvest.headroom_bytes,
         sharing=Sharing(harvest.sharing),
+        waits=harvest.waits_on(backend),
     )
 
 

@@ -1,6 +1,12 @@
 import pytest
 
-from freeride_sidecar.cluster.cgroups import container_cgroup, freezer_name, pod_of_process, pod_uid
+from freeride_sidecar.cluster.cgroups import (
+    container_cgroup,
+    freezer_name,
+    is_in_container,
+    pod_of_process,
+    pod_uid,
+)
 
 UID = "0a1b2c3d-1111-4222-8333-444455556666"
 OTHER = "ffffffff-1111-4222-8333-444455556666"
@@ -31,6 +37,7 @@ def test_a_process_is_traced_to_its_pod_under_v2_and_v1(tmp_path, path):
     }.items():
         (make(tmp_path / str(pid), "cgroup") / "cgroup").write_text(lines)
         assert pod_of_process(pid, tmp_path) == UID
+        assert [is_in_container(f"cri://{each}", pid, tmp_path) for each in (ID, ID[::-1])] == [True, False]
 
 
 def test_a_process_that_has_gone_or_is_in_no_pod_has_no_owner(tmp_path):

@@ -15,11 +15,12 @@ from freeride_api.names import Backend
 from freeride_sidecar.cluster.kubelet import wire
 from freeride_sidecar.cluster.kubelet.plugin import DevicePlugin, Refusal, Resource
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding, kubelet_root, list_holdings, list_offers
-from freeride_sidecar.cluster.resources import LINK
 from freeride_sidecar.cluster.service import Service
 from freeride_sidecar.cluster.settings import Settings
 from tests.sidecar.cluster.sockets import serving
 from tests.waiting import until
+
+LINK = Resource("freeride.dev/link", ("0",), lambda _: wire.Allocation())
 
 
 def holdings_given(directory, pods):

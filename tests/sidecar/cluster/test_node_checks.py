@@ -8,8 +8,10 @@ import pytest
 from freeride_api.names import Backend
 from freeride_api.node import DeviceReport, HarvestNode, MpsReport, NodeStatus
 from freeride_sidecar.cluster.gpu_node import GpuNode
+from freeride_sidecar.cluster.kubelet.wire import Allocation
 from freeride_sidecar.cluster.selftest import problems_of
 from freeride_sidecar.cluster.settings import Settings
+from freeride_sidecar.cluster.supply import Supply
 
 GPU = DeviceReport(index=0, id="GPU-a", state="Free")
 
@@ -24,7 +26,10 @@ def test_a_gate_folder_that_cannot_hold_programs_is_a_limit_with_its_remedy(tmp_
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as mounter:
         if not mounter.stdout.readline():
             pytest.skip("cannot mount")
-        status = described(Path(f"/proc/{mounter.pid}/root{tmp_path}"))
+        folder = Path(f"/proc/{mounter.pid}/root{tmp_path}")
+        status, supply = described(folder), Supply(folder)
+        assert supply.allocation() == Allocation()
+    assert "is mounted noexec; set the chart's nvidia.gateDir" in supply.limit
     assert (status.launch_gate, status.problems) == (False, ())
     assert "is mounted noexec; set the chart's nvidia.gateDir" in status.limits[0]
 

@@ -3,7 +3,7 @@ import pytest
 from freeride_api.names import Backend
 from freeride_sidecar.cluster.kubelet.plugin import merged
 from freeride_sidecar.cluster.kubelet.wire import Allocation
-from freeride_sidecar.cluster.resources import LINK, slot_resources
+from freeride_sidecar.cluster.resources import slot_resources
 from freeride_sidecar.cluster.settings import Settings
 from freeride_sidecar.model import Device
 
@@ -16,14 +16,6 @@ def test_each_usable_gpu_has_a_resource_of_its_own():
         "freeride.dev/gpu-0": ("GPU-a/0",),
         "freeride.dev/gpu-2": ("GPU-c/0",),
     }
-
-
-def test_the_link_only_mounts_the_socket_read_only_and_has_no_check_that_could_fail():
-    allocation = LINK.allocate(["0"])
-    assert (LINK.name, LINK.check, dict(allocation.environment)) == ("freeride.dev/link", None, {})
-    assert [(mount.container_path, mount.read_only) for mount in allocation.mounts] == [
-        ("/var/run/freeride", True)
-    ]
 
 
 @pytest.mark.parametrize(("node", "cores"), [("node1", (3,)), ("node2", (0, 1))])

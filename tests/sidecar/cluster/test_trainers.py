@@ -1,7 +1,7 @@
 import pytest
 
 from freeride_api.names import Backend
-from freeride_api.states import Sharing
+from freeride_api.states import Sharing, Waits
 from freeride_sidecar.cluster.kubelet.pod_resources import Holding
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
 from freeride_sidecar.cluster.trainers import Trainers
@@ -27,11 +27,12 @@ def away():
 
 def test_a_jobs_pod_trains_on_the_devices_that_the_kubelet_lists_with_the_jobs_settings():
     settings = {"maxSlowdownPercent": 2, "trainerMemory": "1Gi", "memoryHeadroom": 0, "sharing": "Shared"}
+    settings["waits"] = "All"
     holdings = [holds("w", "GPU-b"), holds("w", "GPU-a"), holds("w", "7", "freeride.dev/link")]
 
     found = resolve([pod("w", 1, owner=JOB)], holdings, Stored(job(harvest=settings)))
 
-    harvest = Harvest(True, 0.02, 1 << 30, 0, Sharing.SHARED)
+    harvest = Harvest(True, 0.02, 1 << 30, 0, Sharing.SHARED, Waits.ALL)
     assert found == ((Trainer(uid(1), "team/gpt", ("GPU-a", "GPU-b"), harvest),), ())
 
 
