@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freeride_api.names import Backend, Reason
-from freeride_api.node import DeviceReport
+from freeride_api.node import Bubble, DeviceReport
 from freeride_operator.jobs.planner import plan_job
 from freeride_operator.jobs.view import HeldDevice, JobView
 from freeride_operator.objects.nodes import Absence, Node
@@ -197,6 +197,55 @@ def test_the_saving_is_over_whole_iterations_bubbles_included():
     run.devices = tuple(HeldDevice(each, report) for each in run.pods.values())
     run.settle()
     assert run.status.savings.cost_saving == (32 - 1) / 100
+
+
+def reporting(run, *reports):
+    """The `Harvesting` condition, once each worker's device is reported with these fields."""
+    run.change(*range(len(reports)), phase="Running")
+    reports = (DeviceReport(index=0, id=f"GPU-{at}", **fields) for at, fields in enumerate(reports))
+    run.devices = tuple(map(HeldDevice, run.pods.values(), reports))
+    run.settle()
+    return run.status.condition("Harvesting")
+
+
+def test_a_trainer_without_iterations_has_figures_and_is_told_what_its_budget_binds():
+    run = Run(workers=2, harvest={"waits": "All"})
+    idle = {"bubbles": (Bubble(kind="idle", seconds=5, share=0.5),), "bubble_share": 0.5, "observed": True}
+    idle |= {"training_seconds": 100, "overhead_seconds": {"margin": 2}, "wake_up_delay_seconds": 0.02}
+    idle |= {"state": "Ready", "message": "the budget binds its wake-up delays"}
+
+    summary, caveat = reporting(run, idle, idle).message.split("; ")
+
+    assert summary.startswith("2 of 2") and caveat.endswith(", the budget binds its wake-up delays")
+    assert (run.status.bubble_percent, run.status.stages[0].bubbles[0].kind) == (50, "idle")
+    savings = run.status.savings
+    assert (savings.overhead_seconds, savings.wake_up_delay_seconds) == ({"margin": 4}, 0.04)
+
+
+@pytest.mark.parametrize(
+    ("backend", "observed", "caveat"),
+    [
+        (Backend.NVIDIA, False, "FREERIDE_WAITS=All"),
+        (Backend.CPU, False, "cpu back end"),
+        (Backend.NVIDIA, True, None),
+        (Backend.NVIDIA, None, None),  # an older sidecar
+    ],
+)
+def test_asking_for_all_waits_leaves_the_pods_alone_and_says_if_that_is_not_enough(backend, observed, caveat):
+    run = Run(backend)
+    assert ";" not in reporting(run, {"state": "Ready", "observed": observed}).message
+    pods = dict(run.pods)
+    run.job = job(harvest={"waits": "All"}).but(status=run.status)
+    run.settle()
+    message = run.status.condition("Harvesting").message
+    assert (run.pods, (caveat or ";") in message) == (pods, bool(caveat))
+
+
+def test_a_silent_job_gives_the_cause_that_any_sidecar_has_seen():
+    silent = {"state": "NoSignals", "message": "it may be starting"}
+    assert "(it may be starting)" in reporting(Run(), silent).message
+    harvesting = reporting(Run(workers=2), silent, silent | {"silence": "it uses musl"})
+    assert (harvesting.reason, "(it uses musl)" in harvesting.message) == (Reason.HOOK_MISSING, True)
 
 
 def test_a_runs_figures_outlive_its_devices_falling_silent():

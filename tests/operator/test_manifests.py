@@ -8,7 +8,7 @@ from freeride_api.names import Backend
 from freeride_api.node import NodeStatus
 from freeride_api.quantity import GIB
 from freeride_api.task import Placement
-from freeride_operator.jobs.manifests import trainer_pod
+from freeride_operator.jobs.manifests import digest_of, trainer_pod
 from freeride_operator.objects.templates import TemplateError
 from freeride_operator.settings import Settings
 from freeride_operator.tasks.manifests import PodBuilder
@@ -61,6 +61,21 @@ def test_our_resources_land_on_the_first_container_alone():
     for spec in (trainer(template=crowded(), harvest={"sharing": "Shared"}), side(template=crowded())):
         assert "freeride.dev/" in str(spec["containers"][0]["resources"])
         assert "freeride.dev/" not in str([spec["containers"][1], spec["initContainers"]])
+
+
+@pytest.mark.parametrize(
+    ("waits", "backend", "variable"),
+    [("All", Backend.NVIDIA, "All"), ("Pipeline", Backend.NVIDIA, None), ("All", Backend.CPU, None)],
+)
+def test_the_observer_is_asked_for_only_where_all_waits_of_a_gpu_are(waits, backend, variable):
+    given = environment(trainer(Settings(backend=backend), harvest={"waits": waits})["containers"][0])
+    assert given.get(names.WAITS_ENV) == variable
+    assert not given.keys() & {"LD_AUDIT", "LD_PRELOAD", "PYTHONPATH"}, "they would replace the image's"
+
+
+@pytest.mark.parametrize("waits", ["Pipeline", "All"])
+def test_no_release_and_no_choice_of_waits_changes_a_jobs_digest(waits):
+    assert digest_of(job(harvest={"waits": waits})) == "f9bb59682faaa486"
 
 
 def test_a_side_pods_other_containers_see_no_gpu():

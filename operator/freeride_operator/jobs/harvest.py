@@ -1,15 +1,14 @@
 """The part of a job's status that tells of its bubbles."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from freeride_api import names
 from freeride_api.job import Savings, Stage
 from freeride_api.names import ConditionType, Reason
-from freeride_api.node import DeviceReport
+from freeride_api.node import DeviceReport, added
 from freeride_api.savings import Prices, cost_saving
-from freeride_api.states import DeviceState
+from freeride_api.states import DeviceState, Waits
 from freeride_operator.jobs.view import HeldDevice, JobDraft
 from freeride_operator.objects.pods import Pod
 from freeride_operator.settings import SWITCHED_OFF
@@ -22,15 +21,12 @@ _MAX_BUBBLES = 16
 _STATES = {
     DeviceState.FAULTED: (Reason.DEVICE_FAULT, "has a device that cannot be harvested"),
     DeviceState.UNSUPPORTED: (Reason.HOOK_UNSUPPORTED, "has a trainer that the hook cannot attach to"),
-    DeviceState.NO_SIGNALS: (
-        Reason.HOOK_MISSING,
-        "has the link, but no hook is connected; once it trains, it needs the SDK and freeride.attach",
-    ),
+    DeviceState.NO_SIGNALS: (Reason.HOOK_MISSING, "has the link, but sends no signal"),
     DeviceState.WARMING_UP: (Reason.WARMING_UP, "is warming up, while its bubbles and memory are learned"),
     DeviceState.EXCLUSIVE: (Reason.EXCLUSIVE, "has its device to itself, through freeride.exclusive()"),
 }
 # Of the other states, a device's message says no more than the words above.
-_EXPLAINED = (DeviceState.FAULTED, DeviceState.UNSUPPORTED)
+_EXPLAINED = (DeviceState.FAULTED, DeviceState.UNSUPPORTED, DeviceState.NO_SIGNALS)
 
 
 def report_harvest(draft: JobDraft) -> None:
@@ -43,7 +39,8 @@ def report_harvest(draft: JobDraft) -> None:
     reason, message = _verdict(draft, _obstacle(draft, running))
     draft.condition(ConditionType.HARVESTING, reason is Reason.BUBBLES_OFFERED, reason, message)
     draft.set(side_tasks=sum(len(device.quotas_bytes) for device in devices), stages=_stages(draft))
-    measured = [device.report for device in devices if device.report.iteration_seconds]
+    # A trainer that is only observed has no iterations.
+    measured = [each.report for each in devices if each.report.iteration_seconds or each.report.bubbles]
     if not measured:
         return
     savings, earlier = _savings(measured, len(devices), draft.settings.prices), draft.status.savings
@@ -65,12 +62,28 @@ def _verdict(draft: JobDraft, obstacle: tuple[Reason, str] | None) -> tuple[Reas
     ready = sum(device.report.state == DeviceState.READY for device in devices)
     if ready and enabled:
         summary = f"{ready} of {len(devices)} reported devices offer their bubbles"
-        return Reason.BUBBLES_OFFERED, f"{summary}; {obstacle[1]}" if obstacle else summary
+        return Reason.BUBBLES_OFFERED, "; ".join([summary, *(obstacle or ())[1:], *_caveats(draft)])
     if obstacle:
         return obstacle
     if enabled:
         return Reason.WARMING_UP, "the sidecars have yet to offer any bubbles"
     return Reason.HARVEST_DISABLED, "spec.harvest.enabled is false: bubbles are measured, and not used"
+
+
+def _caveats(draft: JobDraft) -> Iterator[str]:
+    """Where a job that is harvested gets less than it asked for, or its budget is kept another way."""
+    harvest = draft.job.spec.harvest
+    ready = [device for device in draft.view.devices if device.report.state == DeviceState.READY]
+    unobserved = next((device.pod.name for device in ready if device.report.observed is False), None)
+    if harvest.waits is not harvest.waits_on(draft.settings.backend):
+        yield "the cpu back end has no GPU to observe, so only the hook's waits are harvested"
+    elif harvest.waits is Waits.ALL and unobserved:
+        yield (
+            f"pod {unobserved} has no observer, so only its hook's waits are harvested:"
+            f" it has to start with {names.LINK_RESOURCE} and {names.WAITS_ENV}=All"
+        )
+    if told := next((device for device in ready if device.report.message), None):
+        yield f"in pod {told.pod.name}, {told.report.message}"
 
 
 def _obstacle(draft: JobDraft, running: Sequence[Pod]) -> tuple[Reason, str] | None:
@@ -88,9 +101,9 @@ def _obstacle(draft: JobDraft, running: Sequence[Pod]) -> tuple[Reason, str] | N
         if absence := draft.view.absences.get(pod.node):
             return Reason.SIDECAR_LOST, f"nothing is reported of pod {pod.name}: {absence.message}"
     for state, (reason, meaning) in _STATES.items():
-        for device in devices:
+        for device in sorted(devices, key=lambda each: not each.report.silence):
             if device.report.state == state:
-                detail = device.report.message if state in _EXPLAINED else ""
+                detail = (device.report.silence or device.report.message) if state in _EXPLAINED else ""
                 return reason, f"pod {device.pod.name} {meaning}" + (f" ({detail})" if detail else "")
     holders = {device.pod.uid for device in devices}
     for pod in running:
@@ -146,9 +159,8 @@ def _savings(reports: Sequence[DeviceReport], device_count: int, prices: Prices)
         saving = cost_saving(
             prices, side_seconds=harvested, device_seconds=device_seconds, time_increase=increase
         )
-    unharvested: Counter[str] = Counter()
-    for report in reports:
-        unharvested.update(report.unharvested_seconds)
+    unharvested = added(report.unharvested_seconds for report in reports)
+    overhead = added(report.overhead_seconds for report in reports)
     return Savings(
         time_increase=None if increase is None else round(increase, 4),
         cost_saving=None if saving is None else round(saving, 4),
@@ -157,4 +169,6 @@ def _savings(reports: Sequence[DeviceReport], device_count: int, prices: Prices)
         bubble_seconds=round(sum(report.bubble_seconds for report in reports), 1),
         harvested_seconds=round(harvested, 1),
         unharvested_seconds={cause: round(seconds, 1) for cause, seconds in unharvested.items()},
+        overhead_seconds={part: round(seconds, 1) for part, seconds in overhead.items()},
+        wake_up_delay_seconds=round(sum(report.wake_up_delay_seconds for report in reports), 3),
     )

@@ -5,9 +5,9 @@ import json
 
 from freeride_api import names
 from freeride_api.fields import Json
-from freeride_api.job import PipelineTrainingJob, Worker
+from freeride_api.job import Harvest, PipelineTrainingJob, Worker
 from freeride_api.names import Backend
-from freeride_api.states import Sharing
+from freeride_api.states import Sharing, Waits
 from freeride_operator.objects import templates
 from freeride_operator.objects.templates import TemplateError
 from freeride_operator.settings import Settings
@@ -49,7 +49,7 @@ def trainer_pod(job: PipelineTrainingJob, worker: Worker, settings: Settings) ->
     }
     templates.set_env(trainer, torchrun, overridable=True)
     if worker.linked:
-        _link(trainer, job.spec.harvest.sharing, settings.backend)
+        _link(trainer, job.spec.harvest, settings.backend)
     labels = {names.JOB_LABEL: name, names.WORKER_LABEL: str(worker.index)}
     metadata = templates.owned_by(job.metadata, names.JOB_KIND, worker.pod, labels)
     metadata["annotations"] = {names.SPEC_DIGEST_ANNOTATION: digest_of(job)}
@@ -57,7 +57,7 @@ def trainer_pod(job: PipelineTrainingJob, worker: Worker, settings: Settings) ->
 
 
 def digest_of(job: PipelineTrainingJob) -> str:
-    """Of all that makes a job's pods what they are."""
+    """Of all that is fixed for a job's pods. It must stay the same from release to release."""
     spec, template = job.spec, dict(job.spec.template or {})
     shape = template, spec.workers, spec.gpus_per_worker, spec.gpu_claim, spec.harvest.sharing
     return hashlib.sha256(json.dumps(shape, sort_keys=True).encode()).hexdigest()[:16]
@@ -82,12 +82,13 @@ def _give_shared_memory(spec: Json, trainer: Json) -> None:
         trainer["volumeMounts"] = [*mounts, {"name": _SHM, "mountPath": names.MPS_SHM_DIR}]
 
 
-def _link(trainer: Json, sharing: Sharing, backend: Backend) -> None:
+def _link(trainer: Json, harvest: Harvest, backend: Backend) -> None:
     templates.request(trainer, names.LINK_RESOURCE, 1)
-    templates.set_env(
-        trainer, {names.SOCKET_ENV: names.SOCKET_PATH, names.AUTO_ATTACH_ENV: "1"}, overridable=True
-    )
-    if sharing == Sharing.SHARED and backend is Backend.NVIDIA:
+    variables = {names.SOCKET_ENV: names.SOCKET_PATH, names.AUTO_ATTACH_ENV: "1"}
+    if harvest.waits_on(backend) is Waits.ALL:
+        variables[names.WAITS_ENV] = Waits.ALL.value
+    templates.set_env(trainer, variables, overridable=True)
+    if harvest.sharing == Sharing.SHARED and backend is Backend.NVIDIA:
         templates.request(trainer, names.MPS_RESOURCE, 1)
         templates.set_env(trainer, {names.MPS_PIPE_ENV: names.MPS_PIPE_DIR, names.MPS_PRIORITY_ENV: "0"})
         templates.use_mps_shared_memory(trainer)
