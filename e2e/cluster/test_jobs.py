@@ -1,7 +1,8 @@
 import pytest
 
 from e2e.cluster.kube import eventually
-from e2e.cluster.manifests import mount, selecting, stateful_set
+from e2e.cluster.manifests import main_container, mount, selecting, stateful_set
+from e2e.cluster.supplied import assert_is_supplied, without_sdk
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -38,9 +39,10 @@ def test_harvest_settings_change_on_a_running_job_without_touching_its_pod(kube,
 def test_a_selector_harvests_a_stateful_sets_pods_and_never_changes_them(new_namespace, light):
     kube = new_namespace("privileged")
     device = {"freeride.dev/cpu-device": 1}
-    linked = light.template("trainer", limits=device | {"freeride.dev/link": 1})
+    linked = stateful_set("linked", light.template("trainer", limits=device | {"freeride.dev/link": 1}))
+    main_container(without_sdk(linked, kube.target))["env"] = [{"name": "FREERIDE_AUTO_ATTACH", "value": "1"}]
     unlinked = light.template("trainer", limits=device)
-    kube.apply(stateful_set("linked", linked), stateful_set("other", unlinked))
+    kube.apply(linked, stateful_set("other", unlinked))
     rider = light.task("rider")
     # With its job deleted it gets no bubble in which to leave, and so stays for most of this.
     rider["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 3
@@ -57,3 +59,4 @@ def test_a_selector_harvests_a_stateful_sets_pods_and_never_changes_them(new_nam
     after = kube.get("pod", "linked-0")
     assert (after["metadata"]["uid"], after["spec"]) == (before["metadata"]["uid"], before["spec"])
     kube.await_training("linked-0")
+    assert_is_supplied(kube, "linked-0")

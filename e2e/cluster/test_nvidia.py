@@ -65,7 +65,9 @@ def test_a_shared_trainer_and_its_side_pod_reach_mps_and_only_the_first_containe
     )
 
 
-def test_the_observer_lets_any_trainer_be_harvested_and_status_says_why_another_is_not(nvidia, kube, light):
+def test_the_observer_lets_any_trainer_be_harvested_and_status_says_why_another_is_not(
+    nvidia, kube, light, plugin
+):
     def job(name, *python):
         job = without_sdk(light.job(name, harvest={"waits": "All"}), kube.target)
         manifests.main_container(job)["command"] = [*python, "/programs/stalls.py"]
@@ -83,3 +85,7 @@ def test_the_observer_lets_any_trainer_be_harvested_and_status_says_why_another_
     eventually(lambda: kube.status("ptj", "job")["savings"]["harvestedSeconds"], "some savings")
     assert_is_supplied(kube, stage["pod"])
     eventually(lambda: "LD_AUDIT" in verdict("cleared"), "the cause")
+    shown = plugin("status", f"--namespace={kube.namespace}")
+    for words in ("idle", "the budget binds its measured wake-up delays", "LD_AUDIT"):
+        assert words in shown
+    assert "no observer" not in shown

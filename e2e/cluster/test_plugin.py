@@ -56,6 +56,9 @@ def test_doctor_finds_a_trainer_without_a_hook_and_a_tenant_gets_what_it_may_rea
 
     report = plugin("doctor", here, "--as=tenant", status=1)
     assert "Remedy: if it trains already" in report
+    eventually(
+        lambda: "its program sleep is not Python" in plugin("status", here, "--as=tenant"), "the cause"
+    )
     assert report.count("skipped") == 3
     assert "pods/proxy" in plugin("timeline", "mute", here, "--as=tenant", status=2)
     assert "has no bubbles to show" in plugin("timeline", "mute", here, status=2)

@@ -15,7 +15,15 @@ from e2e.gpu.user import REPLAY, RESNET18, STAGE, User
 from e2e.harness.host import ROOT
 from e2e.harness.target import Target
 
-_FILES = ["test_install", "test_harvest", "test_side_tasks", "test_upkeep", "test_shared", "test_idle_node"]
+_FILES = [
+    "test_install",
+    "test_harvest",
+    "test_side_tasks",
+    "test_upkeep",
+    "test_shared",
+    "test_all_waits",
+    "test_idle_node",
+]
 _REPORTED = []
 
 

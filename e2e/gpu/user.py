@@ -14,6 +14,7 @@ PROGRAMS = Path(__file__).with_name("programs")
 # A prime, so that the guard's rests fall on every part of the replay alike.
 REPLAY = 13
 STAGE = ["python", "-m", "freeride_workloads.modelled_stage", f"--replay={REPLAY}", "--trace=-"]
+STALLS = ["python", "-m", "freeride_workloads.waiting_trainer", "--iterations=0", "--trace=-"]
 RESNET18 = ["python", "-m", "freeride_workloads.resnet18", "--plain", "--trace=-"]
 
 # In the order in which they are safely deleted.
@@ -25,7 +26,7 @@ _POD_LABELS = {
 
 
 class Trainer:
-    """A running PipelineTrainingJob of the bench's stage, whose image has no SDK."""
+    """A running PipelineTrainingJob of one of the bench's trainers, whose image has no SDK."""
 
     def __init__(self, user, job):
         self._user, self._kube, self.job = user, user.kube, job
@@ -102,11 +103,14 @@ class User:
         assert self.kube.status("pod", pod)["phase"] == "Succeeded", self.kube("logs", pod, "--tail=20")
         return self.kube.json_log(pod)
 
-    def start_trainer(self, name, sharing="Isolated"):
+    def start_trainer(self, name, sharing="Isolated", waits="Pipeline"):
+        """With all waits it is one that has no pipeline, and whose loader stalls."""
         command = [*STAGE, "--nccl-receive"] if self.on_gpu else STAGE
-        if self.on_gpu and sharing == "Isolated":
+        if waits == "All":
+            command = STALLS
+        elif self.on_gpu and sharing == "Isolated":
             command = ["sh", "-c", (PROGRAMS / "with_own_mps.sh").read_text(), "sh", *command]
-        harvest = {"sharing": sharing} | ({} if self.on_gpu else manifests.LENIENT)
+        harvest = {"sharing": sharing, "waits": waits} | ({} if self.on_gpu else manifests.LENIENT)
         spec = {"maxRestarts": 0, "harvest": harvest, "template": self.template(command)}
         job = manifests.resource(manifests.API_VERSION, "PipelineTrainingJob", name, spec)
         self.kube.apply(without_sdk(job, self.kube.target))
