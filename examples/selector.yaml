@@ -39,10 +39,11 @@ spec:
           emptyDir: {medium: Memory}
       containers:
         - name: trainer
-          # This trainer calls freeride.attach(schedule).
           command: [torchrun, --nnodes=2, --master-addr=llm-0.llm, -m, freeride_workloads.gpt]
           args: [--iterations=0]
           env:
+            # Hooks the trainer, with the node's SDK if the image has none.
+            - {name: FREERIDE_AUTO_ATTACH, value: "1"}
             - name: PET_NODE_RANK
               valueFrom:
                 fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}
