@@ -1,13 +1,13 @@
-"""Markers around a trainer's waits. Nothing here raises, or waits for the sidecar."""
+"""Markers around a trainer's waits. Nothing here raises an error of its own, and every wait is bounded."""
 
 import logging
 import math
 import os
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from freeride import cuda, pages, wire
@@ -49,6 +49,7 @@ class Signals:
         self._gpu: int | None = None
         self._defers = False
         self._deferrals: dict[int, Deferral] = {}
+        self._sleep: Callable[[], None] | None = None  # the deferral of the wait that is opening
         self._sequence = 0
         self._depth = 0
         self._marked = False
@@ -117,6 +118,13 @@ class Signals:
             self._marked = self._mark(_OPEN, key, name, deferrable, size_bytes)
         except Exception as error:
             self.give_up(f"cannot write a marker: {error}")
+        if self._sleep is not None:
+            sleep, self._sleep = self._sleep, None
+            try:
+                sleep()
+            except BaseException:  # the trainer's own, from a signal handler, so it must get there
+                self.close()
+                raise
 
     def close(self) -> None:
         self._depth = max(self._depth - 1, 0)
@@ -162,7 +170,7 @@ class Signals:
         else:
             stream.write(sequence)
             if deferral is not None:
-                deferral.sleep(page, sequence, self._iteration, advised_ns)
+                self._sleep = partial(deferral.sleep, page, sequence, self._iteration, advised_ns)
         return True
 
     def _deferral(self, key: int) -> Deferral:

@@ -123,6 +123,23 @@ def test_a_wait_that_asks_is_deferred_from_when_it_began_or_not_at_all(
     assert round(iterate(trainer, clock)[1]) == posted_ms
 
 
+@pytest.mark.parametrize("error", [TimeoutError, KeyboardInterrupt])
+def test_what_a_signal_handler_raises_during_a_deferral_reaches_the_trainer(trainer, clock, error):
+    def handler():
+        raise error
+
+    start_deferring(trainer, clock)
+    assert [iterate(trainer, clock)[1] for _ in range(3)] == [200, 200, 297]
+    clock.after(250, handler)
+    with pytest.raises(error):
+        iterate(trainer, clock)
+    events = [marker.event for marker in trainer.page.read(clock.now_ns)]
+    assert events == [pages.Event.OPEN, pages.Event.CLOSE]
+    trainer.end_iteration()
+    trainer.page.read(clock.now_ns)
+    assert iterate(trainer, clock)[0].event is pages.Event.OPEN
+
+
 @pytest.mark.parametrize(
     ("size_bytes", "told_bytes"), [(0, 0), (1, 1 << 16), (1 << 26, 1 << 26), (1 << 40, 0xFFFF << 16)]
 )

@@ -172,6 +172,33 @@ def test_a_trainers_own_error_reaches_it_and_leaves_no_wait_open(marks):
     assert marks == ["end", "collective", "close"]
 
 
+def test_what_a_signal_handler_raises_during_a_deferral_passes_through_the_hook(marks, monkeypatch, caplog):
+    def interrupted(*_):
+        raise TimeoutError
+
+    schedule = build()
+    freeride.attach(schedule)
+    train(schedule)
+    receive = SimpleNamespace(op=distributed.irecv, peer=0, tensor=torch.ones(1))
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(signals, "open", interrupted)
+        trainers._hook.compute(schedules._batch_p2p, [receive])
+    distributed.barrier()
+    assert (marks, warnings(caplog)) == (["end", "collective", "close"], [])
+
+
+@pytest.mark.parametrize(("async_op", "expected"), [(False, ["collective", "close"]), (True, [])])
+def test_an_older_torchs_collectives_are_seen_though_their_options_do_not_tell(marks, async_op, expected):
+    schedule = build()
+    freeride.attach(schedule)
+    train(schedule)
+    old = {"__name__": distributed.all_reduce.__module__}
+    exec("def all_reduce(group, tensor, async_op): group.allreduce([tensor]).wait()", old)
+    old["all_reduce"](distributed.group.WORLD, torch.ones(1), async_op)
+    distributed.group.WORLD.allreduce([torch.ones(1)]).wait()
+    assert marks == ["end", *expected]
+
+
 def test_only_small_blocking_collectives_between_steps_are_bubbles(marks):
     class Parallel(torch.nn.Linear):
         def forward(self, hidden):

@@ -2,6 +2,9 @@
 
 import contextlib
 import functools
+import itertools
+import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from types import MethodType
 from typing import TYPE_CHECKING, Any
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
 # `_allgather_base` to `all_gather_single`.
 _MUTUAL = ("allreduce", "barrier", "allgather", "_allgather_base", "all_gather_single")
 _ROOTED = ("broadcast", "reduce")
+_DEEPEST_CALLER = 8  # in frames, most of which are the hook's own
 
 
 class Collectives:
@@ -60,7 +64,7 @@ class Collectives:
         with contextlib.suppress(Exception):
             tensors = list(self._tensors(values))
             size_bytes = max(map(size_of, tensors), default=0)
-            if not values[-1].asyncOp and self._hook.is_mostly_waiting(size_bytes):
+            if self._hook.is_mostly_waiting(size_bytes) and _blocks(values[-1]):
                 return mutual and not any(tensor.is_cpu for tensor in tensors), size_bytes
         return None
 
@@ -85,6 +89,16 @@ def size_of(tensor: Any) -> int:
     with contextlib.suppress(Exception):
         return int(tensor.numel() * tensor.element_size())
     return 0
+
+
+def _blocks(options: Any) -> bool:
+    """Whether the caller awaits the collective at once. An older torch tells only its own function that."""
+    if hasattr(options, "asyncOp"):
+        return not options.asyncOp
+    for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe(1)), _DEEPEST_CALLER):
+        if frame.f_globals.get("__name__") == "torch.distributed.distributed_c10d":
+            return frame.f_locals.get("async_op") is False
+    return False
 
 
 def _completed(post: Function, /, *args: Any, **kwargs: Any) -> Any:

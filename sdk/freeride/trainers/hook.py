@@ -102,8 +102,8 @@ class Hook(ABC):
             busy = self.inspect(streams.are_busy)
         if self.removed:
             return
-        self.waiting = True
         signals.open(self._prefix + kind, deferrable and not busy, size_bytes)
+        self.waiting = True  # only now, since a signal handler may raise during a deferral
         if busy:  # no bubble; but an empty one keeps the waits after it in their places
             self.close()
 

@@ -1,5 +1,6 @@
 """The hook for Megatron-Core. Its schedules make a communicator for each iteration, so it covers them all."""
 
+import contextlib
 import importlib
 import math
 from typing import Any
@@ -78,7 +79,7 @@ def _describe(
     if recv_next or recv_prev:
         # A send to one neighbour must not be held up by a receive from the other.
         size_bytes = size_of(tensor_send_next) + size_of(tensor_send_prev)
-        if tensor_shape:
+        with contextlib.suppress(Exception):  # with varying lengths, the shape comes with the tensor
             size_bytes += math.prod(tensor_shape) * communicator.config.pipeline_dtype.itemsize
         return "recv", not (with_next and with_previous), size_bytes
     return ("send", False, 0) if with_next or with_previous else None

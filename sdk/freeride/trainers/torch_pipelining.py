@@ -70,16 +70,16 @@ class TorchHook(Hook):
             # These schedules await a receive as soon as they post it, so the wait starts here. A send in
             # the same batch can be deferred with it: its peer receives in the batch that answers us.
             if self.computing and self._waits_at_once:
+                receives, peers, size_bytes = False, set(), 0
                 try:
-                    receives, peers, size_bytes = False, set(), 0
                     for op in args[0]:
                         receives |= op.op.__name__ == "irecv"
                         peers.add(op.peer)
                         size_bytes += size_of(op.tensor)
-                    if receives:
-                        self.open("recv", len(peers) == 1, size_bytes)
                 except Exception as error:
                     self.give_up(f"the arguments of torch's _batch_p2p are not understood: {error!r}")
+                if receives:
+                    self.open("recv", len(peers) == 1, size_bytes)
             return post(*args, **kwargs)
 
         return marked
