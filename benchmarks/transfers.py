@@ -33,7 +33,7 @@ def train(settings):
 
     import freeride
     from freeride.deferral import Deferral
-    from tests.trainers.rank import deferrals, record_deferrals
+    from tests.trainers.rank import defer_without_a_gpu, deferrals, record_deferrals
 
     def work(passes):
         if settings.cpu:
@@ -65,6 +65,8 @@ def train(settings):
 
     Deferral.length_ns = length_unless_unallowed
     record_deferrals()
+    if settings.cpu:
+        defer_without_a_gpu()
     rank, device = int(os.environ["RANK"]), torch.device("cpu" if settings.cpu else "cuda:0")
     # On a hang NCCL's watchdog ends the kernels. Killing an MPS client that has work could hang the GPU.
     distributed.init_process_group("gloo" if settings.cpu else "nccl", timeout=datetime.timedelta(seconds=25))
@@ -78,19 +80,19 @@ def train(settings):
         freeride.attach(schedule)
         # Larger transfers make longer iterations, and so get more of the time.
         seconds = settings.seconds * mib**0.5 / sum(each**0.5 for each in settings.mib)
-        until, unallowed, length = None, 0, 0.0
+        until, unallowed, lengths = None, 0, []
         while unallowed <= UNALLOWED:
             began = time.monotonic()
-            ending = until is not None and began + (UNALLOWED + 2) * length > until
+            ending = len(lengths) > WARM_UP and began + (UNALLOWED + 1) * min(lengths) > until
             flag = torch.full((1,), float(ending), device=device)
             schedule.step(*inputs, target=target, return_outputs=False)
             distributed.all_reduce(flag)
             unallowed += bool(flag.item() or unallowed)
-            length = time.monotonic() - began if until else 0.0
+            lengths.append(time.monotonic() - began)
             until = until or time.monotonic() + seconds
             record = {
                 "mib": mib,
-                "ms": length * 1e3,
+                "ms": lengths[-1] * 1e3,
                 "slept_ms": sum(deferrals) * 1e3,
                 "unallowed": unallowed,
             }
@@ -204,7 +206,7 @@ if __name__ == "__main__":
     parser.add_argument("--mib", type=int, nargs="+", default=[64, 256], help="the sizes of a transfer")
     parser.add_argument("--seconds", type=float, default=30, help="of training, for all sizes together")
     parser.add_argument("--forward-ms", type=float, default=8)
-    parser.add_argument("--cpu", action="store_true", help="rehearse over gloo, where nothing is deferred")
+    parser.add_argument("--cpu", action="store_true", help="rehearse over gloo, with stages that sleep")
     parser.add_argument("--role", default="measure", help=argparse.SUPPRESS)
     parser.add_argument("--folder", help=argparse.SUPPRESS)
     settings = parser.parse_args()

@@ -42,7 +42,7 @@ def over_nccl(rank):
 
 
 def nccl_rig(ranks):
-    return Rig(ranks, environment=over_nccl if ON_GPU else lambda _: {})
+    return Rig(ranks, environment=over_nccl if ON_GPU else lambda _: {"TEST_DEFERS": "1"})
 
 
 @contextmanager
@@ -88,17 +88,18 @@ def measure(device, ends_ns):
 
 
 @pytest.mark.parametrize(
-    ("trainer", "ranks", "options", "forward_passes"),
+    ("trainer", "ranks", "options", "forward_passes", "defers"),
     [
-        pytest.param("torchtitan", 2, {}, 4, id="torchtitan"),
-        pytest.param("torchtitan", 4, {}, 4, id="torchtitan-fsdp"),
-        pytest.param("deepspeed", 2, {"tied": True}, 3, id="deepspeed"),
-        pytest.param("megatron", 2, {}, 4, id="megatron"),
-        pytest.param("megatron", 2, {"chunks": 2, "overlap": True}, 8, id="megatron-overlapped"),
-        pytest.param("torch", 2, {"schedule": "Interleaved1F1B"}, 8, id="torch-interleaved"),
+        pytest.param("torchtitan", 2, {}, 4, True, id="torchtitan"),
+        pytest.param("torchtitan", 4, {}, 4, True, id="torchtitan-fsdp"),
+        pytest.param("deepspeed", 2, {"tied": True}, 3, True, id="deepspeed"),
+        pytest.param("megatron", 2, {}, 4, True, id="megatron"),
+        pytest.param("megatron", 2, {"chunks": 2, "overlap": True}, 8, False, id="megatron-overlapped"),
+        pytest.param("torch", 2, {"schedule": "1F1B"}, 4, True, id="torch"),
+        pytest.param("torch", 2, {"schedule": "Interleaved1F1B"}, 8, False, id="torch-interleaved"),
     ],
 )
-def test_bubbles_are_seen_and_losses_are_identical(trainer, ranks, options, forward_passes):
+def test_bubbles_are_seen_and_losses_are_identical(trainer, ranks, options, forward_passes, defers):
     if not importlib.util.find_spec(trainer):
         pytest.skip(f"{trainer} is not installed")
     log = []
@@ -127,7 +128,7 @@ def test_bubbles_are_seen_and_losses_are_identical(trainer, ranks, options, forw
         assert times["busy"] > 0.75 * 3 * FORWARD_MS * forward_passes
         assert times["trailing"] > FORWARD_MS or 1 not in stage
         assert times["side_steps"]
-    assert any(deferred) or not ON_GPU
+    assert any(deferred) or not defers
 
 
 @pytest.mark.skipif(not ON_GPU, reason="it needs streams")

@@ -1,5 +1,6 @@
 """One rank of a test pipeline. It obeys a JSON command on each line of its input, and answers each."""
 
+import ctypes
 import faulthandler
 import importlib
 import json
@@ -13,7 +14,8 @@ import torch
 from torch import distributed
 
 import freeride
-from freeride import deferral
+from freeride import cuda, deferral, pages
+from freeride.signals import signals
 
 WIDTH = 8
 ROWS = 2  # in a micro-batch
@@ -108,11 +110,30 @@ def record_deferrals():
     deferral.time = SimpleNamespace(monotonic_ns=time.monotonic_ns, sleep=sleep)
 
 
+def defer_without_a_gpu():
+    """Stands in for a GPU that has nothing queued, so that the hook defers gloo's receives too."""
+
+    class Stream:
+        def __init__(self, gpu, address, size):
+            self._reached = ctypes.c_uint32.from_address(address + 8 * pages.REACHED)
+
+        def is_capturing(self):
+            return False
+
+        def write(self, value):
+            self._reached.value = value
+
+    cuda.Stream, cuda.gpu_uuid = Stream, lambda _: "GPU-0"
+    signals.start = lambda stages, gpu, start=signals.start: start(stages, 0)
+
+
 def main():
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # trainers print
     faulthandler.register(signal.SIGTERM, chain=True)
     record_deferrals()
+    if os.environ.get("TEST_DEFERS"):
+        defer_without_a_gpu()
     distributed.init_process_group("nccl" if work.on_gpu else "gloo")
     commands = Commands()
     for line in sys.stdin:

@@ -41,6 +41,15 @@ def test_the_trailing_bubble_is_found_in_the_collective_after_the_step(rig):
         job.run_until(lambda: {"recv", "collective"} <= job.kinds())
 
 
+@pytest.mark.slow
+def test_deferred_receives_change_no_loss():
+    with (
+        Rig(2, environment=lambda _: {"TEST_DEFERS": "1"}) as rig,
+        harvested(rig, "torch", schedule="1F1B") as job,
+    ):
+        job.run_until(lambda: sum(rank["deferred"] for _, ranks in job.runs for rank in ranks) >= 10)
+
+
 def test_accumulated_steps_are_one_iteration(rig):
     with harvested(rig, "torch", schedule="1F1B", micro_batches=2, steps=3) as job:
         assert len(job.runs) - 3 <= job.device.snapshot().iterations < len(job.runs)
