@@ -3,23 +3,29 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from freeride_api.states import EvictionReason, Unharvested
+from freeride_api.states import EvictionReason, Overhead, Unharvested
 from freeride_sidecar.model import DeviceSnapshot, TaskSnapshot
 
 _Labels = dict[str, str]
+_Key = TypeVar("_Key")
 
 _OF_TRAINERS: dict[str, tuple[str, Callable[[DeviceSnapshot], float | None]]] = {
     "iterations_total": ("Training iterations seen.", lambda device: device.iterations),
     "training_seconds_total": (
-        "Time in whole iterations, bubbles included.",
+        "Time in training, bubbles included.",
         lambda device: device.training_seconds,
     ),
     "bubble_seconds_total": ("Time in bubbles.", lambda device: device.bubble_seconds),
     "harvested_seconds_total": ("Bubble time that side tasks used.", lambda device: device.harvested_seconds),
+    "wake_up_delay_seconds_total": (
+        "Time by which side work made the trainer late as its waits ended.",
+        lambda device: device.wake_up_delay_seconds,
+    ),
     "slowdown_ratio": ("Measured rise in the stage's compute time.", lambda device: device.slowdown),
     "time_increase_ratio": ("Measured rise in iteration time.", lambda device: device.time_increase),
     "slowdown_budget_ratio": ("The most that either may rise.", lambda device: device.max_slowdown),
@@ -86,6 +92,15 @@ class Metrics(Collector):
                 for cause in Unharvested
             ),
         )
+        yield _family(
+            "overhead_seconds_total",
+            "The parts of the unused bubble time whose cause is overhead.",
+            (
+                (labels | {"part": part}, device.overhead_seconds.get(part, 0))
+                for labels, device in trained
+                for part in Overhead
+            ),
+        )
         yield _resume_latency(trained)
         for name, (text, of_task) in _OF_TASKS.items():
             yield _family(f"side_task_{name}", text, ((labels, of_task(task)) for labels, task in tasks))
@@ -95,11 +110,15 @@ def _never_falling(device: DeviceSnapshot, earlier: DeviceSnapshot | None) -> De
     """Overhead dips from a grant's end to its bubble's, and Prometheus would take that for a reset."""
     if earlier is None or earlier.owner != device.owner or earlier.bubble_seconds > device.bubble_seconds:
         return device
-    highest = {
-        cause: max(seconds, earlier.unharvested_seconds.get(cause, 0))
-        for cause, seconds in device.unharvested_seconds.items()
-    }
-    return replace(device, unharvested_seconds=highest)
+    return replace(
+        device,
+        unharvested_seconds=_highest(device.unharvested_seconds, earlier.unharvested_seconds),
+        overhead_seconds=_highest(device.overhead_seconds, earlier.overhead_seconds),
+    )
+
+
+def _highest(now: Mapping[_Key, float], earlier: Mapping[_Key, float]) -> dict[_Key, float]:
+    return {key: max(seconds, earlier.get(key, 0)) for key, seconds in now.items()}
 
 
 def _labels(device: DeviceSnapshot) -> _Labels:

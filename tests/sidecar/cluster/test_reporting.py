@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -6,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from freeride_api.client import ApiError
 from freeride_api.node import NodeStatus
-from freeride_api.states import EvictionReason, Unharvested
+from freeride_api.states import EvictionReason, Overhead, Unharvested
 from freeride_sidecar.cluster.harvest_node import HarvestNodeWriter, with_devices
 from freeride_sidecar.cluster.metrics import Metrics
 from freeride_sidecar.harvest.device import Harvester
@@ -127,19 +128,22 @@ def test_a_tasks_series_go_when_it_does_and_its_eviction_is_counted_once(device)
     assert counted == {"PauseTimeout": 1}
 
 
-def test_unharvested_seconds_fall_only_when_the_count_starts_again(device):
+@pytest.mark.parametrize(
+    ("field", "label", "key"),
+    [("unharvested_seconds", "cause", Unharvested.OVERHEAD), ("overhead_seconds", "part", Overhead.UNUSED)],
+)
+def test_unused_seconds_fall_only_when_the_count_starts_again(device, field, label, key):
     metrics = Metrics("1.0", "cpu")
 
     def overhead(seconds, bubble_seconds):
-        now = replace(
-            device, bubble_seconds=bubble_seconds, unharvested_seconds={Unharvested.OVERHEAD: seconds}
-        )
-        return next(each.value for each in scrape(metrics, now) if each.labels.get("cause") == "overhead")
+        now = replace(device, bubble_seconds=bubble_seconds, **{field: {key: seconds}})
+        return next(each.value for each in scrape(metrics, now) if each.labels.get(label) == key)
 
     assert [overhead(5, 50), overhead(4.9, 50), overhead(5.1, 51), overhead(0.1, 1)] == [5, 5, 5.1, 0.1]
 
 
-def test_every_metric_is_documented(device, pytestconfig):
+def test_the_metrics_are_those_that_are_documented(device, pytestconfig):
     busy = replace(device, slowdown=0.0, time_increase=0.0, resume_latencies_seconds=(0.001,))
     page = (pytestconfig.rootpath / "docs" / "metrics.md").read_text()
-    assert not {each.name for each in scrape(Metrics("1.0", "cpu"), busy) if f"`{each.name}`" not in page}
+    documented = re.findall(r"^\| `(freeride_\w+)`", page.partition("## Of the operator")[0], re.MULTILINE)
+    assert {each.name for each in scrape(Metrics("1.0", "cpu"), busy)} == set(documented)
