@@ -48,8 +48,8 @@ def stage(number, state="Ready"):
     )
 
 
-def training(*stages, **fields):
-    harvesting = condition("Harvesting", True, "BubblesOffered")
+def training(*stages, message="1 of 1 reported devices offer their bubbles", **fields):
+    harvesting = condition("Harvesting", True, "BubblesOffered", message)
     return job().but(status=JobStatus(phase="Running", conditions=(harvesting,), stages=stages, **fields))
 
 
@@ -67,7 +67,7 @@ def shown(renderable):
 def test_status_estimates_the_offer_before_any_side_task_runs():
     lines = shown(status.render(status.build([training(stage(0), stage(1), stage(2, "Free"))], []), "team"))
 
-    assert "1 node1 Ready 25% 120 ms 5Gi/9Gi 0 -" in lines
+    assert "1 node1 Ready 25% 120 ms recv 5Gi/9Gi 0 -" in lines
     assert "On offer: 365 device-hours a month." in lines
     assert "No side tasks in namespace team." in lines
 
@@ -82,6 +82,19 @@ def test_status_puts_what_was_paid_beside_what_was_gained():
 
     assert "Gained: 2.0 h of device time, from 2.5 h of bubbles; cost saving 20.0%." in lines
     assert "Paid: time increase 0.4%; budget 1.0%." in lines
+
+
+def test_status_names_the_overheads_parts_and_calls_a_faster_trainer_noise():
+    prices = {"training_price_per_hour": 2, "side_price_per_hour": 2}
+    overhead = {"ration": 30, "new": 10, "rest": 0}
+    savings = Savings(
+        time_increase=-0.112, bubble_seconds=100, harvested_seconds=60, overhead_seconds=overhead, **prices
+    )
+
+    lines = shown(status.render(status.build([training(stage(0), savings=savings)], [task()]), None))
+
+    assert "Paid: time increase within noise; budget 1.0%." in lines
+    assert "Overhead, of all bubble time: 30% ration (to keep the budget), 10% new." in lines
 
 
 def test_explain_lists_each_device_and_shows_messages_as_plain_text():

@@ -1,6 +1,7 @@
 """What a local run gained and cost."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -12,7 +13,7 @@ from freeride.pages import Start
 from freeride_api.quantity import format_bytes
 from freeride_api.savings import HOURS_A_MONTH, Prices, cost_saving
 from freeride_api.states import Unharvested
-from freeride_cli.formats import percent
+from freeride_cli.formats import overhead, percent, rise
 from freeride_cli.local.launcher import Side
 from freeride_sidecar.model import DeviceSnapshot
 
@@ -65,33 +66,14 @@ def show(console: Console, report: dict[str, Any], advice: str) -> None:
     """`advice` is for a run without bubbles."""
     if not report["devices"] and report["exit_status"] not in (126, 127):  # or it never started
         console.print(Text(f"FreeRide saw no bubbles. {advice}"))
-    table = Table(
-        "Device", "Stage", "Bubbles", "Offered", "Used", "Too short", "No task", "Overhead", "Slowdown"
-    )
+    measured = [device for device in report["devices"] if device["training_seconds"]]
+    if measured:
+        console.print(_table(measured))
+        for sentence in filter(None, _totals(report)):
+            console.print(Text(sentence))
     for device in report["devices"]:
-        if not device["iterations"]:
-            console.print(Text(f"{device['id']}: {device['message']}"))
-            continue
-        parts = [
-            device["harvested_seconds"],
-            *(device["unharvested_seconds"][cause] for cause in Unharvested),
-        ]
-        table.add_row(
-            str(device["index"]),
-            ",".join(map(str, device["stages"])),
-            percent(device["bubble_share"], 0),
-            format_bytes(device["offered_bytes"]),
-            *(percent(part / (sum(parts) or 1), 0) for part in parts),
-            percent(device["slowdown"]),
-        )
-    if table.rows:
-        table.caption = "Used, too short, no task and overhead are parts of the bubble time."
-        table.box = None
-        console.print(table)
-        console.print(f"On offer: {report['device_hours_a_month']:.0f} device-hours a month.")
-    if report["cost_saving"] is not None:
-        increase, saving = percent(report["time_increase"]), percent(report["cost_saving"])
-        console.print(f"Time increase {increase}; cost saving {saving}, with {Prices(**report['prices'])}.")
+        if device["message"]:
+            console.print(Text(f"Device {device['index']}: {device['message']}."))
     for side in report["side_tasks"]:
         seconds = sum(attempt["harvested_seconds"] for attempt in side["attempts"])
         reason = f": {side['message']}" if side["message"] else ""
@@ -100,6 +82,49 @@ def show(console: Console, report: dict[str, Any], advice: str) -> None:
             console.print(Text(f"  {beginning}"))
         if side["kept"]:
             console.print(Text(f"  {side['kept']}"))
+
+
+def _table(devices: Sequence[dict[str, Any]]) -> Table:
+    headers = (
+        "Device",
+        "Stage",
+        "Bubbles",
+        "Offered",
+        "Used",
+        "Too short",
+        "No task",
+        "Overhead",
+        "Slowdown",
+    )
+    caption = "Used, too short, no task and overhead are parts of the bubble time."
+    table = Table(*headers, caption=caption, box=None, collapse_padding=True)
+    for device in devices:
+        parts = [device["harvested_seconds"], *(device["unharvested_seconds"][why] for why in Unharvested)]
+        table.add_row(
+            str(device["index"]),
+            ",".join(map(str, device["stages"])) or "-",
+            percent(device["bubble_share"], 0),
+            format_bytes(device["offered_bytes"]),
+            *(percent(part / (sum(parts) or 1), 0) for part in parts),
+            rise(device["slowdown"]),
+        )
+    return table
+
+
+def _totals(report: dict[str, Any]) -> Iterator[str]:
+    def total(field: str) -> float:
+        return float(sum(device[field] for device in report["devices"]))
+
+    parts: Counter[str] = Counter()
+    for device in report["devices"]:
+        parts.update(device["overhead_seconds"])
+    yield overhead(parts, total("bubble_seconds"))
+    yield f"On offer: {report['device_hours_a_month']:.0f} device-hours a month."
+    if report["cost_saving"] is not None:
+        increase, saving = rise(report["time_increase"]), percent(report["cost_saving"])
+        yield f"Time increase {increase}; cost saving {saving}, with {Prices(**report['prices'])}."
+    elif total("harvested_seconds"):
+        yield "The run was too short or too uneven to measure a time increase, and so a saving."
 
 
 def _beginning(attempt: dict[str, Any]) -> str:

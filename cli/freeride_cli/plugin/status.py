@@ -1,6 +1,6 @@
 """What each job offers, what was gained and paid, and what each side task does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
 
@@ -10,7 +10,7 @@ from freeride_api.names import ConditionType
 from freeride_api.quantity import format_bytes
 from freeride_api.savings import HOURS_A_MONTH
 from freeride_api.task import SideTask
-from freeride_cli.formats import percent
+from freeride_cli.formats import overhead, percent, rise
 from freeride_cli.plugin import display, freshness, resources
 from freeride_cli.plugin.explain import summary
 from freeride_cli.plugin.kubectl import Kubectl
@@ -73,6 +73,8 @@ def _render_job(job: Json) -> Iterator[RenderableType]:
     yield display.text(f"Job {job['namespace']}/{job['name']}: {job['phase'] or 'Pending'}", "bold")
     if job["reason"] and not job["harvesting"]:
         yield display.text(f"Not harvested, {job['reason']}: {job['message']}")
+    elif caveats := (job["message"] or "").partition("; ")[2]:
+        yield display.text(f"Note: {caveats}.")
     if job["stages"]:
         headers = ("STAGE", "NODE", "STATE", "BUBBLES", "LONGEST", "FREE/OFFERED", "TASKS", "SLOWDOWN")
         yield display.table(headers, map(_stage_row, job["stages"]))
@@ -82,26 +84,28 @@ def _render_job(job: Json) -> Iterator[RenderableType]:
         gained, offered = savings["harvestedSeconds"], savings["bubbleSeconds"]
         yield display.text(
             f"Gained: {_duration(gained)} of device time, from {_duration(offered)} of bubbles;"
-            f" cost saving {_measured(savings.get('costSaving'))}."
+            f" cost saving {_measured(savings.get('costSaving'), percent)}."
         )
-        yield display.text(
-            f"Paid: time increase {_measured(savings.get('timeIncrease'))};"
-            f" budget {percent(job['maxSlowdown'])}."
-        )
+        paid = f"time increase {_measured(savings.get('timeIncrease'), rise)}"
+        if late_seconds := savings.get("wakeUpDelaySeconds"):
+            paid += f"; wake-up delays {_duration(late_seconds)}"
+        yield display.text(f"Paid: {paid}; budget {percent(job['maxSlowdown'])}.")
+        if parts := overhead(savings.get("overheadSeconds", {}), offered):
+            yield display.text(parts)
     yield ""
 
 
 def _stage_row(stage: Json) -> Sequence[object]:
-    longest = max((bubble["seconds"] for bubble in stage["bubbles"]), default=None)
+    longest = max(stage["bubbles"], key=lambda bubble: bubble["seconds"], default=None)
     return (
         display.stages(stage["stages"]),
         stage["node"],
         stage["state"],
         percent(stage["bubbleShare"], 0),
-        longest and f"{longest * 1000:.0f} ms",
+        longest and f"{longest['seconds'] * 1000:.0f} ms {longest['kind']}",
         f"{format_bytes(stage['freeBytes'])}/{format_bytes(stage['offeredBytes'])}",
         stage["sideTasks"],
-        percent(stage.get("slowdown")),
+        rise(stage.get("slowdown")),
     )
 
 
@@ -120,9 +124,11 @@ def _ride(placement: Json) -> str:
     return f"{placement['job']} " + (f"stage {stages}" if stages else f"on {placement['node']}")
 
 
-def _measured(fraction: float | None) -> str:
-    return "not yet measured" if fraction is None else percent(fraction)
+def _measured(fraction: float | None, show: Callable[[float], str]) -> str:
+    return "not yet measured" if fraction is None else show(fraction)
 
 
 def _duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
     return f"{seconds:.0f} s" if seconds < 3600 else f"{seconds / 3600:.1f} h"
