@@ -35,6 +35,16 @@ class OtherFiles:
         paths = [*self._open, *self._appended(), *(self._resumed or ()), _printed_to()]
         return {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
 
+    def emptied_at_start(self) -> str:
+        """A file that a restart needs as it is, and that this start emptied."""
+        if not self._stateless:
+            return ""
+        paths = [variables.emptied_map(), *filter(opened_files.was_emptied, self._open)]
+        with contextlib.suppress(OSError):  # the end of its pipeline has gone
+            if (printed := _printed_to()) and not _appends(_end_of_pipeline()):
+                paths.append(printed)
+        return next((path for path in paths if os.path.isfile(path) and os.path.getsize(path)), "")
+
     def loss(self, sizes: Mapping[str, int]) -> str:
         if not self._stateless:
             return ""
@@ -91,9 +101,11 @@ def _printed_to() -> str:
 
 def _empties_through_a_pipe() -> bool:
     """A filter may have held back all that it was given, so the file's size says nothing."""
-    if (pid := _end_of_pipeline()) == os.getpid():
-        return False
-    return not int(Path(f"/proc/{pid}/fdinfo/1").read_text().split()[3], 8) & os.O_APPEND
+    return (pid := _end_of_pipeline()) != os.getpid() and not _appends(pid)
+
+
+def _appends(pid: int) -> bool:
+    return bool(int(Path(f"/proc/{pid}/fdinfo/1").read_text().split()[3], 8) & os.O_APPEND)
 
 
 def _end_of_pipeline() -> int:

@@ -153,6 +153,7 @@ class Outputs:
         return {
             "files": {path: raw.summed for path, raw in self._files.items()},
             "others": self._others.record(),
+            "emptied": self._others.emptied_at_start(),
         }
 
     def loss(self, record: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from freeride import opened_files, ownership, random_state, wire
+from freeride import checkpoint_folders, opened_files, ownership, random_state, wire
 from freeride.checkpoints import HOW_TO_RESUME_CHANGED, Checkpoints
 from freeride.errors import CannotResumeError
 from freeride.items import END, Items, Place, generators_of
@@ -277,6 +277,13 @@ class Progress:
         random_state.restore_gpus(position.get("gpus", []))
         # One that was inherited is saved again, to make it this loop's own.
         self._saved_steps = self.steps if saved.owner == checkpoints.owner else None
+
+
+def file_at_risk(directory: Path) -> str:
+    """A file that the folder's latest checkpoint needs, and that its program emptied as it started."""
+    for saved in checkpoint_folders.read_all(directory, "")[-1:]:
+        return str(_read_position(saved.path / _POSITION_FILE).get("outputs", {}).get("emptied", ""))
+    return ""
 
 
 def _read_position(path: Path) -> dict[str, Any]:

@@ -20,7 +20,7 @@ for item in freeride.steps(range(int(sys.argv[2])), resume=True):
 """
 
 
-def run(folder, side, *options, cut_short=False):
+def run(folder, side, *options, cut_short=False, stdout=None):
     """The items that this run did, and the words that it showed."""
     for name in ("done", "halfway", "stop", "wait"):
         (folder / name).unlink(missing_ok=True)
@@ -28,7 +28,10 @@ def run(folder, side, *options, cut_short=False):
         (folder / "wait").touch()
     command = [*RUN, "--train", python(programs.TRAINER, folder), "--side", side, "--checkpoint-dir", "ck"]
     said = folder / "said"
-    with open(said, "w") as output, subprocess.Popen([*command, *options], stderr=output, cwd=folder):
+    with (
+        open(said, "w") as output,
+        subprocess.Popen([*command, *options], stdout=stdout, stderr=output, cwd=folder),
+    ):
         try:
             until(lambda: (folder / "halfway").exists() or "side-0: " in said.read_text(), seconds=200)
         finally:
@@ -67,3 +70,17 @@ def test_each_trial_of_a_shell_loop_has_its_own_checkpoint(tmp_path):
     first, _ = run(tmp_path, loop, cut_short=True)
     done, _ = run(tmp_path, loop)
     assert first + done == items("A", range(300)) + items("B", range(300))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["w", "a"])
+def test_steps_are_said_to_be_kept_only_if_the_same_redirection_resumes_them(tmp_path, mode):
+    side = python(ITEMS + "    print(item)", "A", 300)
+    with open(tmp_path / "out", mode) as out:
+        first, shown = run(tmp_path, side, cut_short=True, stdout=out)
+    assert ("steps are kept" in shown) == (mode == "a")
+    assert ("are lost if the next run empties" in shown) == (mode == "w")
+    with open(tmp_path / "out", mode) as out:
+        done, _ = run(tmp_path, side, stdout=out)
+    assert done == items("A", range(len(first) if mode == "a" else 0, 300))
+    assert (tmp_path / "out").read_text().split() == list(map(str, range(300)))

@@ -2,12 +2,30 @@
 
 from pathlib import Path
 
+from freeride import progress
+from freeride.errors import CannotResumeError
 from freeride_api.states import Interface
 from freeride_sidecar.harvest.report import out_of_time
 from freeride_sidecar.model import TaskSnapshot
 
 
 def describe(task: TaskSnapshot, folder: Path | None, grace_ns: int) -> str:
+    if folder is not None and task.checkpointed_steps and (path := _file_at_risk(folder / task.name)):
+        return (
+            f"{task.checkpointed_steps} of {task.steps} steps are in {folder / task.name}, but are lost if "
+            f"the next run empties {path} again: append to it, as >> does, or use freeride.output."
+        )
+    return _steps(task, folder, grace_ns)
+
+
+def _file_at_risk(folder: Path) -> str:
+    try:
+        return progress.file_at_risk(folder)
+    except (OSError, CannotResumeError):  # the next start says what is wrong with it
+        return ""
+
+
+def _steps(task: TaskSnapshot, folder: Path | None, grace_ns: int) -> str:
     late = f"{task.message}; raise --checkpoint-grace" if task.message == out_of_time(grace_ns) else ""
     if task.interface is not Interface.ITERATIVE:
         cause = late or "it does not checkpoint through freeride.steps or freeride.run"
