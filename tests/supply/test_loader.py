@@ -76,6 +76,15 @@ def test_a_python_without_the_sdk_gets_it_and_nothing_else(run, bare_python, lib
     assert "ModuleNotFoundError" in run(bare_python, "-c", "import not_the_sdk")[2]
 
 
+@pytest.mark.parametrize("python", PYTHONS)
+def test_so_does_any_build_of_python_that_is_new_enough(run, python, library):
+    code = f"import sys; sys.version_info < (3, 10) and sys.exit(3); {WHICH_SDK}"
+    assert run(python, "-B", "-c", code) in [
+        (0, f"{library.parents[1]}/freeride/__init__.py\n", ""),
+        (3, "", ""),
+    ]
+
+
 def test_an_installed_sdk_comes_first(unchanged, bare_python):
     (site_packages(bare_python) / "freeride.py").touch()
     assert unchanged(bare_python, "-c", WHICH_SDK).startswith(str(site_packages(bare_python)))
