@@ -3,10 +3,12 @@
     python benchmarks/guard_simulation.py --json benchmarks/results/guard.json
 
 The stage is that of `freeride bench`. A run begins as a new side task does. It is *over* if its true mean
-slowdown exceeds the budget, and it *keeps* the part of the bubbles that it granted from iteration 26 on.
+slowdown exceeds the budget, and it *keeps* the part of the bubbles that it granted from iteration 26 on. The
+bench's baselines count for neither.
 """
 
 import argparse
+import itertools
 import json
 import math
 import random
@@ -28,41 +30,50 @@ class Stage:
 
     cost: Callable[[float], float]  # at a part of each bubble
     noise: float = 0.007
-    wander: float = 0.0  # more noise, which takes about five iterations to change
+    replay: tuple[float, ...] = ()  # a real stage's compute times, over their median, in the place of noise
     lag: float = 0.0  # the part of the cost that comes an iteration later
     slow_heat: float = 0.0  # a further cost with every bubble, which takes 60 iterations to come and to go
     pace: Callable[[int], float] = lambda number: 1.0
     pause_ns: float = 0.0  # one of its own, among the first 24 iterations
+    misleading: float = 0.0  # more noise, which happens to fall on the harvested among the first 24
     uneven: bool = False  # each of four micro-batches takes 0.3 to 3 times as long
     late_ns: int = 0  # its wake-ups' delays, in a harvested iteration
     withheld: Callable[[int], bool] = lambda step: False
 
 
-# As in results/chart, where the two baselines and the harvests vary by 0.4 to 0.7%, and neighbours
-# correlate by up to 0.4.
-RECORDED = {"noise": 0.0045, "wander": 0.0035, "lag": 0.5}
+def recorded_times():
+    """Those of an H100's stage in results/chart, with their spikes, drift and what their side task cost."""
+    for path in sorted(Path(__file__).parent.glob("results/chart/*/harvest-samples.json")):
+        samples = json.loads(path.read_text())
+        times = samples["busy_ns"][samples["before"][0] : samples["after"][1]]
+        median = statistics.median(times)
+        yield from (each / median for each in times)
+
+
+REPLAYED = {"noise": 0.005, "replay": tuple(recorded_times()), "lag": 0.5}
 
 
 def train(guard, stage, iterations, seed, first=0):
     """Returns the part of its bubbles that each iteration gave, and its loss, over the mean compute time."""
     draw, parts, losses, paces = random.Random(seed), [], [], []
-    paused, wander, last_cost, heat = draw.randrange(24), draw.gauss(0, stage.wander), 0.0, 0.0
+    paused, last_cost, heat = draw.randrange(24), 0.0, 0.0
     for step, number in enumerate(range(first, first + iterations)):
         part = 0 if guard.rests(number) or stage.withheld(step) else guard.part
-        wander = 0.8 * wander + 0.6 * draw.gauss(0, stage.wander)
         heat += (stage.slow_heat * part - heat) / 60
         slowdown = (1 - stage.lag) * stage.cost(part) + stage.lag * last_cost + heat
         last_cost, pace = stage.cost(part), stage.pace(number)
         if stage.uneven:
             pace *= statistics.fmean(math.exp(draw.uniform(math.log(0.3), math.log(3))) for _ in range(4))
         pause_ns = stage.pause_ns if step == paused else 0
-        busy_ns = BUSY_NS * pace * (1 + slowdown + wander) * draw.gauss(1, stage.noise) + pause_ns
+        noise = stage.replay[number % len(stage.replay)] - 1 if stage.replay else draw.gauss(0, stage.noise)
+        noise += stage.misleading if part and step < 24 else 0
+        busy_ns = BUSY_NS * pace * (1 + slowdown) * (1 + noise) + pause_ns
         total_ns = TOTAL_NS * pace * draw.gauss(1, stage.noise / 4) + pause_ns
-        if stage.late_ns:
+        if not stage.withheld(step):
             guard.earn(int(busy_ns))
-            if part:  # from predicted bubbles, so the guard's patience does not prevent it
-                guard.charge(stage.late_ns, int(part * (total_ns - busy_ns)))
-                slowdown += stage.late_ns / (BUSY_NS * pace)
+        if stage.late_ns and part:  # from predicted bubbles, so the guard's patience does not prevent it
+            guard.charge(stage.late_ns, int(part * (total_ns - busy_ns)))
+            slowdown += stage.late_ns / (BUSY_NS * pace)
         guard.observe(Iteration(number, int(total_ns), int(busy_ns)), part > 0)
         parts.append(part)
         losses.append(slowdown * pace)
@@ -73,13 +84,14 @@ def train(guard, stage, iterations, seed, first=0):
 
 def judge(budget, stage, iterations, seeds):
     """The figures of a new task's runs, each of which begins at an iteration of its own."""
+    measured = [step for step in range(SETTLED, iterations) if not stage.withheld(step)]
     paid, kept, stopped = [], [], 0
     for seed in seeds:
         guard = Guard(budget)
         guard.start_over(keep_ration=False)
         parts, slowdowns = train(guard, stage, iterations, seed, first=seed * 7919 % 10_000)
-        paid.append(statistics.fmean(slowdowns))
-        kept.append(statistics.fmean(parts[n] for n in range(SETTLED, iterations) if not stage.withheld(n)))
+        paid.append(sum(slowdowns) / (SETTLED + len(measured)))
+        kept.append(statistics.fmean(parts[step] for step in measured))
         stopped += guard.exhausted
     return {
         "runs": len(paid),
@@ -97,53 +109,54 @@ def linear(cost):
 
 
 def bench_baselines(step):
-    """Those of `freeride bench --iterations 24 --baseline-iterations 5`."""
-    return step >= SETTLED and (step - SETTLED) % 29 < 5
+    """Those of `freeride bench`, by default: four, around three harvests of 12."""
+    return step >= SETTLED and (step - SETTLED) % 16 < 4
 
 
 def scenarios():
-    """Each is a name, a budget, a stage and a number of iterations."""
-    noises = {"0.55%": {"noise": 0.0055}, "0.7%": {"noise": 0.007}, "recorded": RECORDED}
+    """Each is a name, a budget, a stage, a number of iterations, and its share of `--runs`."""
+    noises = {"0.55%": {"noise": 0.0055}, "0.7%": {"noise": 0.007}, "replayed": REPLAYED}
     for name, noise in noises.items():
-        for budget, costs in ((0.01, (0.002, 0.005, 0.008, 0.012, 0.015, 0.03)), (0.003, (0.0055, 0.008))):
-            for cost in costs:
-                yield f"cost {cost:.2%}, noise {name}", budget, Stage(linear(cost), **noise), 200
-        for budget, cost in ((0.01, 0.008), (0.01, 0.012), (0.01, 0.015), (0.003, 0.0055)):
-            yield f"cost {cost:.2%}, noise {name}", budget, Stage(linear(cost), **noise), 1000
-    for budget, cost in ((0.01, 0.002), (0.01, 0.005), (0.01, 0.008), (0.003, 0.002), (0.003, 0.0055)):
-        stage = Stage(linear(cost), **RECORDED, withheld=bench_baselines)
-        yield f"cost {cost:.2%}, the bench's blocks", budget, stage, SETTLED + 3 * 29 + 5
-    for cost in (0.005, 0.015):
-        yield (
-            f"cost {cost:.2%}, a pause of 257 ms",
-            0.01,
-            Stage(linear(cost), **RECORDED, pause_ns=257e6),
-            200,
-        )
-        yield f"cost {cost:.2%}, uneven", 0.01, Stage(linear(cost), **RECORDED, uneven=True), 200
-    for noise in (0.012, 0.02, 0.03, 0.1):
-        for cost in (0.005, 0.03):
-            yield f"cost {cost:.2%}, noise {noise:.1%}", 0.01, Stage(linear(cost), noise), 200
-    yield "cost 3%, all above 70% of a bubble", 0.01, Stage(lambda p: 0.1 * max(p - 0.7, 0), **RECORDED), 200
-    yield "cost 0.50%, and 1.5% in wake-ups", 0.01, Stage(linear(0.005), **RECORDED, late_ns=5_000_000), 200
-    yield "1.5% in wake-ups, uneven", 0.01, Stage(linear(0), uneven=True, late_ns=5_000_000), 200
-    yield "cost 0.70%, and 1.5% in slow heat", 0.01, Stage(linear(0.007), **RECORDED, slow_heat=0.015), 200
+        for budget, cost in ((0.01, 0.015), (0.01, 0.012), (0.003, 0.0055)):
+            yield f"cost {cost:.2%}, noise {name}", budget, Stage(linear(cost), **noise), 200, 1
+            yield f"cost {cost:.2%}, noise {name}", budget, Stage(linear(cost), **noise), 1000, 0.1
+        for cost in (0.005, 0.008, 0.03):
+            yield f"cost {cost:.2%}, noise {name}", 0.01, Stage(linear(cost), **noise), 200, 0.2
+    for budget, cost in itertools.product((0.01, 0.003), (0.002, 0.0055, 0.008, 0.012)):
+        stage = Stage(linear(cost), **REPLAYED, withheld=bench_baselines)
+        yield f"cost {cost:.2%}, the bench's blocks", budget, stage, SETTLED + 3 * 16 + 4, 0.4
+    others = {
+        "cost 0.50%, a pause of 257 ms": Stage(linear(0.005), **REPLAYED, pause_ns=257e6),
+        "cost 1.50%, a pause of 257 ms": Stage(linear(0.015), **REPLAYED, pause_ns=257e6),
+        "cost 0.50%, which at first looks like 2%": Stage(linear(0.005), **REPLAYED, misleading=0.015),
+        "cost 3%, all above 70% of a bubble": Stage(lambda part: 0.1 * max(part - 0.7, 0), **REPLAYED),
+        "cost 0.50%, and 1.5% in wake-ups": Stage(linear(0.005), **REPLAYED, late_ns=5_000_000),
+        "1.5% in wake-ups, uneven": Stage(linear(0), uneven=True, late_ns=5_000_000),
+        "cost 0.50%, noise 1.2%": Stage(linear(0.005), 0.012),
+        "cost 0.50%, noise 10%": Stage(linear(0.005), 0.1),
+        # What the rests cannot show.
+        "cost 3.00%, noise 3%": Stage(linear(0.03), 0.03),
+        "cost 1.50%, uneven": Stage(linear(0.015), uneven=True),
+        "cost 0.70%, and 1.5% in slow heat": Stage(linear(0.007), **REPLAYED, slow_heat=0.015),
+    }
+    for name, stage in others.items():
+        yield name, 0.01, stage, 200, 0.2
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400, help="of 200 iterations; fewer of longer ones")
+    parser.add_argument("--runs", type=int, default=500, help="of the main scenarios; fewer of the others")
     parser.add_argument("--first-seed", type=int, default=100_000, help="the guard was tuned on those below")
     parser.add_argument("--only", default="", help="scenarios with this in their names")
     parser.add_argument("--json", type=Path)
     settings, rows = parser.parse_args(), []
-    for name, budget, stage, iterations in scenarios():
+    for name, budget, stage, iterations, share in scenarios():
         if settings.only in name:
-            runs = settings.runs * 200 // max(iterations, 200)
+            runs = math.ceil(settings.runs * share)
             found = judge(budget, stage, iterations, range(settings.first_seed, settings.first_seed + runs))
             rows.append({"scenario": name, "budget": budget, "iterations": iterations, **found})
             print(
-                "{scenario:36} budget {budget:.1%} {iterations:4} iterations: {over:6.1%} over, mean"
+                "{scenario:40} budget {budget:.1%} {iterations:4} iterations: {over:6.1%} over, mean"
                 " {mean_slowdown:.2%}, worst {worst_slowdown:.2%}; kept {mean_kept:.0%},"
                 " {kept_at_p10:.0%} at p10; {stopped} stopped".format(**rows[-1]),
                 flush=True,

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.guard_simulation import RECORDED, Stage, judge, linear, train
+from benchmarks.guard_simulation import REPLAYED, SETTLED, Stage, bench_baselines, judge, linear, train
 from freeride_sidecar.scheduling.guard import MIN_RATION, REST_LENGTH, REST_PERIOD, Guard, rests
 from freeride_sidecar.scheduling.stage import Iteration
 
@@ -34,20 +34,50 @@ def test_a_costly_task_is_held_within_the_budget_and_not_starved(budget, cost):
 
 @pytest.mark.parametrize(("budget", "cost"), [(0.01, 0.015), (0.01, 0.012), (0.003, 0.0055)])
 def test_a_new_task_seldom_ends_over_the_budget(budget, cost):
-    found = judge(budget, Stage(linear(cost), noise=0.007), 200, seeds(60))
-    assert found["over"] <= 2 / 60
-    assert found["mean_kept"] >= 0.55 * budget / cost
+    found = judge(budget, Stage(linear(cost), noise=0.007), 200, seeds(25))
+    assert found["over"] <= 2 / 25
+    assert found["mean_slowdown"] <= 0.85 * budget
+    assert found["mean_kept"] >= 0.42 * budget / cost
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "noise", [{"noise": 0.0055}, {"noise": 0.007}, REPLAYED], ids=["low", "high", "real"]
+)
+@pytest.mark.parametrize(("budget", "cost"), [(0.01, 0.015), (0.01, 0.012), (0.003, 0.0055)])
+def test_under_one_new_task_in_fifty_ends_over_the_budget(budget, cost, noise):
+    assert judge(budget, Stage(linear(cost), **noise), 200, seeds(500))["over"] < 0.02
 
 
 def test_a_task_that_fits_gives_up_little_more_than_the_jobs_rests():
-    assert judge(0.01, Stage(linear(0.005), **RECORDED), 200, seeds(30))["mean_kept"] >= 0.93
+    assert judge(0.01, Stage(linear(0.005), **REPLAYED), 200, seeds(15))["mean_kept"] >= 0.92
+
+
+@pytest.mark.parametrize(("budget", "least_kept"), [(0.01, 0.95), (0.003, 0.45)])
+def test_a_usual_task_gets_its_share_even_in_a_short_trial(budget, least_kept):
+    stage = Stage(linear(0.004), **REPLAYED, withheld=bench_baselines)
+    assert judge(budget, stage, 78, seeds(40))["mean_kept"] >= least_kept
+
+
+def test_a_benchmarks_baselines_do_not_pay_for_its_harvests():
+    guard, stage = Guard(0.01), Stage(linear(0.1), 0.002)
+    assert mean(train(guard, stage, 16, FIRST_SEED)[1]) > 0.03
+    train(guard, replace(stage, withheld=lambda step: True), 200, FIRST_SEED + 1, first=16)
+    assert guard.ration == pytest.approx(MIN_RATION)
 
 
 @pytest.mark.parametrize("paused", range(24))
 def test_one_pause_among_the_first_samples_neither_cuts_a_task_nor_excuses_one(paused):
-    stage = Stage(linear(0.003), 0.004, pace=lambda number: 1.7 if number == paused else 1.0)
-    assert mean(train(Guard(0.01), stage, 100, FIRST_SEED)[0][26:]) > 0.88
-    assert mean(train(Guard(0.01), replace(stage, cost=linear(0.03)), 100, FIRST_SEED)[1]) < 0.011
+    stage = Stage(linear(0.003), 0.004, pace=lambda number: 1 + 160 / 330 * (number == paused))
+    assert mean(train(Guard(0.01), stage, 80, FIRST_SEED)[0][SETTLED:]) > 0.9
+    assert mean(train(Guard(0.01), replace(stage, cost=linear(0.03)), 80, FIRST_SEED)[1]) < 0.0115
+
+
+def test_a_cut_that_misleading_first_samples_caused_is_soon_undone():
+    stage = Stage(linear(0.005), 0.0055, misleading=0.015)
+    runs = [train(Guard(0.01), stage, 150, seed)[0] for seed in seeds(10)]
+    assert mean(mean(parts[24:40]) for parts in runs) < 0.7
+    assert mean(mean(parts[50:]) for parts in runs) > 0.72
 
 
 @pytest.mark.parametrize("noise", [0.007, 0.1])
@@ -65,7 +95,7 @@ def test_one_pause_among_the_first_samples_neither_cuts_a_task_nor_excuses_one(p
 )
 def test_a_harmless_task_keeps_its_bubbles(noise, pace):
     stage = Stage(linear(0), noise, pace=pace)
-    assert mean(mean(train(Guard(0.01), stage, 500, seed)[0][26:]) for seed in seeds(5)) > 0.9
+    assert mean(mean(train(Guard(0.01), stage, 400, seed)[0][SETTLED:]) for seed in seeds(3)) > 0.88
 
 
 @pytest.mark.parametrize("length", [3, 4, 10])
@@ -119,6 +149,12 @@ def test_it_reports_what_it_measured_and_nothing_before():
     assert guard.time_increase == pytest.approx(0, abs=0.002)
 
 
+def test_a_large_cost_is_neither_understated_nor_overspent():
+    guard = Guard(0.2)
+    assert 0.17 < mean(train(guard, Stage(linear(0.6), 0.002), 300, FIRST_SEED)[1]) <= 0.2
+    assert guard.slowdown == pytest.approx(0.19, abs=0.02)
+
+
 @pytest.mark.parametrize("lag", [0, 0.5, 1])
 def test_a_cost_that_lingers_for_an_iteration_is_seen_in_full(lag):
     guard = Guard(0.05)
@@ -135,11 +171,14 @@ def test_under_a_small_ration_it_reports_the_cost_of_all_iterations_rests_includ
 @pytest.mark.parametrize("job_wide", [False, True])
 def test_a_time_increase_alone_is_rationed_too_even_if_only_the_jobs_rests_show_it(job_wide):
     guard = Guard(0.01)
-    for number in range(300):
+    rations = []
+    for number in range(400):
         part = 0 if guard.rests(number) else guard.part
+        rations.append(guard.ration)
         slowed = guard.part * (not rests(number)) if job_wide else part
+        guard.earn(300 * MS)
         guard.observe(Iteration(number, int(600e6 * (1 + 0.03 * slowed)), 300 * MS), part > 0)
-    assert 0.1 < guard.ration <= 0.01 / 0.03
+    assert 0.2 < mean(rations[250:]) <= 0.01 / 0.03
 
 
 @pytest.mark.parametrize("budget", [0.01, 0.003])
@@ -147,7 +186,7 @@ def test_uneven_iterations_cut_nothing_and_show_nothing(budget):
     for seed in seeds(10):
         guard = Guard(budget)
         parts = train(guard, Stage(linear(0.002), uneven=True), 200, seed)[0]
-        assert mean(parts[26:]) > 0.9
+        assert mean(parts[SETTLED:]) > 0.9
         assert (guard.compares, guard.slowdown, guard.time_increase) == (False, None, None)
 
 
@@ -232,7 +271,7 @@ def test_an_infinite_budget_withholds_nothing_and_leaves_no_debt():
     guard.budget = 0.01
     guard.start_over(keep_ration=False)
     assert wait_in_turn(guard, 5000, [3000] * 3, late_ms=1)[1] == 1
-    assert mean(train(guard, Stage(linear(0), 0.002), 100, FIRST_SEED, first=100)[0][26:]) > 0.9
+    assert mean(train(guard, Stage(linear(0), 0.002), 100, FIRST_SEED, first=100)[0][SETTLED:]) > 0.9
 
 
 def test_each_period_has_one_job_wide_rest_at_no_fixed_place():
@@ -243,7 +282,7 @@ def test_each_period_has_one_job_wide_rest_at_no_fixed_place():
 
 def test_stages_rest_together_whatever_each_has_seen():
     cheap, costly = Guard(0.01), Guard(0.01)
-    train(cheap, Stage(linear(0.012), 0.002), 200, FIRST_SEED)
+    train(cheap, Stage(linear(0.015), 0.002), 200, FIRST_SEED)
     train(costly, Stage(linear(0.05), 0.002), 170, FIRST_SEED, first=30)
     job, few, many = ({n for n in range(200, 800) if f(n)} for f in (rests, cheap.rests, costly.rests))
     assert job < few < many

@@ -57,7 +57,8 @@ class Comparison:
         self._waiting: deque[_Sample] = deque(maxlen=_RECENT)  # for the noise to be known, or the next one
         self._last: _Sample | None = None  # that was no pause
         self._jumpy = False
-        self._given = 0.0
+        self._given = 0.0  # the sum of all parts
+        self._part = 1.0  # of the latest harvested iteration
         self._stretches: deque[_Stretch] = deque(maxlen=3)
         self._mean = [0.0] * 5
         self._covariance = [[0.0] * 5 for _ in range(5)]
@@ -70,14 +71,15 @@ class Comparison:
 
     def cost(self, errors: float = 0) -> float:
         """Of an iteration that gives all of its bubbles, plus so many standard errors."""
-        return self._mean[_COST] + errors * self.error
+        return self._linear(self._mean[_COST] + errors * self.error)
 
     def lost(self, errors: float = 0) -> float:
         """In all iterations so far, plus so many standard errors."""
         given = sum(each.part for each in self._waiting)
         lost_row, cost_row = self._covariance[_LOST], self._covariance[_COST]
         variance = lost_row[_LOST] + 2 * given * lost_row[_COST] + given**2 * cost_row[_COST]
-        return self._mean[_LOST] + given * self._mean[_COST] + errors * math.sqrt(max(variance, 0))
+        mean = self._mean[_LOST] + given * self._mean[_COST]
+        return self._linear(mean + errors * math.sqrt(max(variance, 0)))
 
     def add(self, time: float, part: float, counts: bool = True) -> None:
         """Takes an iteration that gave `part` of each bubble. Unless it `counts`, its time is no evidence."""
@@ -85,6 +87,7 @@ class Comparison:
         if waiting and bool(waiting[-1].part) == bool(part):
             self._steps.append(abs(sample.log_time - waiting[-1].log_time))
         waiting.append(sample)
+        self._part = part or self._part
         if len(self._steps) < _STEPS_TO_KNOW_NOISE:
             return
         jitter = _jitter(self._steps)
@@ -94,6 +97,11 @@ class Comparison:
     def doubt_cost(self, deviation: float) -> None:
         """The cost may be this much different from now on."""
         self._doubt({_COST: deviation, _LAG: deviation})
+
+    def _linear(self, logarithmic: float) -> float:
+        """A logarithm understates a large cost: 0.18 stands for 20%."""
+        usual = min(self._mean[_COST] * self._part, 1)
+        return logarithmic * math.expm1(usual) / usual if usual > 0 else logarithmic
 
     def _learn(self, sample: _Sample, following: _Sample, jitter: float) -> None:
         last = self._last

@@ -14,22 +14,29 @@ from freeride_sidecar.scheduling.comparison import Comparison
 from freeride_sidecar.scheduling.stage import Iteration
 from freeride_sidecar.scheduling.wake_ups import NEVER, WakeUps
 
-REST_LENGTH = 2
-REST_PERIOD = 64
+REST_LENGTH, REST_PERIOD = 2, 64  # the rests that all of a job's stages share
 MIN_RATION = 0.05
+
+# The *ration* is a *duty*, the share of the turns that work, times the *part* of each bubble that they grant.
 _TURN = 4  # iterations that all work or all rest, apart from the job's own rests
 _OPENING = 24  # a new task's first iterations, of which at least half are rests
-_LEAST_PART = 0.5  # of a bubble
+_USUAL_COST = 0.006  # of a task that has not been measured
+_GOLDEN = 0x9E3779B9  # 2**32 over the golden ratio
+_LEAST_PART = 0.5
 _PART_GROWTH, _GROWING_DUTY = 0.1, 0.7  # grants grow by a step for each rest, so there are rests meanwhile
 _STEEP_COST = 0.05  # how fast the cost may change with the part
-_AIM = 0.85  # the part of the budget that the estimated cost may take, however much has been saved
-_LEAST_FOR_WAKE_UPS = 0.25  # of the aim
-_CAUTION, _PROOF = 2.4, 3.0  # standard errors
-_FEARED_COST = 0.01  # of a task that has not been measured, and the most noise that a GPU makes
-_PAYBACK = 12  # iterations
-_REPAYING = 1.3  # late wake-ups count for more while they are in debt, so that it shrinks
+
+_CAUTION, _PROOF = 2.7, 3.0  # standard errors: added to what is charged, and needed to call a cost certain
+_GPU_NOISE = 0.01  # the most, in one iteration
+_HORIZON = 180  # iterations, by which a new task is charged for all doubt about its cost
+_EARNED = 0.97  # of the budget: the rest covers what is spent between one plan and the next
+_PAYBACK = 12  # iterations, over which a debt is repaid or savings are spent
 _FUTILE_ITERATIONS = 8
-_GOLDEN = 0x9E3779B9  # 2**32 over the golden ratio
+_USUAL_ITERATIONS = 100  # over which the reported costs are averaged
+
+_AIM = 0.85  # the share of the budget that costs which are certain may take
+_LEAST_FOR_WAKE_UPS = 0.25  # of the aim
+_REPAYING = 1.3  # late wake-ups count for more while they are in debt, so that it shrinks
 
 
 def rests(iteration: int) -> bool:
@@ -50,7 +57,7 @@ class Guard:
     def __init__(self, budget: float) -> None:
         self.budget = budget
         self._wake_ups = WakeUps()
-        self._allowed = 0.0  # in iterations, less the late wake-ups
+        self._allowed = 0.0  # in iterations: the budget of each so far, less the late wake-ups
         self._part = 1.0
         self._begin()
 
@@ -60,8 +67,8 @@ class Guard:
         self._iterations = self._futile = self._late_ns = 0
         self._usual_ration = self._usual_busy_ns = 0.0
         self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over the usual busy time
-        self._rested = self._was_resting = False
-        self._duty = self._opening_duty()  # the part of the turns that work
+        self._earning = self._rested = self._was_resting = False
+        self._duty = self._opening_duty()
 
     @property
     def part(self) -> float:
@@ -107,13 +114,14 @@ class Guard:
 
     def start_over(self, *, keep_ration: bool) -> None:
         """Other side tasks have other costs. They inherit a debt, but no savings."""
-        self._allowed = min(self._allowed - self._proven_loss(), 0)
+        self._allowed = min(self._allowed - self._lost(0), 0)
         self._part = self._part if keep_ration else 1.0
         self._wake_ups.start_over()
         self._begin()
 
     def earn(self, busy_ns: int) -> None:
-        """The trainer has computed for this long between two waits."""
+        """The trainer has computed for this long between two waits. A benchmark's baselines earn nothing."""
+        self._earning = True
         aim = _AIM * min(self.budget, 1e6)
         compared = max(self._busy.cost(), 0) * self._usual_ration if self.compares else 0
         self._wake_ups.earn(busy_ns, max(aim - compared, _LEAST_FOR_WAKE_UPS * aim))
@@ -130,14 +138,16 @@ class Guard:
         self._total.add(iteration.total_ns, part)
         self._job.add(iteration.total_ns, part, counts=harvested or rests(iteration.number))
         self._iterations += 1
-        weight = 1 / min(self._iterations, 32)
+        weight = 1 / min(self._iterations, _USUAL_ITERATIONS)
         self._usual_ration += weight * (self.ration - self._usual_ration)
         self._usual_busy_ns += weight * (iteration.busy_ns - self._usual_busy_ns)
-        late, self._late_ns = self._late_ns / self._usual_busy_ns, 0
+        late = self._late_ns / self._usual_busy_ns
+        earned = _EARNED * self.budget if self._earning else 0
+        self._late_ns, self._earning = 0, False
         if math.isinf(self.budget):
-            self._allowed = self._proven_loss()
+            self._allowed = self._lost(0)
             return
-        self._allowed += self.budget - late
+        self._allowed += earned - late
         self._rested |= self._was_resting and harvested
         self._was_resting = not harvested
         if harvested:
@@ -148,46 +158,51 @@ class Guard:
             self._plan()
 
     def _opening_duty(self) -> float:
-        return max(min(0.5, self.budget / _FEARED_COST), MIN_RATION / self._part)
+        return max(min(0.5, self.budget / _USUAL_COST), MIN_RATION / self._part)
 
-    def _caution(self, comparison: Comparison) -> float:
+    def _errors(self, comparison: Comparison, wanted: float) -> float:
         """Standard errors to add. Where noise dwarfs the budget, doubt never ends, so only proof counts."""
-        excess = comparison.noise / max(self.budget, _FEARED_COST) - 1.5
-        return _CAUTION - (_CAUTION + _PROOF) * max(0, min(excess, 1))
+        too_noisy = max(0, min(comparison.noise / max(self.budget, _GPU_NOISE) - 1.5, 1))
+        return wanted - (wanted + _PROOF) * too_noisy
+
+    def _is_quiet(self, comparison: Comparison) -> bool:
+        return self._errors(comparison, _CAUTION) > 0
 
     def _shows(self, comparison: Comparison) -> bool:
-        precise = comparison.error < max(min(self.budget, 0.05), _FEARED_COST) / 2
-        return comparison.cost(-_PROOF) > 0 or (precise and self._caution(comparison) > 0)
+        precise = comparison.error < max(min(self.budget, 0.05), _GPU_NOISE) / 2
+        return comparison.cost(-_PROOF) > 0 or (precise and self._is_quiet(comparison))
 
-    def _proven_loss(self) -> float:
-        return max(self._busy.lost(-_CAUTION), self._total.lost(-_CAUTION), 0)
+    def _lost(self, errors: float) -> float:
+        """In iterations, since the side tasks last changed."""
+        return max(0, *(each.lost(self._errors(each, errors)) for each in (self._busy, self._total)))
+
+    def _cost(self, errors: float) -> float:
+        """Of an iteration that grants all of its bubbles."""
+        costs = [each.cost(self._errors(each, errors)) for each in (self._busy, self._total)]
+        if self._job.cost(-_PROOF) > _AIM * self.budget:  # its rests are too few to go by before that
+            costs.append(self._job.cost() / _AIM)
+        return max(*costs, self._proven_cost())
 
     def _proven_cost(self) -> float:
         return max(*(each.cost(-_PROOF) for each in (self._busy, self._total, self._job)), 1e-9)
 
-    def _likely_cost(self) -> float:
-        costs = [each.cost(min(self._caution(each), 0)) for each in (self._busy, self._total)]
-        if self._job.cost(-_PROOF) > _AIM * self.budget:  # its rests are too few to go by before that
-            costs.append(self._job.cost())
-        return max(*costs, self._proven_cost())
-
     def _plan(self) -> None:
         """Sets the next turn's part and duty."""
-        likely, judged = self._likely_cost(), (self._busy, self._total)
-        feared = max(likely, *(each.cost(self._caution(each)) for each in judged))
-        balance = self._allowed - max(0, *(each.lost(self._caution(each)) for each in judged))
+        # Doubt shrinks as rests add up, so paying for all of it at the start would starve a new task.
+        caution = _CAUTION * min(self._iterations / _HORIZON, 1)
+        likely, feared, balance = self._cost(0), self._cost(caution), self._allowed - self._lost(caution)
         lates = self._lates or [0.0]
         late = statistics.fmean(lates)
         # Patience holds the late wake-ups down more cheaply, unless they come from predicted bubbles.
         unchecked = self._wake_ups.unchecked
         growing = self._plan_part(likely, statistics.median_low(lates) if unchecked else 0)
+        opening = self._iterations < _OPENING and (math.isinf(self._busy.noise) or self._is_quiet(self._busy))
         duty = min(
-            _AIM * self.budget / (likely * self._part + (_REPAYING * late if unchecked else 0)),
-            (self.budget + balance / _PAYBACK) / (feared * self._part + late),
-            _GROWING_DUTY if growing else 1,
+            (_EARNED * self.budget + balance / _PAYBACK) / (feared * self._part + late),
+            # However much has been saved, the likely cost stays within the budget.
+            self.budget / (likely * self._part + (_REPAYING / _AIM * late if unchecked else 0)),
+            self._opening_duty() if opening else _GROWING_DUTY if growing else 1,
         )
-        if self._iterations < _OPENING and (math.isinf(self._busy.noise) or self._caution(self._busy) > 0):
-            duty = min(duty, self._opening_duty())
         self._duty = max(duty, MIN_RATION / self._part)
 
     def _plan_part(self, likely: float, late: float) -> bool:
