@@ -1,8 +1,15 @@
-"""Real trainers on real NCCL ranks that share one GPU: their bubbles are seen, and no loss changes.
+r"""Real trainers on real NCCL ranks that share one GPU: their bubbles are seen, and no loss changes.
 
 Each rank has a sidecar of its own, which reads the GPU's markers. The side tasks use no GPU: they are there
 so that receives are deferred. No MPS is used, so a rank can be killed at any time. The tests can run at once
 (`pytest -n 6`), and REHEARSE_ON_CPU=1 runs them over gloo.
+
+A trainer that is not installed is skipped. DeepSpeed and Megatron-Core come with `EXTRAS=dev,trainers`.
+torchtitan is kept apart, without the dependencies that these tests do not use:
+
+    .venv/bin/pip install --no-deps --target /tmp/titan \
+        torchtitan==0.2.2 torchdata tyro docstring_parser typeguard tabulate
+    PYTHONPATH=/tmp/titan .venv/bin/pytest -s tests/gpu/test_pipelines.py
 """
 
 import fcntl

@@ -8,7 +8,7 @@ from tests.trainers.rig import Rig
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(
-        not importlib.util.find_spec("torchtitan"), reason="torchtitan 0.2.2 is not installed"
+        not importlib.util.find_spec("torchtitan"), reason="needs torchtitan: see tests/gpu/test_pipelines.py"
     ),
 ]
 

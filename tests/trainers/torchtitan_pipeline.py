@@ -12,8 +12,10 @@ from torch.distributed.fsdp import FSDPModule
 
 from tests.trainers.rank import Slow, work
 
-# Only its loader of text, which is not used, needs these.
-sys.modules["datasets"] = sys.modules["datasets.distributed"] = mock.Mock()
+# Only its loader of text and its charts, which are not used, need these.
+sys.modules.update(
+    dict.fromkeys(["datasets", "datasets.distributed", "torch.utils.tensorboard"], mock.Mock())
+)
 if not work.on_gpu:  # torchtitan would assume CUDA, and report its memory
     mock.patch("torch._utils._get_available_device_type", return_value="cpu").start()
     memory = mock.Mock(device_name="cpu")
