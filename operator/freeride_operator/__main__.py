@@ -1,6 +1,7 @@
 """Starts the operator, and stops it when any of its parts does."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -42,6 +43,9 @@ async def operate(options: Namespace, api: Api, lease: Lease) -> None:
 
 def main() -> None:
     options = parse_options()
+    # A placement makes thousands of short-lived objects, which would keep the collector walking the caches.
+    gc.freeze()
+    gc.set_threshold(20_000)
     kopf.configure(log_format=kopf.LogFormat.JSON, log_prefix=False)
     logging.getLogger().setLevel(options.log_level.upper())
     # kopf would log a line for every event of every pod in the cluster.

@@ -8,6 +8,9 @@ from freeride_api.job import PipelineTrainingJob
 from freeride_api.names import Reason
 from freeride_operator.objects.nodes import Amounts, Needs, Node, remaining
 
+# Lost from each bubble to waking the task, and to stopping it in time.
+_SWITCH_SECONDS = 0.002
+
 
 @dataclass(frozen=True, slots=True)
 class SidePod:
@@ -41,10 +44,20 @@ class Device:
     # Why it takes no side task at present.
     closed: tuple[Reason, str] | None = None
     free_bytes: int = field(init=False)
+    usable_share: float = field(init=False)  # of the time, for a task that can pause anywhere
 
     def __post_init__(self) -> None:
         taken_bytes = sum(each.quota_bytes for each in self.side_pods)
         object.__setattr__(self, "free_bytes", self.offered_bytes - taken_bytes)
+        object.__setattr__(self, "usable_share", self.share_in_steps_of(0))
+
+    def share_in_steps_of(self, step_seconds: float) -> float:
+        """The fraction of the time that a task would run here alone."""
+        total = 0.0
+        for seconds, share in self.bubbles:
+            if (usable := seconds - _SWITCH_SECONDS) > 0:
+                total += share * (usable - usable % step_seconds if step_seconds else usable) / seconds
+        return total
 
     def __str__(self) -> str:
         where = f"stage {','.join(map(str, self.stages))}" if self.stages else f"device {self.id}"

@@ -10,8 +10,6 @@ from freeride_api.task import Obstacle
 from freeride_operator.objects.nodes import format_amount
 from freeride_operator.placement.hosts import Demand, Device, Host, SidePod
 
-# Lost from each bubble to waking the task, and to stopping it in time.
-_SWITCH_SECONDS = 0.002
 # Yields within this fraction of the best count as equal, and memory decides between them.
 _NEAR_ENOUGH = 0.8
 # A task runs only in what those of higher priority leave, and takes from those of lower.
@@ -158,11 +156,8 @@ def _expected_yield(demand: Demand, device: Device) -> float:
             rivals += 1
         else:
             rivals += _HIGHER_RIVAL if other.priority > demand.priority else _LOWER_RIVAL
-    total, step_seconds = 0.0, demand.step_seconds
-    for seconds, share in device.bubbles:
-        if (usable := seconds - _SWITCH_SECONDS) > 0:
-            total += share * (usable - usable % step_seconds if step_seconds else usable) / seconds
-    return total / (1 + rivals)
+    alone = device.share_in_steps_of(demand.step_seconds) if demand.step_seconds else device.usable_share
+    return alone / (1 + rivals)
 
 
 def _clearance(demand: Demand, host: Host, device: Device) -> MakeRoom | None:
