@@ -125,6 +125,7 @@ class Subject:
     device: Device
     trainer_pids: frozenset[int]
     groups: Mapping[str, ProcessGroup]
+    timed: frozenset[str] = frozenset()  # the owners whose CPU time is wanted
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,7 @@ class GroupReading:
 
     pids: frozenset[int]
     frozen: bool
+    cpu_ns: int | None = None  # in total, if that was asked for
 
 
 @dataclass(frozen=True)

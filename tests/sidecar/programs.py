@@ -24,6 +24,14 @@ with open(sys.argv[1], "a", buffering=1) as log:
         print(time.monotonic_ns(), file=log)
 """
 
+BUSY = """
+import sys, time
+with open(sys.argv[1], "a", buffering=1) as log:
+    while True:
+        sum(range(50_000))
+        print(time.process_time_ns(), file=log)
+"""
+
 STEPPING = """
 import itertools, sys, time, freeride
 with open(sys.argv[1], "a", buffering=1) as log:

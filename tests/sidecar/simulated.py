@@ -111,7 +111,7 @@ class Gpu:
         self.reports[gate].words[word] = value
 
     def read(self):
-        groups = {gate: GroupReading(group.members, group.frozen) for gate, group in self.groups.items()}
+        groups = {gate: GroupReading(g.members, g.frozen, self.now_ns) for gate, g in self.groups.items()}
         usage = Usage(GIB, {pid: 1 for group in groups.values() for pid in group.pids})
         nobody = frozenset()
         self.harvester.review(Reading("gpu", self.now_ns, nobody, nobody, groups, usage), self.now_ns)

@@ -33,7 +33,7 @@ def test_an_unchanged_program_works_only_in_bubbles(rig, freezer):
     assert share_in_bubbles(side.lines(), rig.bubbles()) > 0.9
     seen = side.snapshot()
     assert (seen.interface, seen.gate) == (Interface.IMPERATIVE, Gate.FREEZER)
-    assert 0 < seen.harvested_seconds < rig.snapshot().bubble_seconds
+    assert seen.harvested_seconds < rig.snapshot().bubble_seconds
     rig.node.dismiss([side.owner])
     with contextlib.suppress(AttributeError):
         outer[0].remove()
@@ -72,7 +72,26 @@ def test_a_stages_bubbles_are_described(rig):
     assert [bubble.kind for bubble in seen.bubbles] == ["recv"]
     assert seen.bubbles[0].seconds >= 0.08
     assert 0.3 < seen.bubble_share < 0.8
-    assert 0 < seen.harvested_seconds < seen.bubble_seconds
+
+
+@pytest.mark.parametrize("program", [programs.PLAIN, programs.STEPPING], ids=["freezer", "step gate"])
+def test_a_task_that_sleeps_is_credited_with_next_to_no_work(rig, program):
+    side = rig.side(program.replace("0.002", "0.02"))
+    side.await_lines(10)
+    before = rig.snapshot()
+    side.await_lines(50)
+    after = rig.snapshot()
+    worked_seconds = after.harvested_seconds - before.harvested_seconds
+    assert worked_seconds < 0.02 * (after.bubble_seconds - before.bubble_seconds) + 0.02  # two clock ticks
+
+
+def test_a_task_that_computes_is_credited_with_the_time_on_its_own_clock(rig):
+    side = rig.side(programs.BUSY)
+    until(lambda: side.snapshot().harvested_seconds > 0.7)
+    rig.stop_trainer()
+    side.await_eviction()
+    # Up to a reading's worth may have come before the first reading, or after the last.
+    assert -0.02 < side.lines()[-1] / 1e9 - side.snapshot().harvested_seconds < 0.3
 
 
 def test_tasks_of_one_priority_share_and_a_lower_one_waits(rig):

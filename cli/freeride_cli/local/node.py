@@ -183,7 +183,10 @@ class Node:
 
     def _assign(self) -> None:
         devices = tuple(device.id for device in self.machine.backend.devices())
-        trainer = Trainer(_TRAINER, "local", devices, self._harvest)
+        harvest = self._harvest
+        if self.machine.mps_pipe_dir is None:  # there is no server to share
+            harvest = replace(harvest, sharing=Sharing.ISOLATED)
+        trainer = Trainer(_TRAINER, "local", devices, harvest)
         self.sidecar.assign(Assignment((trainer,), tuple(self._tasks.values())))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from freeride.pages import Event
-from freeride_api.states import DeviceState, Sharing
+from freeride_api.states import DeviceState, Gate, Sharing
 from freeride_sidecar.harvest import report
 from freeride_sidecar.harvest.lateness import Lateness
 from freeride_sidecar.harvest.phase import Phase
@@ -183,7 +183,8 @@ class Harvester:
 
     def subject(self) -> Subject:
         groups = {owner: task.group for owner, task in self.tasks.items() if task.group and task.present}
-        return Subject(self.device, frozenset(self.training.pids), groups)
+        timed = frozenset(owner for owner in groups if self.tasks[owner].suspension.gate is not Gate.LAUNCH)
+        return Subject(self.device, frozenset(self.training.pids), groups, timed)
 
     def snapshot(self) -> DeviceSnapshot:
         return report.of_device(self.training, self.arbiter, self._tracker.memory, self.tasks.values())
@@ -220,7 +221,8 @@ class Harvester:
             held = task.suspension.grant
             if held is not None and held is not grant and not (grant and grant.renews(held)):
                 task.suspension.suspend(now_ns, self.arbiter.accounts)
-        self._lateness.settle(self.arbiter, now_ns, self.polled)
+        outranked = self._backend.queues_work and self.training.harvest.sharing is Sharing.SHARED
+        self._lateness.settle(self.arbiter, now_ns, self.polled, outranked)
         if grant is None or (suspension := self.tasks[grant.owner].suspension).grant is grant:
             return
         if suspension.grant is not None:

@@ -8,6 +8,7 @@ from freeride_api.states import Gate, SuspendMode
 from freeride_sidecar.harvest.freezer import Freezer
 from freeride_sidecar.harvest.overruns import Overruns
 from freeride_sidecar.harvest.phase import Phase
+from freeride_sidecar.harvest.work import Work
 from freeride_sidecar.ipc.gates import Gates
 from freeride_sidecar.scheduling.accounts import Accounts
 from freeride_sidecar.scheduling.grants import Grant
@@ -40,7 +41,8 @@ class Suspension:
         self.mode = SuspendMode.POD
         self.gate = Gate.FREEZER
         self.parted_gate: Gate | None = None  # what paused it until its program began to exit
-        self.granted_ns = self.harvested_ns = 0
+        self.granted_ns = 0
+        self._work = Work(inherited)
         self._name, self._queues_work = name, queues_work
         self._on_device: frozenset[int] | None = None if inherited else frozenset()
         self._turn: _Turn | None = None
@@ -50,6 +52,10 @@ class Suspension:
     @property
     def grant(self) -> Grant | None:
         return None if self._turn is None else self._turn.grant
+
+    @property
+    def harvested_ns(self) -> int:
+        return self._work.worked_ns
 
     @property
     def started(self) -> bool:
@@ -184,15 +190,15 @@ class Suspension:
             frozen = self.mode is SuspendMode.POD and not (phase is Phase.CHECKPOINTING and self._queues_work)
         self.freezer.set(frozen)
 
-    def count_work(self, accounts: Accounts, now_ns: int) -> int:
-        """Credits the work reported since the last call, up to what was granted, and returns it."""
+    def count_work(self, accounts: Accounts, now_ns: int, cpu_ns: int | None) -> bool:
+        """Credits the work since the last call, and says whether a gate has let any through."""
         if self._turn is not None:
             self._count_granted(self._turn, now_ns)
-        reported_ns, unclaimed_ns = self.gates.take_worked_ns(self.gate), self.granted_ns - self.harvested_ns
-        worked_ns = unclaimed_ns if self.gate is Gate.FREEZER else min(reported_ns, unclaimed_ns)
-        self.harvested_ns += worked_ns
-        accounts.harvested_ns += worked_ns
-        return worked_ns
+        reported_ns = self.gates.take_worked_ns(self.gate)
+        # With no gate, a report is the last word of one that has gone.
+        gate = self.parted_gate if self.gate is Gate.FREEZER and reported_ns else self.gate
+        accounts.harvested_ns += self._work.count(gate or self.gate, reported_ns, self.granted_ns, cpu_ns)
+        return reported_ns > 0 and self.granted_ns > 0
 
     def _count_granted(self, turn: _Turn, now_ns: int) -> None:
         self.granted_ns += now_ns - turn.counted_ns

@@ -116,7 +116,7 @@ class SideTask:
         seen, suspension = reading.groups.get(self.spec.owner), self.suspension
         if seen is None or self.phase is Phase.ENDED:
             return
-        if suspension.count_work(arbiter.accounts, now_ns):
+        if suspension.count_work(arbiter.accounts, now_ns, seen.cpu_ns):
             self._fitted_in_iteration = arbiter.accounts.iterations
         self.usage.read(reading, seen.pids, suspension, now_ns)
         if not seen.pids:

@@ -96,6 +96,12 @@ def own_memory_bytes(pid: int) -> int:
     return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE") if pages else 0
 
 
+def cpu_ns(pid: int) -> int:
+    """The CPU time of its threads, and of the children that it has reaped."""
+    ticks = sum(map(int, _read(pid, "stat").rpartition(b")")[2].split()[11:15]))
+    return ticks * 1_000_000_000 // os.sysconf("SC_CLK_TCK")
+
+
 def environment(pid: int) -> list[bytes]:
     """As the program was started, and empty if that cannot be read."""
     return _read(pid, "environ").split(b"\0")[:-1]

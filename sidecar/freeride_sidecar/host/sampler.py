@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from freeride_sidecar.host import processes
 from freeride_sidecar.host.backend import Backend
-from freeride_sidecar.model import DeviceError, GroupReading, Reading, Subject
+from freeride_sidecar.model import DeviceError, GroupReading, ProcessGroup, Reading, Subject
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ def read(backend: Backend, subject: Subject) -> Reading:
     device, taken_ns = subject.device, time.monotonic_ns()
     trainer_pids = frozenset(pid for pid in subject.trainer_pids if processes.describe(pid))
     ended_pids = subject.trainer_pids - trainer_pids
-    groups = {owner: GroupReading(group.pids(), group.is_frozen()) for owner, group in subject.groups.items()}
+    groups = {owner: _read_group(group, owner in subject.timed) for owner, group in subject.groups.items()}
     side_pids = frozenset(pid for group in groups.values() for pid in group.pids)
     try:
         backend.bind(device, trainer_pids, side=False)
@@ -29,6 +29,11 @@ def read(backend: Backend, subject: Subject) -> Reading:
     except DeviceError as error:
         return Reading(device.id, taken_ns, trainer_pids, ended_pids, groups, error=str(error))
     return Reading(device.id, taken_ns, trainer_pids, ended_pids, groups, usage, outside_quota)
+
+
+def _read_group(group: ProcessGroup, timed: bool) -> GroupReading:
+    pids = group.pids()
+    return GroupReading(pids, group.is_frozen(), sum(map(processes.cpu_ns, pids)) if timed else None)
 
 
 class Sampler(threading.Thread):

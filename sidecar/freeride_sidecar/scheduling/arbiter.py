@@ -17,6 +17,8 @@ from freeride_sidecar.scheduling.wake_ups import NEVER
 
 _REMAINDER_KEYS = 1 << 33  # under which is learned what inferred waits last beyond the inference
 _WORTH = 4  # an open-ended grant must promise this many times the delay of the wake-up that ends it
+# Side work that never pauses slows a trainer that outranks it by 13 to 26% on an H100. A third allows for more.
+_OUTRANKED = 3
 _RENEWALS = 4  # in a lease
 _TURN_NS = 500_000_000  # how far ahead of its equals a task may get before it loses an open-ended grant
 _LONGEST_UNBOOKED_NS = 1_000_000_000
@@ -133,12 +135,17 @@ class Arbiter:
         if self._bubble is None or self._use or now_ns - self._booked_ns > _LONGEST_UNBOOKED_NS:
             self._book(now_ns)
 
-    def charge(self, late_ns: int, polled: bool = False) -> None:
-        """Takes the time for which side work went on after the closing marker."""
+    def charge(self, late_ns: int, polled: bool = False, outranked: bool = False) -> None:
+        """Takes the time for which side work went on after the closing marker.
+
+        Work that is `outranked`, on the trainer's own MPS server, runs beside the trainer's and not before it.
+        """
+        divisor = _OUTRANKED if outranked else 1
         for stage in self.ranks.stages.values():
-            stage.leave_out(late_ns)
+            stage.leave_out(late_ns // divisor)
         if late_ns and polled:  # side work also held up the marker, and halved the speed of the transfer
             late_ns += self._tuning.gpu_margin_ns + self._transfer_ns
+        late_ns //= divisor
         self._charge(late_ns, self._granted_ns)
         self._granted_ns = 0
         if late_ns:

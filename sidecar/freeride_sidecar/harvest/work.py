@@ -1,0 +1,28 @@
+"""Counts the time that a side task worked. Only the launch gate tells work from sleep by itself."""
+
+from freeride_api.states import Gate
+
+_TICKS_NS = 20_000_000  # by which the kernel's count of CPU time may lag
+
+
+class Work:
+    """A task's work: what its launch gate reports, or without one, no more than its CPU time in grants."""
+
+    def __init__(self, inherited: bool) -> None:
+        self.worked_ns = 0
+        self._cpu_ns: int | None = None if inherited else 0
+        self._granted_ns = self._unspent_ns = 0
+        self._spare_ns = 0  # CPU time of a step that has yet to end, and to be reported
+
+    def count(self, gate: Gate, reported_ns: int, granted_ns: int, cpu_ns: int | None) -> int:
+        """Returns the work since the last call. `granted_ns` and `cpu_ns` are totals."""
+        unclaimed_ns, had_ns = granted_ns - self.worked_ns, granted_ns - self._granted_ns + self._unspent_ns
+        spent_ns = 0 if cpu_ns is None or self._cpu_ns is None else min(max(cpu_ns - self._cpu_ns, 0), had_ns)
+        self._cpu_ns, self._granted_ns = cpu_ns, granted_ns
+        self._unspent_ns = min(had_ns - spent_ns, _TICKS_NS)
+        spare_ns = self._spare_ns + spent_ns
+        by_gate = {Gate.LAUNCH: reported_ns, Gate.STEP: min(reported_ns, spare_ns), Gate.FREEZER: spare_ns}
+        worked_ns = min(by_gate[gate], unclaimed_ns)
+        self._spare_ns = spare_ns - worked_ns if gate is Gate.STEP else 0
+        self.worked_ns += worked_ns
+        return worked_ns
