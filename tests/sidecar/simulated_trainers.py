@@ -1,6 +1,5 @@
 """Four kinds of trainer beside a real arbiter, with a modelled GPU, side task and clock."""
 
-import math
 import random
 from dataclasses import dataclass, field
 
@@ -15,6 +14,7 @@ RESUME_NS, REVOKE_NS = 500_000, 200_000  # from a grant to the first launch, and
 HIDDEN_NS = 600_000  # for which a receive waits for its time slice, and its marker for a poll
 ANSWER_NS = 250_000
 SPEED, BESIDE_A_RECEIVE = 0.95, 0.52  # of the side task, in a grant
+OUTRANKED = 0.3  # what side work costs a trainer on the same MPS server, over its length
 FORWARD_NS, BACKWARD_NS, STAGES, MICRO_BATCHES = 27 * MS, 54 * MS, 4, 4
 
 
@@ -47,6 +47,7 @@ class Device:
         self.draw, self.now, self.iteration, self.totals = random.Random(seed), 0, 0, Totals()
         self.claims, self.deferrals = [], {}
         self._hooked, self._spins, self._kernel_ns = hooked, hooked and isolated, kernel_ns
+        self.arbiter.shared = not isolated
 
     def add_side_task(self):
         self.claims = [Claim("side", need_ns=self._kernel_ns, piece_ns=self._kernel_ns)]
@@ -56,6 +57,8 @@ class Device:
         self.now += int(length_ns)
         self.totals.busy_ns += length_ns
         self.arbiter.advance(self.now)
+        while self.claims and self.arbiter.study():
+            pass
 
     def wait(self, length_ns, key=0, transfer_ns=0):
         """A transfer is the end of the wait, and cannot begin before the receive is posted."""
@@ -79,11 +82,12 @@ class Device:
         if grant:
             queued_ns = max(grant.in_flight_ns, self._kernel_ns) * self.draw.uniform(0.6, 1)
             late_ns = int(min(REVOKE_NS + queued_ns, grant.deadline_ns - self.now))
-        self.now += HIDDEN_NS * bool(late_ns and self._hooked)
+        share = OUTRANKED if self.arbiter.shared else 1
+        self.now += int(share * HIDDEN_NS) * bool(late_ns and self._hooked)
         self._mark(Event.CLOSE)
         if granted:
             self.arbiter.charge(late_ns, polled=self._hooked)
-        self.now += late_ns
+        self.now += int(share * late_ns)
         self.totals.waited_ns += length_ns
         self.totals.delays_ns.append(self.now - opened_ns - int(length_ns))
 
@@ -105,7 +109,7 @@ def _order(stage):
     return operations
 
 
-def _one_forward_one_backward(device, sizes):
+def _one_forward_one_backward(device, sizes, noise):
     """Stage 1 of 4. Its neighbours react to its delays."""
     done_ns, start_ns = {}, device.now
 
@@ -113,7 +117,7 @@ def _one_forward_one_backward(device, sizes):
         forward, index = operation
         size = sizes[index]  # launches cost the same at any length, and attention its square
         scale = 0.04 + 0.9 * size + 0.06 * size**2 if forward else 0.02 + 0.88 * size + 0.1 * size**2
-        return (FORWARD_NS if forward else BACKWARD_NS) * scale * device.draw.gauss(1, 0.005)
+        return (FORWARD_NS if forward else BACKWARD_NS) * scale * device.draw.gauss(1, noise)
 
     def ready_ns(stage, operation):
         source = stage - 1 if operation[0] else stage + 1
@@ -136,12 +140,12 @@ def _one_forward_one_backward(device, sizes):
 
 
 def pipeline(device):
-    _one_forward_one_backward(device, [1] * MICRO_BATCHES)
+    _one_forward_one_backward(device, [1] * MICRO_BATCHES, 0.005)
 
 
 def uneven(device):
-    sizes = [math.exp(device.draw.uniform(math.log(0.3), math.log(3))) for _ in range(MICRO_BATCHES)]
-    _one_forward_one_backward(device, sizes)
+    sizes = [0.3 + 2.7 * device.draw.betavariate(1, 2 / 0.7) for _ in range(MICRO_BATCHES)]
+    _one_forward_one_backward(device, sizes, 0.01)
 
 
 def stalls(device):
@@ -156,12 +160,14 @@ def rollouts(device):
     device.wait(device.draw.uniform(3, 8) * SECOND)
 
 
-def run(trainer, seed, seconds=120, hooked=False, **settings):
-    """Returns the device, with the totals since its side task came."""
+def run(trainer, seed, seconds=120, hooked=False, settle=0, **settings):
+    """Returns the device, with the totals from `settle` iterations after its side task came."""
     device = Device(seed, hooked or trainer in (pipeline, uneven), **settings)
     while not device.arbiter.warm:
         trainer(device)
     device.add_side_task()
+    for _ in range(settle):
+        trainer(device)
     device.totals, end_ns = Totals(), device.now + seconds * SECOND
     while device.now < end_ns:
         trainer(device)

@@ -144,6 +144,14 @@ def test_once_wake_ups_have_spent_the_budget_only_a_leaving_task_is_granted_unti
     assert first_open_ended(trainer.wait("observer", 900)) is not None
 
 
+def test_a_trainer_that_outranks_side_work_is_charged_a_part_of_the_overlap():
+    isolated, shared = observed().arbiter, observed().arbiter
+    shared.shared = True
+    for arbiter in (isolated, shared):
+        arbiter.charge(3 * MS)
+    assert (isolated.accounts.late_ns, shared.accounts.late_ns) == (3 * MS, MS)
+
+
 def test_without_iterations_it_warms_up_by_computing_while_its_memory_stands_still():
     trainer = Trainer("observer")
     assert not any(grant for _, grant in trainer.wait("observer", 60_000))

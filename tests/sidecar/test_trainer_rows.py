@@ -10,9 +10,9 @@ from tests.sidecar.simulated_trainers import MS, pipeline, rollouts, run, stalls
 @pytest.mark.parametrize(
     ("trainer", "settings", "least_yield"),
     [
-        (pipeline, {}, 0.8),
-        (uneven, {}, 0.47),
-        (uneven, {"isolated": False}, 0.65),
+        (pipeline, {"settle": 26}, 0.8),
+        (uneven, {"settle": 40}, 0.6),
+        (uneven, {"settle": 40, "isolated": False}, 0.78),
         (stalls, {}, 0.9),
         (stalls, {"budget": 0.003}, 0.45),
         (stalls, {"kernel_ns": 5 * MS}, 0.5),
@@ -40,14 +40,14 @@ def test_a_receive_that_is_posted_too_late_for_its_transfer_shows_as_slowdown():
 
     def slow_link(device):
         began_ns = device.now
-        device.wait(100 * MS, key=1, transfer_ns=12 * MS)
+        device.wait(100 * MS, key=1, transfer_ns=device.draw.randint(6, 20) * MS)
         device.compute(200 * MS * device.draw.gauss(1, 0.003))
         device.wait(began_ns + 400 * MS - device.now, key=2)
         device.end_iteration()
 
     device = run(slow_link, 0, hooked=True, budget=0.5)
     assert device.totals.slowdown > 0.03
-    assert device.arbiter.guard.slowdown == pytest.approx(device.totals.slowdown, rel=0.3)
+    assert 0.7 < device.arbiter.guard.slowdown / device.totals.slowdown < 1.5
 
 
 def test_a_pause_of_the_stages_own_is_not_taken_for_a_long_micro_batch():

@@ -22,6 +22,7 @@ from freeride_sidecar.scheduling.memory import MemoryTracker
 from freeride_sidecar.scheduling.wake_ups import NEVER
 
 _DRAIN_POLL_NS = 200_000
+_STUDY_STEP_NS = 1_000_000
 _THAW_LEAD_NS = 4_000_000
 _SWITCH_NS = 100_000
 _VACANT_GRANT_NS = 500_000_000
@@ -147,6 +148,7 @@ class Harvester:
         """Brings every side task in line with the grant in force."""
         if now_ns >= self._reading_due_ns:
             self._miss_reading(now_ns)
+        self.arbiter.shared = self._backend.queues_work and self.training.harvest.sharing is Sharing.SHARED
         harvesting = self._watched and self.state is DeviceState.READY
         longest_ns = self.arbiter.longest_grant_ns
         claims = []
@@ -172,6 +174,8 @@ class Harvester:
                 task.keep_killing()
             if suspension.draining:
                 self.wake_at_ns = min(self.wake_at_ns, now_ns + _DRAIN_POLL_NS)
+        if claims and self.arbiter.study():
+            self.wake_at_ns = min(self.wake_at_ns, now_ns + _STUDY_STEP_NS)
 
     def halt(self, now_ns: int) -> None:
         """Leaves nothing running unwatched, and no wait deferred."""
@@ -221,8 +225,7 @@ class Harvester:
             held = task.suspension.grant
             if held is not None and held is not grant and not (grant and grant.renews(held)):
                 task.suspension.suspend(now_ns, self.arbiter.accounts)
-        outranked = self._backend.queues_work and self.training.harvest.sharing is Sharing.SHARED
-        self._lateness.settle(self.arbiter, now_ns, self.polled, outranked)
+        self._lateness.settle(self.arbiter, now_ns, self.polled)
         if grant is None or (suspension := self.tasks[grant.owner].suspension).grant is grant:
             return
         if suspension.grant is not None:

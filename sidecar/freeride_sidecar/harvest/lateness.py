@@ -18,7 +18,7 @@ class Lateness:
     def on_grant(self, suspension: Suspension, grant: Grant) -> None:
         self._last = suspension, grant
 
-    def settle(self, arbiter: Arbiter, now_ns: int, polled: bool, outranked: bool) -> None:
+    def settle(self, arbiter: Arbiter, now_ns: int, polled: bool) -> None:
         """Call it after withdrawing a grant and before making one. `polled` markers are seen late."""
         if self._last is None or (arbiter.in_bubble and self._woke_ns is None):
             return
@@ -26,7 +26,7 @@ class Lateness:
         woke_ns = self._woke_ns = self._woke_ns or arbiter.woke_ns
         if suspension.draining and not arbiter.in_bubble:
             return
-        arbiter.charge(self._late_ns(suspension, grant, woke_ns, now_ns), polled, outranked)
+        arbiter.charge(self._late_ns(suspension, grant, woke_ns, now_ns), polled)
         self._last = self._woke_ns = None
 
     def _late_ns(self, suspension: Suspension, grant: Grant, woke_ns: int, now_ns: int) -> int:

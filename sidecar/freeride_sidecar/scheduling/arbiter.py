@@ -17,8 +17,10 @@ from freeride_sidecar.scheduling.wake_ups import NEVER
 
 _REMAINDER_KEYS = 1 << 33  # under which is learned what inferred waits last beyond the inference
 _WORTH = 4  # an open-ended grant must promise this many times the delay of the wake-up that ends it
-# Side work that never pauses slows a trainer that outranks it by 13 to 26% on an H100. A third allows for more.
+# Side work that never pauses slows a trainer that outranks it by 13 to 26% on an H100: say by a third.
 _OUTRANKED = 3
+# Beside a spinning receive a task has half its speed, and the budget is better kept for deferrals.
+_BESIDE_A_RECEIVE = 4
 _RENEWALS = 4  # in a lease
 _TURN_NS = 500_000_000  # how far ahead of its equals a task may get before it loses an open-ended grant
 _LONGEST_UNBOOKED_NS = 1_000_000_000
@@ -66,6 +68,7 @@ class Arbiter:
         self.next_bubble_ns: int | None = None  # when one worth a grant is likely to open
         self.decide_at_ns = NEVER  # when `decide` may answer differently, with no marker
         self.woke_ns = 0  # when the trainer last stopped waiting
+        self.shared = False  # the trainer is on the side tasks' MPS server, and outranks them there
         self._tuning = tuning
         self._predictor = Predictor()  # of the device's bubbles, as each stage's is of its own waits
         self._bubble: Bubble | None = None
@@ -135,12 +138,9 @@ class Arbiter:
         if self._bubble is None or self._use or now_ns - self._booked_ns > _LONGEST_UNBOOKED_NS:
             self._book(now_ns)
 
-    def charge(self, late_ns: int, polled: bool = False, outranked: bool = False) -> None:
-        """Takes the time for which side work went on after the closing marker.
-
-        Work that is `outranked`, on the trainer's own MPS server, runs beside the trainer's and not before it.
-        """
-        divisor = _OUTRANKED if outranked else 1
+    def charge(self, late_ns: int, polled: bool = False) -> None:
+        """Takes the time for which side work went on after the closing marker."""
+        divisor = _OUTRANKED if self.shared else 1
         for stage in self.ranks.stages.values():
             stage.leave_out(late_ns // divisor)
         if late_ns and polled:  # side work also held up the marker, and halved the speed of the transfer
@@ -169,6 +169,10 @@ class Arbiter:
             self._use = use
         return self._grant
 
+    def study(self) -> bool:
+        """Takes a short step of learning while the trainer computes, and says whether there are more."""
+        return self._bubble is None and any(each.inference.study() for each in self.ranks.stages.values())
+
     def harvests(self, iteration: int) -> bool:
         return not self.guard.rests(iteration) and not self._tuning.withheld(iteration)
 
@@ -193,6 +197,14 @@ class Arbiter:
     def _withheld(self) -> bool:
         stage = self.ranks.first_stage
         return self._tuning.withheld(stage.iteration if stage else 0)
+
+    @property
+    def _patience_ns(self) -> int:
+        """While the guard rations, a wake-up is paid for with rests, and must gain as much as those lose."""
+        guard, rests_ns = self.guard, 0.0
+        if self.ranks.stages and guard.ration < 1:
+            rests_ns = min(self._wake_up_ns / max(guard.budget, 1e-6) / 2, NEVER)
+        return max(guard.patience_ns, int(rests_ns))
 
     def _choose(self, bubble: Bubble, now_ns: int, claims: Sequence[Claim]) -> Grant | None:
         self._harvested = True
@@ -238,7 +250,9 @@ class Arbiter:
         deadline_ns = opened_ns + int(predicted_ns * part)
         if bubble.granted or deadline_ns - now_ns < max(claim.need_ns, tuning.min_grant_ns):
             return None
-        in_flight_ns = tuning.in_flight_ns if bubble.steady else tuning.wary_in_flight_ns
+        in_flight_ns = (
+            tuning.in_flight_ns if bubble.steady and not bubble.base_ns else tuning.wary_in_flight_ns
+        )
         return Grant(claim.owner, now_ns if self._use else opened_ns, deadline_ns, in_flight_ns)
 
     def _open_ended_start(self, bubble: Bubble, claim: Claim, predicted_ns: int) -> tuple[int, int]:
@@ -246,8 +260,10 @@ class Arbiter:
         if known is not None and claim.piece_ns <= known[0] and not claim.leaving:
             return known
         piece_ns = max(claim.piece_ns, known[0] if known else 0)
-        patience_ns = 0 if claim.leaving else self.guard.patience_ns
+        patience_ns = 0 if claim.leaving else self._patience_ns
         price_ns = max(_WORTH * max(self._wake_up_ns, piece_ns), patience_ns)
+        if bubble.opening.deferrable and not self.shared:
+            price_ns *= _BESIDE_A_RECEIVE
         start_ns = bubble.open_ended_start_ns(predicted_ns, self._tuning.min_grant_ns, price_ns)
         bubble.starts[claim.owner] = known = piece_ns, start_ns
         return known
@@ -271,7 +287,7 @@ class Arbiter:
             expected_ns = self._predictor.expect(opening.key) or 0
         else:
             expected_ns = max((self.ranks.expected_end_ns() or at_ns) - at_ns, 0)
-        inferred = not idle and any(stage.inferred_ns is not None for stage in self.ranks.stages.values())
+        inferred = not idle and any(stage.inferred for stage in self.ranks.stages.values())
         key, base_ns = (opening.key + _REMAINDER_KEYS, expected_ns) if inferred else (opening.key, 0)
         lengths_ns = [base_ns + length_ns for length_ns in self._predictor.lengths_ns(key)]
         self._bubble = Bubble(opening, idle, expected_ns, lengths_ns, self.ranks.transfer_ns(), key, base_ns)
@@ -326,6 +342,6 @@ class Arbiter:
         worth_a_wake_up = length_ns > _WORTH * self._wake_up_ns
         if self._ungated and (bubble.granted or worth_a_wake_up):
             return Overhead.UNGATED
-        if worth_a_wake_up and self.guard.patience_ns > _WORTH * self._wake_up_ns:
+        if worth_a_wake_up and self._patience_ns > _WORTH * self._wake_up_ns:
             return Overhead.RATION
         return Overhead.MARGIN if bubble.granted else Unharvested.TOO_SHORT

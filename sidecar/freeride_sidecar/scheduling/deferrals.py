@@ -7,8 +7,6 @@ from freeride_sidecar.scheduling.wake_ups import NEVER
 
 ASK_NS = ASK_US * 1000
 _SHORTEST_NS = 1_000_000
-# A grant that is too long can be revoked, and a deferral cannot. So it stays well short of an inference.
-_INFERRED_PART, _INFERENCE_ERROR_NS = 0.95, 15_000_000
 
 
 def advice_ns(stage: Stage, guard: Guard, lead_ns: int) -> dict[int, int]:
@@ -21,7 +19,7 @@ def advice_ns(stage: Stage, guard: Guard, lead_ns: int) -> dict[int, int]:
 
 def answer_ns(stage: Stage, guard: Guard, key: int, lead_ns: int) -> int:
     """For the wait that has just opened."""
-    return _length_ns(stage, guard, key, lead_ns, stage.inferred_ns)
+    return _length_ns(stage, guard, key, lead_ns, stage.inferred.sure_ns if stage.inferred else None)
 
 
 def _length_ns(stage: Stage, guard: Guard, key: int, lead_ns: int, inferred_ns: int | None = None) -> int:
@@ -29,6 +27,6 @@ def _length_ns(stage: Stage, guard: Guard, key: int, lead_ns: int, inferred_ns: 
     if stage.predictor.is_uneven(key):
         if guard.patience_ns >= NEVER:  # the budget could not pay for an overshoot
             return 0
-        sure_ns = max(sure_ns // 2, int((inferred_ns or 0) * _INFERRED_PART) - _INFERENCE_ERROR_NS)
+        sure_ns = sure_ns // 2 if inferred_ns is None else inferred_ns
     length_ns = min(int(sure_ns * guard.part) - lead_ns, sure_ns - stage.transfers.lead_ns(key, lead_ns))
     return length_ns if length_ns >= _SHORTEST_NS else 0

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from freeride.pages import Event
-from freeride_sidecar.scheduling.inference import Inference
+from freeride_sidecar.scheduling.inference import Inference, Inferred
 from freeride_sidecar.scheduling.predictor import Predictor
 from freeride_sidecar.scheduling.transfers import Transfers
 
@@ -43,9 +43,10 @@ class Stage:
     def __init__(self) -> None:
         self.predictor = Predictor()
         self.transfers = Transfers()
+        self.inference = Inference()
         self.wait: Marker | None = None
         self.expected_end_ns: int | None = None
-        self.inferred_ns: int | None = None  # the least length of this wait, going by the work before it
+        self.inferred: Inferred | None = None  # of this wait, going by the work before it
         self.overshoot_ns = 0  # by about how much the latest wait's deferral outlasted it
         self.granted = False  # whether a side task has had the device in this wait
         self.iteration = 0
@@ -54,7 +55,6 @@ class Stage:
         self._deferrable: set[int] = set()
         self._began_ns: int | None = None
         self._waited_ns = 0
-        self._inference = Inference()
         self._gains_ns: dict[int, float] = {}  # by key: what inference adds to the expectation, on average
         self._working_since_ns: int | None = None
 
@@ -65,7 +65,7 @@ class Stage:
     def lose_track(self) -> None:
         """Markers were missed, so neither the open wait nor this iteration can be measured."""
         self.wait = self.expected_end_ns = self._began_ns = self._working_since_ns = None
-        self._inference.begin_iteration()
+        self.inference.begin_iteration()
 
     def leave_out(self, length_ns: int) -> None:
         """Time between its waits that is no computing: it was idle, or the budget has been charged for it."""
@@ -89,7 +89,7 @@ class Stage:
             self._open(marker)
         elif marker.event is Event.CLOSE and self.wait is not None:
             self._learn(self.wait, max(marker.at_ns - self.wait.at_ns, 0))
-            self.wait = self.expected_end_ns = self.inferred_ns = None
+            self.wait = self.expected_end_ns = self.inferred = None
             self._working_since_ns = marker.at_ns
         elif marker.event is Event.END_ITERATION:
             return self._end_iteration(marker)
@@ -97,14 +97,14 @@ class Stage:
 
     def _open(self, wait: Marker) -> None:
         key, at_ns = wait.key, wait.at_ns
-        self.wait, self.granted, self.inferred_ns = wait, False, None
+        self.wait, self.granted, self.inferred = wait, False, None
         if self._working_since_ns is not None:
-            self._inference.add_work(key, at_ns, at_ns - self._working_since_ns)
+            self.inference.add_work(key, at_ns, at_ns - self._working_since_ns)
         expected_ns, gain_ns = self.predictor.expect(key), self._gains_ns.pop(key, 0)
-        if self.predictor.is_uneven(key) and (end_ns := self._inference.earliest_end_ns(key)) is not None:
-            least_ns = self.predictor.least_ns(key)
-            self.inferred_ns = expected_ns = max(end_ns - at_ns, least_ns)
-            self._gains_ns[key] = gain_ns + (self.inferred_ns - least_ns - gain_ns) / 16
+        if self.predictor.is_uneven(key) and (inferred := self.inference.infer(key, at_ns)):
+            self.inferred, expected_ns = inferred, inferred.likely_ns
+            gained_ns = max(inferred.sure_ns - self.predictor.least_ns(key) // 2, 0)
+            self._gains_ns[key] = gain_ns + (gained_ns - gain_ns) / 8
         self.expected_end_ns = None if expected_ns is None else at_ns + expected_ns
         if wait.deferrable and len(self._deferrable) < 1024:
             self._deferrable.add(key)
@@ -115,7 +115,7 @@ class Stage:
         overshot = uneven and length_ns < wait.deferred_ns + _AT_ONCE_NS
         self.overshoot_ns = wait.deferred_ns // 2 if overshot else 0
         if uneven:
-            self._inference.observe(wait.key, wait.at_ns + length_ns - self.overshoot_ns)
+            self.inference.observe(wait.key, wait.at_ns, max(length_ns - self.overshoot_ns, 0))
         # In rests too, so that whatever else lengthens waits drops out of the guard's comparison.
         self._waited_ns += length_ns - self.predictor.excess_ns(wait.key, length_ns)
         if wait.deferrable:
@@ -128,7 +128,7 @@ class Stage:
         self._began_ns, self._waited_ns = marker.at_ns, 0
         self.deferrable, self._deferrable = self._deferrable, set()
         self.iteration += 1
-        self._inference.begin_iteration()
+        self.inference.begin_iteration()
         if began_ns is None or marker.at_ns <= began_ns:
             return None
         self.iterations_seen += 1
