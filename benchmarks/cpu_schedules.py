@@ -2,15 +2,21 @@
 
 Each stage has a side task, an unchanged program that computes. Yield is taken over iterations 20 to 59, from
 the programs' own clocks, against the bubbles of 20 further iterations without side tasks.
+
+It needs torch and the source folders on PYTHONPATH, and no installation. It runs one schedule on each pair of
+the physical cores that it may use, so `taskset` says how many run at once.
 """
 
 import argparse
+import bisect
 import json
 import os
+import queue
 import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
@@ -39,6 +45,7 @@ def train(name, path):
     from torch import distributed
     from torch.distributed import pipelining
 
+    import freeride
     from freeride_workloads.transformer import VOCABULARY, stage_module
 
     def timed(function):
@@ -66,6 +73,7 @@ def train(name, path):
     schedule = getattr(pipelining.schedules, f"Schedule{name}")(
         stages[0] if name in SINGLE_STAGE else stages, MICRO_BATCHES, timed(loss)
     )
+    freeride.attach(schedule)
     optimizer = torch.optim.AdamW([p for each in stages for p in each.submod.parameters()], fused=True)
     with open(path, "a", buffering=1) as trace:
         for iteration in range(BASELINE.stop):
@@ -96,7 +104,7 @@ def measure(name, budget):
         command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
         command += ["--nproc-per-node", "2", __file__, "--train", name, str(trace.path)]
         trainer, sides = node.start_trainer(command, {"OMP_NUM_THREADS": "1"}), []
-        for stage, device in enumerate(machine.backend.devices()[:2]):
+        for stage, device in enumerate(machine.backend.devices()):
             while not node.sidecar.snapshot()[stage].offered_bytes:
                 if trainer.status is not None:
                     sys.exit(f"the trainer ended before it was harvested, under {name}")
@@ -121,7 +129,8 @@ def measure(name, budget):
 def of_stage(iterations, side, step_ns, device):
     harvested, baseline = ([iterations[number] for number in part] for part in (MEASURED, BASELINE))
     ends_ns, mean = side.step_ends_ns(), statistics.fmean
-    steps = sum(harvested[0].start_ns <= end_ns < harvested[-1].end_ns for end_ns in ends_ns)
+    steps_by_start = [bisect.bisect(ends_ns, each.start_ns) for each in iterations]
+    steps = steps_by_start[MEASURED.stop] - steps_by_start[MEASURED.start]
     busy_ns, total_ns = mean(each.busy_ns for each in baseline), mean(each.total_ns for each in baseline)
     return {
         "worked_seconds": steps * step_ns / 1e9,
@@ -135,7 +144,36 @@ def of_stage(iterations, side, step_ns, device):
             field: getattr(device, f"{field}_seconds")
             for field in ("bubble", "harvested", "unharvested", "overhead", "wake_up_delay")
         },
+        "busy_total_and_worked_ms": [
+            [round(ns / 1e6, 1) for ns in (each.busy_ns, each.total_ns, (after - before) * step_ns)]
+            for each, (before, after) in zip(iterations, pairwise(steps_by_start), strict=False)
+        ],
     }
+
+
+def pairs_of_cores():
+    """One thread of each physical core, since a side task would slow a stage on its sibling."""
+    allowed, by_siblings = sorted(os.sched_getaffinity(0)), {}
+    for core in allowed:
+        siblings = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+        by_siblings.setdefault(siblings.read_text() if siblings.exists() else core, core)
+    cores = list(by_siblings.values()) if len(by_siblings) > 1 else allowed
+    return list(zip(cores[::2], cores[1::2], strict=False))
+
+
+def measure_apart(name, percent, free_pairs):
+    """In a process of its own, with its own sidecar. A schedule that fails leaves the others' rows."""
+    pair = free_pairs.get()
+    command = ["taskset", "-c", ",".join(map(str, pair)), sys.executable, __file__, "--measure", name]
+    done = subprocess.run([*command, "--max-slowdown-percent", str(percent)], stdout=subprocess.PIPE)
+    free_pairs.put(pair)
+    if done.returncode:
+        print(f"{name:22} failed", flush=True)
+        return None
+    row = json.loads(done.stdout.splitlines()[-1]) | {"cores": pair}
+    increase = row["stages"][0]["time_increase"]
+    print(f"{name:22} yield {row['yield']:4.0%}   time increase {increase:+.1%}", flush=True)
+    return row
 
 
 def main():
@@ -144,18 +182,26 @@ def main():
     parser.add_argument("--max-slowdown-percent", type=float, default=1.0)
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--train", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--measure", help=argparse.SUPPRESS)
     settings = parser.parse_args()
+    percent, free_pairs = settings.max_slowdown_percent, queue.SimpleQueue()
     if settings.train:
         train(*settings.train)
         return
-    rows = []
-    for name in settings.schedule or SCHEDULES:
-        rows.append(row := measure(name, settings.max_slowdown_percent / 100))
-        increase = row["stages"][0]["time_increase"]
-        print(f"{name:22} yield {row['yield']:4.0%}   time increase {increase:+.1%}", flush=True)
-    if settings.json:
-        result = {"max_slowdown_percent": settings.max_slowdown_percent, "rows": rows}
-        settings.json.write_text(json.dumps(result, indent=1) + "\n")
+    if settings.measure:
+        print(json.dumps(measure(settings.measure, percent / 100)))
+        return
+    for pair in pairs_of_cores():
+        free_pairs.put(pair)
+    if free_pairs.empty():
+        sys.exit("it needs two cores")
+    rows, names = [], settings.schedule or SCHEDULES
+    with ThreadPoolExecutor(free_pairs.qsize()) as pool:
+        for row in filter(None, pool.map(lambda name: measure_apart(name, percent, free_pairs), names)):
+            rows.append(row)
+            if settings.json:
+                settings.json.write_text(json.dumps({"max_slowdown_percent": percent, "rows": rows}) + "\n")
+    sys.exit(len(rows) < len(names))
 
 
 if __name__ == "__main__":
