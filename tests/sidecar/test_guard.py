@@ -197,6 +197,17 @@ def test_with_uneven_iterations_the_budget_binds_the_late_wake_ups():
     assert guard.slowdown == pytest.approx(0.008, abs=0.003)
 
 
+def test_with_uneven_iterations_the_wake_ups_leave_room_for_heat_and_bring_no_rests():
+    guard, stage, granted, parts = Guard(0.01), Stage(linear(0), uneven=True), 0, []
+    for number in range(300):
+        parts += train(guard, stage, 1, FIRST_SEED + number, first=number)[0]
+        if parts[-1] and guard.patience_ns < 200 * MS:
+            guard.charge(6 * MS, 200 * MS)
+            granted += 1
+    assert 0.004 < granted * 6 / (300 * 330 * 1.17) < 0.007  # its mean micro-batch is 1.17 of the usual
+    assert mean(parts[SETTLED:]) > 0.95
+
+
 def test_late_wake_ups_and_slower_compute_share_one_budget():
     found = judge(0.01, Stage(linear(0.008), 0.002, late_ns=3 * MS), 200, seeds(5))
     assert 0.007 < found["mean_slowdown"] <= found["worst_slowdown"] <= 0.01

@@ -35,6 +35,7 @@ _FUTILE_ITERATIONS = 8
 _USUAL_ITERATIONS = 100  # over which the reported costs are averaged
 
 _AIM = 0.85  # the share of the budget that costs which are certain may take
+_UNSEEN_COST = 0.003  # set aside for heat, where iterations are too uneven to show it
 _LEAST_FOR_WAKE_UPS = 0.25  # of the aim
 _REPAYING = 1.3  # late wake-ups count for more while they are in debt, so that it shrinks
 
@@ -123,8 +124,8 @@ class Guard:
         """The trainer has computed for this long between two waits. A benchmark's baselines earn nothing."""
         self._earning = True
         aim = _AIM * min(self.budget, 1e6)
-        compared = max(self._busy.cost(), 0) * self._usual_ration if self.compares else 0
-        self._wake_ups.earn(busy_ns, max(aim - compared, _LEAST_FOR_WAKE_UPS * aim))
+        cost = max(self._busy.cost(), 0) if self.compares else _UNSEEN_COST
+        self._wake_ups.earn(busy_ns, max(aim - cost * self._usual_ration, _LEAST_FOR_WAKE_UPS * aim))
 
     def charge(self, late_ns: int, granted_ns: int) -> None:
         """The trainer woke this late from a wait, of which side tasks had `granted_ns`."""
@@ -191,16 +192,14 @@ class Guard:
         # Doubt shrinks as rests add up, so paying for all of it at the start would starve a new task.
         caution = _CAUTION * min(self._iterations / _HORIZON, 1)
         likely, feared, balance = self._cost(0), self._cost(caution), self._allowed - self._lost(caution)
-        lates = self._lates or [0.0]
-        late = statistics.fmean(lates)
         # Patience holds the late wake-ups down more cheaply, unless they come from predicted bubbles.
-        unchecked = self._wake_ups.unchecked
-        growing = self._plan_part(likely, statistics.median_low(lates) if unchecked else 0)
+        lates = list(self._lates) if self._wake_ups.unchecked and self._lates else [0.0]
+        late, growing = statistics.fmean(lates), self._plan_part(likely, statistics.median_low(lates))
         opening = self._iterations < _OPENING and (math.isinf(self._busy.noise) or self._is_quiet(self._busy))
         duty = min(
             (_EARNED * self.budget + balance / _PAYBACK) / (feared * self._part + late),
             # However much has been saved, the likely cost stays within the budget.
-            self.budget / (likely * self._part + (_REPAYING / _AIM * late if unchecked else 0)),
+            self.budget / (likely * self._part + _REPAYING / _AIM * late),
             self._opening_duty() if opening else _GROWING_DUTY if growing else 1,
         )
         self._duty = max(duty, MIN_RATION / self._part)
