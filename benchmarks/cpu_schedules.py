@@ -4,7 +4,8 @@ Each stage has a side task, an unchanged program that computes. Yield is taken o
 the programs' own clocks, against the bubbles of 20 further iterations without side tasks.
 
 It needs torch and the source folders on PYTHONPATH, and no installation. It runs one schedule on each pair of
-the physical cores that it may use, so `taskset` says how many run at once.
+the physical cores that it may use, so `taskset` says how many run at once. With more than two, the sidecars
+have cores apart from the stages', as they have beside a GPU.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import queue
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -97,9 +99,10 @@ def step_alone_ns(folder):
     return statistics.median(later - earlier for earlier, later in pairwise(trace.step_ends_ns()))
 
 
-def measure(name, budget):
+def measure(name, budget, pair, spare):
     harvest, tuning = Harvest(max_slowdown=budget), Tuning(withheld=lambda number: number >= MEASURED.stop)
-    with open_machine("cpu") as machine, Node(machine, harvest, tuning) as node:
+    os.sched_setaffinity(0, {*pair, *spare})
+    with open_machine("cpu", pair) as machine, Node(machine, harvest, tuning) as node:
         step_ns, trace = step_alone_ns(machine.directory), Trace(machine.directory / "trainer")
         command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
         command += ["--nproc-per-node", "2", __file__, "--train", name, str(trace.path)]
@@ -112,6 +115,8 @@ def measure(name, budget):
             sides.append(Trace(machine.directory / device.id))
             owner, _ = node.prepare(held([sys.executable, "-c", SIDE_TASK, str(sides[-1].path), "0"]), {})
             node.admit(Task(owner, owner, device.id, 256 << 20))
+        for thread in threading.enumerate():
+            os.sched_setaffinity(thread.native_id, spare or pair)
         while trainer.status is None and len(trace.records()) < 2 * BASELINE.start:
             time.sleep(0.2)
         devices = node.sidecar.snapshot()
@@ -151,26 +156,28 @@ def of_stage(iterations, side, step_ns, device):
     }
 
 
-def pairs_of_cores():
-    """One thread of each physical core, since a side task would slow a stage on its sibling."""
+def split_cores():
+    """Pairs for stages, and the rest. A side task would slow a stage on the other thread of its core."""
     allowed, by_siblings = sorted(os.sched_getaffinity(0)), {}
     for core in allowed:
         siblings = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
         by_siblings.setdefault(siblings.read_text() if siblings.exists() else core, core)
     cores = list(by_siblings.values()) if len(by_siblings) > 1 else allowed
-    return list(zip(cores[::2], cores[1::2], strict=False))
+    cores = cores[:-1] if cores == allowed and len(cores) > 2 else cores
+    pairs = list(zip(cores[::2], cores[1::2], strict=False))
+    return pairs, sorted(set(allowed).difference(*pairs))
 
 
-def measure_apart(name, percent, free_pairs):
+def measure_apart(name, percent, free_pairs, spare):
     """In a process of its own, with its own sidecar. A schedule that fails leaves the others' rows."""
     pair = free_pairs.get()
-    command = ["taskset", "-c", ",".join(map(str, pair)), sys.executable, __file__, "--measure", name]
-    done = subprocess.run([*command, "--max-slowdown-percent", str(percent)], stdout=subprocess.PIPE)
+    command = [sys.executable, __file__, "--measure", json.dumps([name, percent / 100, pair, spare])]
+    done = subprocess.run(command, stdout=subprocess.PIPE)
     free_pairs.put(pair)
     if done.returncode:
         print(f"{name:22} failed", flush=True)
         return None
-    row = json.loads(done.stdout.splitlines()[-1]) | {"cores": pair}
+    row = json.loads(done.stdout.splitlines()[-1]) | {"cores": pair, "sidecar_cores": spare or pair}
     increase = row["stages"][0]["time_increase"]
     print(f"{name:22} yield {row['yield']:4.0%}   time increase {increase:+.1%}", flush=True)
     return row
@@ -189,15 +196,17 @@ def main():
         train(*settings.train)
         return
     if settings.measure:
-        print(json.dumps(measure(settings.measure, percent / 100)))
+        print(json.dumps(measure(*json.loads(settings.measure))))
         return
-    for pair in pairs_of_cores():
-        free_pairs.put(pair)
-    if free_pairs.empty():
+    pairs, spare = split_cores()
+    if not pairs:
         sys.exit("it needs two cores")
+    for pair in pairs:
+        free_pairs.put(pair)
     rows, names = [], settings.schedule or SCHEDULES
-    with ThreadPoolExecutor(free_pairs.qsize()) as pool:
-        for row in filter(None, pool.map(lambda name: measure_apart(name, percent, free_pairs), names)):
+    with ThreadPoolExecutor(len(pairs)) as pool:
+        results = pool.map(lambda name: measure_apart(name, percent, free_pairs, spare), names)
+        for row in filter(None, results):
             rows.append(row)
             if settings.json:
                 settings.json.write_text(json.dumps({"max_slowdown_percent": percent, "rows": rows}) + "\n")
