@@ -9,6 +9,8 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
+from freeride_api.states import EvictionReason
+
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
@@ -60,3 +62,8 @@ def test_the_readme_links_to_every_page():
     readme = ROOT / "README.md"
     linked = {ROOT / link.partition("#")[0] for link in relative_links(readme)}
     assert [page for page in PAGES if page not in {readme, *linked}] == []
+
+
+def test_every_reason_for_which_a_sidecar_evicts_is_in_the_table():
+    page = (ROOT / "docs/side-tasks.md").read_text()
+    assert [each for each in EvictionReason if each.by_sidecar and f"`{each}`" not in page] == []

@@ -1,7 +1,7 @@
 """The states, modes and reasons that the sidecar and the operator tell each other. Standard library only."""
 
-from enum import StrEnum
-from typing import Self
+from enum import Enum, StrEnum, auto
+from typing import Any, Self
 
 
 class OpenEnum(StrEnum):
@@ -91,57 +91,56 @@ class Gate(OpenEnum):
     FREEZER = "Freezer"
 
 
+class Blame(Enum):
+    """Whether a side task brought its eviction about, so that starting it again is likely to repeat it."""
+
+    NONE = auto()
+    OWN = auto()
+    MISCONDUCT = auto()  # its own, or a busy node's: only when it repeats without progress is it a failure
+
+
 class EvictionReason(OpenEnum):
-    """Why a side task was evicted. These names reach status and metrics."""
+    """Why a side task was evicted, whose doing that is, and whether a sidecar can be the one to say so."""
 
-    # Given by the sidecar or the operator.
-    TRAINER_ENDED = "TrainerEnded"
-    HARVEST_DISABLED = "HarvestDisabled"
-    SIDECAR_LOST = "SidecarLost"
-    DELETED = "Deleted"
+    blame: Blame
+    by_sidecar: bool
 
-    # By the sidecar.
-    MEMORY_PRESSURE = "MemoryPressure"
-    OFFER_SHRANK = "OfferShrank"
-    EXCLUSIVE = "Exclusive"
-    DEVICE_FAULT = "DeviceFault"
-    PAUSE_TIMEOUT = "PauseTimeout"
-    QUOTA_EXCEEDED = "QuotaExceeded"
-    MPS_NOT_ATTACHED = "MpsNotAttached"
-    CANNOT_FIT = "CannotFit"
-    FLOODING = "Flooding"
+    def __init__(self, _: str, *facts: Any) -> None:
+        self.blame, self.by_sidecar = facts
 
-    # By the operator.
-    SUSPENDED = "Suspended"
-    QUOTA_CHANGED = "QuotaChanged"
-    SCALED_DOWN = "ScaledDown"
-    TASK_ENDED = "TaskEnded"
-    PREEMPTED = "Preempted"
-    TRAINER_NEEDS_QUOTA = "TrainerNeedsQuota"
-    NOT_ALLOWED = "NotAllowed"
-    UNSCHEDULABLE = "Unschedulable"
-    IMAGE_UNAVAILABLE = "ImageUnavailable"
-    CONTAINER_CANNOT_START = "ContainerCannotStart"
-    REJECTED = "Rejected"
-    NODE_FAULT = "NodeFault"
-    UNVERIFIED = "Unverified"
-    INTERRUPTED = "Interrupted"
+    def __new__(cls, value: str, *_: Any) -> Self:
+        reason = str.__new__(cls, value)
+        reason._value_ = value
+        return reason
 
-    @classmethod
-    def of_sidecar(cls) -> list["EvictionReason"]:
-        """Those that a sidecar can give."""
-        every = list(EvictionReason)
-        return every[: every.index(cls.SUSPENDED)]
+    TRAINER_ENDED = "TrainerEnded", Blame.NONE, True
+    HARVEST_DISABLED = "HarvestDisabled", Blame.NONE, True
+    SIDECAR_LOST = "SidecarLost", Blame.NONE, True
+    DELETED = "Deleted", Blame.NONE, True
+    MEMORY_PRESSURE = "MemoryPressure", Blame.NONE, True
+    OFFER_SHRANK = "OfferShrank", Blame.NONE, True
+    EXCLUSIVE = "Exclusive", Blame.NONE, True
+    DEVICE_FAULT = "DeviceFault", Blame.NONE, True
+    PAUSE_TIMEOUT = "PauseTimeout", Blame.MISCONDUCT, True
+    QUOTA_EXCEEDED = "QuotaExceeded", Blame.OWN, True
+    MPS_NOT_ATTACHED = "MpsNotAttached", Blame.OWN, True
+    CANNOT_FIT = "CannotFit", Blame.MISCONDUCT, True
+    FLOODING = "Flooding", Blame.MISCONDUCT, True
+    SUSPENDED = "Suspended", Blame.NONE, False
+    QUOTA_CHANGED = "QuotaChanged", Blame.NONE, False
+    SCALED_DOWN = "ScaledDown", Blame.NONE, False
+    TASK_ENDED = "TaskEnded", Blame.NONE, False
+    PREEMPTED = "Preempted", Blame.NONE, False
+    TRAINER_NEEDS_QUOTA = "TrainerNeedsQuota", Blame.NONE, False
+    NOT_ALLOWED = "NotAllowed", Blame.NONE, False
+    UNSCHEDULABLE = "Unschedulable", Blame.NONE, False
+    IMAGE_UNAVAILABLE = "ImageUnavailable", Blame.OWN, False
+    CONTAINER_CANNOT_START = "ContainerCannotStart", Blame.OWN, False
+    REJECTED = "Rejected", Blame.NONE, False
+    NODE_FAULT = "NodeFault", Blame.NONE, False
+    UNVERIFIED = "Unverified", Blame.NONE, False
+    INTERRUPTED = "Interrupted", Blame.NONE, False
 
     @property
     def is_tasks_own(self) -> bool:
-        """Whether the task brought it about, so that starting it again unchanged is likely to repeat it."""
-        return self in (
-            self.PAUSE_TIMEOUT,
-            self.QUOTA_EXCEEDED,
-            self.MPS_NOT_ATTACHED,
-            self.CANNOT_FIT,
-            self.FLOODING,
-            self.IMAGE_UNAVAILABLE,
-            self.CONTAINER_CANNOT_START,
-        )
+        return getattr(self, "blame", Blame.NONE) is not Blame.NONE  # a newer sidecar's reason has none

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from freeride_api.names import Reason
 from freeride_api.quantity import MIB, format_bytes
@@ -18,6 +18,7 @@ _HIGHER_RIVAL, _LOWER_RIVAL = 10.0, 0.5
 _CAP_SHARE = 0.9
 _MAX_OBSTACLES = 8
 _CLEARABLE = (Reason.INSUFFICIENT_MEMORY, Reason.NO_FREE_SLOT)
+_PASSING = (*_CLEARABLE, Reason.INSUFFICIENT_NODE_RESOURCES, Reason.HARVEST_DISABLED)
 # From the obstacle that is nearest to giving way, to the furthest.
 _NEARNESS = (
     Reason.RESOURCE_QUOTA_FULL,
@@ -70,6 +71,27 @@ _Blocked = tuple[Reason, Host, Device]
 
 def place(demand: Demand, hosts: Iterable[Host]) -> Start | MakeRoom | Wait:
     """It goes through every device of the cluster, which is most of the operator's work for a new task."""
+    fitting, blocked = _sort_out(demand, hosts)
+    if fitting:
+        host, device = _best(demand, fitting)
+        cap = int(device.free_bytes * _CAP_SHARE) // MIB * MIB if demand.profiling else 0
+        return Start(host, device, max(demand.memory_bytes, cap))
+    full = [(host, device) for reason, host, device in blocked if reason in _CLEARABLE]
+    clearances = [found for host, device in full if (found := _clearance(demand, host, device))]
+    return min(clearances, key=_harm) if clearances else _explain(demand, blocked)
+
+
+def has_untried_device(demand: Demand, hosts: Iterable[Host]) -> bool:
+    """Whether a device that it has not been found unfit for could take it, now or once it is free."""
+    fitting, blocked = _sort_out(replace(demand, avoided_nodes={}), hosts)
+    return bool(fitting) or any(
+        reason is Reason.WARMING_UP or (reason in _PASSING and device.offered_bytes >= demand.memory_bytes)
+        for reason, _, device in blocked
+    )
+
+
+def _sort_out(demand: Demand, hosts: Iterable[Host]) -> tuple[list[_Option], list[_Blocked]]:
+    """The devices that can take the pod, and the others with their obstacles. Every constraint is here."""
     fitting: list[_Option] = []
     blocked: list[_Blocked] = []
     for host, devices in _permitted(demand, hosts):
@@ -89,27 +111,7 @@ def place(demand: Demand, hosts: Iterable[Host]) -> Start | MakeRoom | Wait:
                 blocked.append((Reason.INSUFFICIENT_NODE_RESOURCES, host, device))
             else:
                 fitting.append((host, device))
-    if fitting:
-        host, device = _best(demand, fitting)
-        cap = int(device.free_bytes * _CAP_SHARE) // MIB * MIB if demand.profiling else 0
-        return Start(host, device, max(demand.memory_bytes, cap))
-    full = [(host, device) for reason, host, device in blocked if reason in _CLEARABLE]
-    clearances = [found for host, device in full if (found := _clearance(demand, host, device))]
-    return min(clearances, key=_harm) if clearances else _explain(demand, blocked)
-
-
-def has_untried_device(demand: Demand, hosts: Iterable[Host]) -> bool:
-    """Whether a device that it has not been found unfit for could take it, now or once it is free."""
-    return any(
-        demand.why_unfit(device) is None
-        and not demand.needs.objection_to(host.node)
-        and (
-            device.offered_bytes >= demand.memory_bytes
-            or (device.closed and device.closed[0] is Reason.WARMING_UP)
-        )
-        for host, devices in _permitted(demand, hosts)
-        for device in devices
-    )
+    return fitting, blocked
 
 
 def _permitted(demand: Demand, hosts: Iterable[Host]) -> Iterator[tuple[Host, Iterable[Device]]]:

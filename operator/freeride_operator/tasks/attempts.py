@@ -5,8 +5,7 @@ from datetime import timedelta
 from freeride_api.names import ConditionType, Reason
 from freeride_api.node import Progress
 from freeride_api.quantity import format_bytes
-from freeride_api.states import EvictionReason as Cause
-from freeride_api.states import Interface
+from freeride_api.states import Blame, EvictionReason, Interface
 from freeride_api.task import AvoidedNode, Placement, Retry, StartFailure, UnfitDevice
 from freeride_operator.plan import backoff
 from freeride_operator.tasks import checkpoints, profiling
@@ -14,10 +13,14 @@ from freeride_operator.tasks.endings import Ending, Outcome, ending_of, eviction
 from freeride_operator.tasks.indexes import format_indexes, parse_indexes
 from freeride_operator.tasks.view import TaskDraft, TaskView
 
-_ASKED_FOR = (Cause.SUSPENDED, Cause.QUOTA_CHANGED, Cause.SCALED_DOWN, Cause.TASK_ENDED)
-_CANNOT_START = (Cause.IMAGE_UNAVAILABLE, Cause.CONTAINER_CANNOT_START)
-# A busy node can cause one of these. Only when they go on without progress do they count as failures.
-_MISCONDUCT = (Cause.PAUSE_TIMEOUT, Cause.FLOODING, Cause.CANNOT_FIT)
+_ASKED_FOR = (
+    EvictionReason.SUSPENDED,
+    EvictionReason.QUOTA_CHANGED,
+    EvictionReason.SCALED_DOWN,
+    EvictionReason.TASK_ENDED,
+)
+_CANNOT_START = (EvictionReason.IMAGE_UNAVAILABLE, EvictionReason.CONTAINER_CANNOT_START)
+_MISCONDUCT = tuple(reason for reason in EvictionReason if reason.blame is Blame.MISCONDUCT)
 _AVOIDANCE = timedelta(minutes=2)
 _STALLED_AFTER_EVICTIONS = 3
 # A plain program's checkpoints cannot be seen. Having run this long, it is taken to have made one.
@@ -106,7 +109,7 @@ def _account(draft: TaskDraft, placement: Placement, ending: Ending) -> None:
         _count_eviction(draft, placement, ending)
         repeated = earlier.reason == ending.reason and retry.evictions > _STALLED_AFTER_EVICTIONS
         # Until an index has succeeded, each CannotFit is on another device.
-        searching = ending.reason == Cause.CANNOT_FIT and not status.succeeded
+        searching = ending.reason == EvictionReason.CANNOT_FIT and not status.succeeded
         if repeated and ending.reason in _MISCONDUCT and not searching:
             cause = f"{ending.reason}: {ending.message}"
             _spend_retry(draft, f"pod {placement.pod} was evicted again for {cause}")
@@ -136,16 +139,16 @@ def _spend_retry(draft: TaskDraft, message: str) -> None:
 def _count_eviction(draft: TaskDraft, placement: Placement, ending: Ending) -> None:
     status, reason, message, node = draft.status, ending.reason, ending.message, placement.node
     draft.set(evictions=status.evictions + 1)
-    if reason == Cause.CANNOT_FIT:
+    if reason == EvictionReason.CANNOT_FIT:
         unfit = UnfitDevice(
             device=placement.device, trainer_pod_uid=placement.trainer_pod_uid, message=message
         )
         draft.set(unfit_devices=(*status.unfit_devices, unfit))
-    elif reason == Cause.QUOTA_EXCEEDED and draft.task.spec.gpu_memory is None:
+    elif reason == EvictionReason.QUOTA_EXCEEDED and draft.task.spec.gpu_memory is None:
         draft.set(profile=profiling.outgrown(status.profile, placement))
     elif reason in _CANNOT_START:
         draft.set(start_failure=StartFailure(reason=reason, message=message, node=node, at=draft.now))
-    elif reason in (Cause.UNSCHEDULABLE, Cause.NODE_FAULT):
+    elif reason in (EvictionReason.UNSCHEDULABLE, EvictionReason.NODE_FAULT):
         avoided = AvoidedNode(node=node, until=draft.now + _AVOIDANCE, message=message)
         draft.set(avoided_nodes=(*(each for each in status.avoided_nodes if each.node != node), avoided))
 
@@ -162,7 +165,7 @@ def _retry(draft: TaskDraft, placement: Placement, ending: Ending, earlier: Retr
         evictions += ending.outcome is Outcome.EVICTED and has_run
     if ending.reason in _ASKED_FOR:
         delay = timedelta()
-    elif ending.outcome is Outcome.EVICTED and not Cause(ending.reason).is_tasks_own:
+    elif ending.outcome is Outcome.EVICTED and not EvictionReason(ending.reason).is_tasks_own:
         # A first eviction that is no fault of the task's costs it no time.
         delay = backoff(max(setbacks - 1, 0))
     else:

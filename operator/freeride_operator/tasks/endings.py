@@ -8,8 +8,7 @@ from freeride_api import names
 from freeride_api.names import Reason
 from freeride_api.node import Eviction, NodeStatus
 from freeride_api.quantity import format_bytes
-from freeride_api.states import DeviceState
-from freeride_api.states import EvictionReason as Cause
+from freeride_api.states import DeviceState, EvictionReason
 from freeride_api.task import Placement, SideTask, TaskStatus
 from freeride_operator.objects.pods import Pod, Trouble
 from freeride_operator.settings import SWITCHED_OFF
@@ -55,25 +54,25 @@ def eviction_of(draft: TaskDraft, placement: Placement) -> Eviction | None:
     absence = view.absences.get(placement.node)
     unwatched = absence and absence.certain and pod and pod.unended
     if absence and unwatched and draft.reached(absence.since + _ABSENCE_PATIENCE):
-        return because(Cause.SIDECAR_LOST, absence.message)
+        return because(EvictionReason.SIDECAR_LOST, absence.message)
     if _breach(task, placement, view):
         return None
     if report and report.eviction:
         # Deleting the pod any sooner would cut short the sidecar's window for a checkpoint.
         return report.eviction if report.ended or pod is None or pod.finished else None
     if placement.pod_uid is None and pod is not None:
-        return because(Cause.UNVERIFIED, "the operator cannot tell that it created this pod")
+        return because(EvictionReason.UNVERIFIED, "the operator cannot tell that it created this pod")
     if placement.pod_uid is not None and (pod is None or pod.uid != placement.pod_uid or pod.delete_by):
-        return because(Cause.DELETED, (pod and pod.disruption) or "its pod was deleted")
+        return because(EvictionReason.DELETED, (pod and pod.disruption) or "its pod was deleted")
     if need := view.allowance.victims.get(placement.pod):
-        return because(Cause.TRAINER_NEEDS_QUOTA, need)
+        return because(EvictionReason.TRAINER_NEEDS_QUOTA, need)
     if pod and pod.node_fault:
-        return because(Cause.NODE_FAULT, f"its node could not start it: {pod.node_fault}")
+        return because(EvictionReason.NODE_FAULT, f"its node could not start it: {pod.node_fault}")
     if pod and (pod.rejection or pod.disruption):
-        cause = Cause.REJECTED if pod.rejection else Cause.INTERRUPTED
+        cause = EvictionReason.REJECTED if pod.rejection else EvictionReason.INTERRUPTED
         return because(cause, pod.rejection or pod.disruption)
     if pod and pod.failed and (fault := _fault_in(view.node_status(placement.node), placement.device)):
-        return because(Cause.NODE_FAULT, f"its node has a fault ({fault}), and {pod.failure}")
+        return because(EvictionReason.NODE_FAULT, f"its node has a fault ({fault}), and {pod.failure}")
     if pod and (pod.finished or pod.exit):
         return _unexplained_exit(draft, placement, pod)
     unwanted = _unwanted(draft, placement)
@@ -115,7 +114,7 @@ def _breach(task: SideTask, placement: Placement, view: TaskView) -> str:
     if pod.overuse:
         return pod.failure
     eviction = report.eviction if report and task.spec.gpu_memory_bytes == placement.quota_bytes else None
-    if eviction and eviction.reason == Cause.QUOTA_EXCEEDED:
+    if eviction and eviction.reason == EvictionReason.QUOTA_EXCEEDED:
         usage = eviction.message.removesuffix("; raise gpuMemory")
         return f"pod {pod.name} failed: {eviction.reason}: {usage}; raise spec.gpuMemory"
     return ""
@@ -148,10 +147,10 @@ def _failure_to_start(draft: TaskDraft, pod: Pod) -> Eviction | None:
     else:
         return None
     waited = draft.reached((trouble.since or pod.created_at) + patience)
-    return because(Cause(trouble.reason), f"its pod {trouble.message}") if waited else None
+    return because(EvictionReason(trouble.reason), f"its pod {trouble.message}") if waited else None
 
 
-def because(cause: Cause, message: str) -> Eviction:
+def because(cause: EvictionReason, message: str) -> Eviction:
     return Eviction(reason=cause, message=message[:400])
 
 
@@ -171,36 +170,38 @@ def _unexplained_exit(draft: TaskDraft, placement: Placement, pod: Pod) -> Evict
         return None
     # This is how the warden's eviction looks, and no verdict could make it a success.
     if pod.failed and (absence := draft.view.absences.get(placement.node)):
-        return because(Cause.SIDECAR_LOST, absence.message)
+        return because(EvictionReason.SIDECAR_LOST, absence.message)
     if draft.reached((pod.exit.at if pod.exit else pod.created_at) + _VERDICT_PATIENCE):
-        return because(Cause.SIDECAR_LOST, f"no sidecar on {placement.node} said whether it ran to its end")
+        return because(
+            EvictionReason.SIDECAR_LOST, f"no sidecar on {placement.node} said whether it ran to its end"
+        )
     return None
 
 
 def _unwanted(draft: TaskDraft, placement: Placement) -> Eviction | None:
     spec, job = draft.task.spec, draft.view.job_of_trainer(placement.trainer_pod_uid)
     if draft.finished:
-        return because(Cause.TASK_ENDED, "the task has ended")
+        return because(EvictionReason.TASK_ENDED, "the task has ended")
     if spec.suspend:
-        return because(Cause.SUSPENDED, "spec.suspend is true")
+        return because(EvictionReason.SUSPENDED, "spec.suspend is true")
     if not draft.settings.harvest:
-        return because(Cause.HARVEST_DISABLED, SWITCHED_OFF)
+        return because(EvictionReason.HARVEST_DISABLED, SWITCHED_OFF)
     if job is None or job.metadata.key != placement.job:
-        return because(Cause.TRAINER_ENDED, f"its trainer in job {placement.job} has ended")
+        return because(EvictionReason.TRAINER_ENDED, f"its trainer in job {placement.job} has ended")
     if not job.spec.harvest.enabled:
-        return because(Cause.HARVEST_DISABLED, f"job {placement.job} has switched harvesting off")
+        return because(EvictionReason.HARVEST_DISABLED, f"job {placement.job} has switched harvesting off")
     if not job.allows(draft.task.metadata.namespace):
-        return because(Cause.NOT_ALLOWED, f"job {placement.job} no longer allows this namespace")
+        return because(EvictionReason.NOT_ALLOWED, f"job {placement.job} no longer allows this namespace")
     if spec.job_selector and not spec.job_selector.matches(job.metadata.labels):
-        return because(Cause.NOT_ALLOWED, f"job {placement.job} no longer matches spec.jobSelector")
+        return because(EvictionReason.NOT_ALLOWED, f"job {placement.job} no longer matches spec.jobSelector")
     if spec.gpu_memory_bytes not in (None, placement.quota_bytes):
         change = f"{format_bytes(placement.quota_bytes)} to {format_bytes(spec.gpu_memory_bytes or 0)}"
-        return because(Cause.QUOTA_CHANGED, f"its memory quota changes from {change}")
+        return because(EvictionReason.QUOTA_CHANGED, f"its memory quota changes from {change}")
     if spec.gpu_thread_percent != placement.thread_percent:
         change = f"{placement.thread_percent}% to {spec.gpu_thread_percent}%"
-        return because(Cause.QUOTA_CHANGED, f"its thread quota changes from {change}")
+        return because(EvictionReason.QUOTA_CHANGED, f"its thread quota changes from {change}")
     if _is_surplus(draft.before, placement, spec.parallelism):
-        return because(Cause.SCALED_DOWN, f"spec.parallelism is now {spec.parallelism}")
+        return because(EvictionReason.SCALED_DOWN, f"spec.parallelism is now {spec.parallelism}")
     victim = draft.task.metadata.uid, placement.pod
     return next((claim.victims[victim] for claim in draft.view.claims if victim in claim.victims), None)
 

@@ -7,8 +7,7 @@ from itertools import islice
 from freeride_api.names import ConditionType, Phase, Reason
 from freeride_api.node import Eviction
 from freeride_api.quantity import format_bytes
-from freeride_api.states import EvictionReason as Cause
-from freeride_api.states import Gate
+from freeride_api.states import EvictionReason, Gate
 from freeride_api.task import Placement, Profile, SideTask, TaskStatus
 from freeride_operator.objects.charges import Charge
 from freeride_operator.objects.pods import first_trouble
@@ -257,9 +256,9 @@ def _record(draft: TaskDraft, index: int, side_pod: SidePod, start: Start, *, pr
 def _notice(victim: SidePod, demand: Demand) -> Eviction:
     # The other task goes unnamed: it may be another tenant's.
     if victim.priority < demand.priority:
-        return because(Cause.PREEMPTED, f"a task of priority {demand.priority} needs its room")
+        return because(EvictionReason.PREEMPTED, f"a task of priority {demand.priority} needs its room")
     message = f"another task needs the {format_bytes(victim.spare_bytes)} that its profile shows it can spare"
-    return because(Cause.QUOTA_CHANGED, message)
+    return because(EvictionReason.QUOTA_CHANGED, message)
 
 
 def _awaiting(decision: MakeRoom) -> Wait:

@@ -44,7 +44,7 @@ class Metrics(Collector):
     def __init__(self, version: str, backend: str) -> None:
         self._build = {"version": version, "backend": backend}
         self._latest: tuple[Sequence[DeviceSnapshot], Mapping[str, str]] = (), {}
-        self._evictions = Counter(dict.fromkeys(EvictionReason.of_sidecar(), 0))
+        self._evictions = Counter({reason: 0 for reason in EvictionReason if reason.by_sidecar})
         self._counted: set[str] | None = None
 
     def update(self, devices: Sequence[DeviceSnapshot], pod_names: Mapping[str, str]) -> None:

@@ -1,10 +1,9 @@
-"""Every reason to evict a side task, as constants and pure functions."""
+"""Every reason for which the sidecar evicts a side task, as constants and pure functions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from freeride_api.states import DeviceState, Gate
-from freeride_api.states import EvictionReason as Reason
+from freeride_api.states import DeviceState, EvictionReason, Gate
 from freeride_sidecar.model import Eviction, Harvest
 from freeride_sidecar.scheduling.memory import Memory, size
 
@@ -20,7 +19,7 @@ AT_ONCE = 0
 class Verdict:
     """An eviction, and the longest time to checkpoint that its cause allows."""
 
-    reason: Reason
+    reason: EvictionReason
     message: str
     window_ns: int = 1 << 62
 
@@ -29,17 +28,19 @@ class Verdict:
         return Eviction(self.reason, self.message)
 
 
-DELETED = Verdict(Reason.DELETED, "it was told to leave")
-UNASSIGNED = Verdict(Reason.DELETED, "it was told to leave", AT_ONCE)
-TRAINER_DETACHED = Verdict(Reason.TRAINER_ENDED, "the trainer's process ended or detached")
-TRAINER_REPLACED = Verdict(Reason.TRAINER_ENDED, "a new trainer has the device", AT_ONCE)
-ENDED_UNSEEN = Verdict(Reason.TRAINER_ENDED, "the trainer ended while the node's sidecar was away", AT_ONCE)
-SIDECAR_LOST = Verdict(Reason.SIDECAR_LOST, "the node's sidecar stayed away", AT_ONCE)
+DELETED = Verdict(EvictionReason.DELETED, "it was told to leave")
+UNASSIGNED = Verdict(EvictionReason.DELETED, "it was told to leave", AT_ONCE)
+TRAINER_DETACHED = Verdict(EvictionReason.TRAINER_ENDED, "the trainer's process ended or detached")
+TRAINER_REPLACED = Verdict(EvictionReason.TRAINER_ENDED, "a new trainer has the device", AT_ONCE)
+ENDED_UNSEEN = Verdict(
+    EvictionReason.TRAINER_ENDED, "the trainer ended while the node's sidecar was away", AT_ONCE
+)
+SIDECAR_LOST = Verdict(EvictionReason.SIDECAR_LOST, "the node's sidecar stayed away", AT_ONCE)
 
 
 def for_flood(what: str) -> Verdict:
     """For a task past one of the socket's rates. Refusals cost time too, so it is not left to try again."""
-    return Verdict(Reason.FLOODING, f"it sent the sidecar {what}", AT_ONCE)
+    return Verdict(EvictionReason.FLOODING, f"it sent the sidecar {what}", AT_ONCE)
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,15 @@ class Occupancy:
 def for_device(device: Occupancy) -> Verdict | None:
     """Why every side task of a device must go, if they must."""
     if device.state is DeviceState.FAULTED:
-        return Verdict(Reason.DEVICE_FAULT, device.message, AT_ONCE)
+        return Verdict(EvictionReason.DEVICE_FAULT, device.message, AT_ONCE)
     if device.state is DeviceState.EXCLUSIVE:
-        return Verdict(Reason.EXCLUSIVE, device.message, device.exclusive_in_ns)
+        return Verdict(EvictionReason.EXCLUSIVE, device.message, device.exclusive_in_ns)
     if device.state is DeviceState.FREE or device.trainer_ended:
-        return Verdict(Reason.TRAINER_ENDED, "the trainer no longer holds the device")
+        return Verdict(EvictionReason.TRAINER_ENDED, "the trainer no longer holds the device")
     if not device.enabled:
-        return Verdict(Reason.HARVEST_DISABLED, "harvesting is switched off")
+        return Verdict(EvictionReason.HARVEST_DISABLED, "harvesting is switched off")
     if device.state is DeviceState.UNSUPPORTED or device.silent_ns > _SILENCE_PATIENCE_NS:
-        return Verdict(Reason.TRAINER_ENDED, "the trainer no longer signals")
+        return Verdict(EvictionReason.TRAINER_ENDED, "the trainer no longer signals")
     return None
 
 
@@ -87,20 +88,20 @@ class Conduct:
 def for_conduct(task: Conduct) -> Verdict | None:
     """Why one side task must go at once, if it must."""
     if task.problem:
-        return Verdict(Reason.DEVICE_FAULT, task.problem, AT_ONCE)
+        return Verdict(EvictionReason.DEVICE_FAULT, task.problem, AT_ONCE)
     if task.trainer_ended_unseen:
         return ENDED_UNSEEN
     if task.overrun_ns > task.pause_timeout_ns:
         message = f"it kept working for over {task.pause_timeout_ns / 1e6:g} ms after its bubble"
-        return Verdict(Reason.PAUSE_TIMEOUT, message + "; shorten its steps or kernels", AT_ONCE)
+        return Verdict(EvictionReason.PAUSE_TIMEOUT, message + "; shorten its steps or kernels", AT_ONCE)
     if task.unattached_ns > _ATTACH_PATIENCE_NS:
         message = "it opened the GPU without MPS, so no quota binds it; check the node's MPS daemon"
-        return Verdict(Reason.MPS_NOT_ATTACHED, message, AT_ONCE)
+        return Verdict(EvictionReason.MPS_NOT_ATTACHED, message, AT_ONCE)
     if task.starved_iterations > _STARVED_ITERATIONS:
         piece = "kernel, graph or copy" if task.gate is Gate.LAUNCH else "step"
         message = f"one {piece} takes {task.need_ns / 1e6:.0f} ms, and the longest bubble is "
         message += f"{task.longest_bubble_ns / 1e6:.0f} ms; split it, or use a smaller batch"
-        return Verdict(Reason.CANNOT_FIT, message, AT_ONCE)
+        return Verdict(EvictionReason.CANNOT_FIT, message, AT_ONCE)
     return None
 
 
@@ -120,7 +121,7 @@ def for_cost(cost: float, budget: float, shares: Sequence[Share]) -> dict[str, V
     suspects = [each for each in shares if each.granted_ns > least_ns]
     worst = max(suspects, key=lambda each: (each.stops_late, each.overruns, each.granted_ns), default=None)
     message = f"even in a few bubbles it costs training {cost:.1%}, of a budget of {budget:.1%}"
-    return {worst.owner: Verdict(Reason.CANNOT_FIT, message)} if worst else {}
+    return {worst.owner: Verdict(EvictionReason.CANNOT_FIT, message)} if worst else {}
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ def for_memory(memory: Memory, harvest: Harvest, holdings: Sequence[Holding]) ->
     """By owner, who must give memory back: the lowest priority first, then the last of `holdings`."""
     found = {
         each.owner: Verdict(
-            Reason.QUOTA_EXCEEDED,
+            EvictionReason.QUOTA_EXCEEDED,
             f"it uses {size(each.used_bytes)} of a quota of {size(each.quota_bytes)}; raise gpuMemory",
             AT_ONCE,
         )
@@ -158,11 +159,11 @@ def for_memory(memory: Memory, harvest: Harvest, holdings: Sequence[Holding]) ->
     for each in sorted(staying, key=lambda each: (not each.leaving, each.priority)):
         if short_bytes > 0:
             message = f"only {size(free_bytes)} was free, of a headroom of {size(harvest.headroom_bytes)}"
-            found[each.owner] = Verdict(Reason.MEMORY_PRESSURE, message, AT_ONCE)
+            found[each.owner] = Verdict(EvictionReason.MEMORY_PRESSURE, message, AT_ONCE)
         elif excess_bytes > 0 and not each.leaving:
             offer = size(memory.offer_bytes(harvest))
             message = f"its quota is {size(each.quota_bytes)}, and the device now offers {offer} in all"
-            found[each.owner] = Verdict(Reason.OFFER_SHRANK, message)
+            found[each.owner] = Verdict(EvictionReason.OFFER_SHRANK, message)
         short_bytes -= each.used_bytes
         excess_bytes -= 0 if each.leaving else each.quota_bytes
     return found
