@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import groupby
 
 from freeride_api import names
 from freeride_api.fields import Json
@@ -21,26 +22,39 @@ Memory is written like `4Gi`, `1.5Gi`, `4G` or as plain bytes; durations like `5
 
 
 def page() -> str:
-    sections = [_INTRODUCTION]
+    sections, first_paths = [_INTRODUCTION], dict[str, str]()
     for resource in RESOURCES:
-        schema = schema_of(resource.model)
+        kind, schema = resource.model.__name__, schema_of(resource.model)
         scope = "Namespaced" if resource.namespaced else "Cluster-scoped"
         sections.append(
-            f"## {resource.model.__name__}\n\n{schema['description']}\n"
-            f"{scope}; short name `{resource.short_name}`.\n"
+            f"## {kind}\n\n{schema['description']}\n{scope}; short name `{resource.short_name}`.\n"
         )
-        if spec := schema["properties"].get("spec"):
-            rows = (
-                f"| `{path}` | {_type(path, field)} | {_default(field, needed)} | {field['description']} |\n"
-                for path, field, needed in _fields(spec, "spec")
-            )
-            sections.append("| Field | Type | Default | Meaning |\n|---|---|---|---|\n" + "".join(rows))
-        rows = (
-            f"| `{path}` | {_type(path, field)} | {field['description']} |\n"
-            for path, field, _ in _fields(schema["properties"]["status"], "status")
-        )
-        sections.append("| Field | Type | Meaning |\n|---|---|---|\n" + "".join(rows))
+        for part, head in (
+            ("spec", "Field | Type | Default | Meaning"),
+            ("status", "Field | Type | Meaning"),
+        ):
+            if rows := "".join(_rows(schema["properties"].get(part, {}), part, kind, first_paths)):
+                sections.append(f"| {head} |\n{'|---' * len(head.split('|'))}|\n{rows}")
     return "\n".join(sections)
+
+
+def _rows(root: Json, part: str, kind: str, first_paths: dict[str, str]) -> Iterator[str]:
+    """Several fields in a row that an earlier table has are given one row, which says where."""
+    rows = []
+    for path, field, needed in _fields(root, part):
+        default = [_default(field, needed)] if part == "spec" else []
+        cells = " | ".join([_type(path, field), *default, " ".join(field["description"].split())])
+        parent, _, name = path.rpartition(".")
+        first = first_paths.setdefault(name + cells, f"{kind}'s `{parent}`")
+        rows.append((path, cells, "" if first.startswith(kind) else first))
+    for repeated, group in groupby(rows, lambda row: bool(row[2])):
+        if len(run := list(group)) > 2 and repeated:
+            parent, blank = run[0][0].rpartition(".")[0], " |" * (1 + (part == "spec"))
+            paths = (path.rpartition(".") for path, _, _ in run)
+            fields = ", ".join(f"`{name}`" for above, _, name in paths if above == parent)
+            yield f"| In `{parent}`: {fields} |{blank} As in {run[0][2]}. |\n"
+        else:
+            yield from (f"| `{path}` | {cells} |\n" for path, cells, _ in run)
 
 
 def _fields(parent: Json, prefix: str) -> Iterator[tuple[str, Json, bool]]:
