@@ -50,8 +50,7 @@ def test_prometheus_sees_a_harvest_as_the_side_task_does_and_fills_the_dashboard
             lambda: prometheus.values('up{node!="", job=~"freeride-(sidecar|operator)"}') == [1] * len(ours),
             "the sidecars and the operator",
         )
-        # No step is frozen half-way in this mode, so the task's clock counts only its work.
-        kube.apply(light.task("rider", "--clock", suspendMode="GPU"))
+        kube.apply(light.task("rider", "--clock", "--busy", suspendMode="GPU"))
         pod = kube.await_steps("rider")["pod"]
 
         def harvested():

@@ -77,7 +77,8 @@ def test_the_observer_lets_any_trainer_be_harvested_and_status_says_why_another_
     def verdict(name):
         return kube.await_reason("ptj", name, "Harvesting", "HookMissing")["message"]
 
-    kube.apply(job("job", "python"), job("cleared", "env", "-u", "LD_AUDIT", "python"), light.task("rider"))
+    cleared = job("cleared", "env", "-u", "LD_AUDIT", "python")
+    kube.apply(job("job", "python"), cleared, light.task("rider", "--busy"))
 
     assert kube.await_steps("rider")["job"] == f"{kube.namespace}/job"
     (stage,) = kube.await_stages("job", 1)

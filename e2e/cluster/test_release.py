@@ -41,7 +41,7 @@ def test_an_upgrade_that_waits_keeps_savings_and_replaces_an_mps_pod_only_withou
     busy, idle = nvidia.nodes
     job = without_sdk(light.job("job", node=busy, harvest={"sharing": "Shared"}), kube.target)
     main_container(job)["securityContext"] = RESTRICTED | {"readOnlyRootFilesystem": True}
-    kube.apply(job, light.task("rider", backoffLimit=0))
+    kube.apply(job, light.task("rider", "--busy", backoffLimit=0))
     trainer = kube.await_stages("job", 1)[0]["pod"]
     mps = {node: nvidia.pod("mps", node) for node in nvidia.nodes}
 
