@@ -68,7 +68,8 @@ def test_freeride_run_harvests_a_script_that_never_mentions_it(tmp_path):
         script,
         done,
     ]
-    side = [sys.executable, "-c", f"import freeride; [*freeride.steps(range(5))]; open({str(done)!r}, 'w')"]
+    work = "import freeride; [sum(range(400_000)) for _ in freeride.steps(range(60))]"
+    side = [sys.executable, "-c", f"{work}; open({str(done)!r}, 'w')"]
     commands = ["--train", shlex.join(map(str, train)), "--side", shlex.join(side)]
     settings = ["--backend", "cpu", "--max-slowdown-percent", "100", "--report", report]
     with subprocess.Popen([sys.executable, "-m", "freeride_cli", "run", *commands, *settings]) as run:
