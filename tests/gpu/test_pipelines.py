@@ -30,7 +30,7 @@ from tests.trainers.rig import Rig
 
 ON_GPU = not os.environ.get("REHEARSE_ON_CPU")
 FORWARD_MS = 20
-WARM_UP, ITERATIONS = 5, 7
+WARM_UP, ITERATIONS = 5, 9
 
 
 def over_nccl(rank):
