@@ -47,7 +47,7 @@ class Gpu:
 
     queues_work = True
 
-    def __init__(self, folder, budget, first=None):
+    def __init__(self, folder, budget, first=None, ranks=2, polled=False):
         """The task under the gate `first` has the higher priority."""
         self.now_ns, self.waiting, self.sequences, self.iteration = START_NS, set(), [0, 0], 0
         self.granted = set()
@@ -58,10 +58,10 @@ class Gpu:
             Trainer("trainer", "job", ("gpu",), Harvest(max_slowdown=budget)), tasks, START_NS
         )
         self.signals, self.grants, self.reports = [], {}, {}
-        for rank in range(2):
+        for rank in range(ranks):
             descriptor = pages.create("test", pages.SIGNAL_BYTES)
             self.signals.append(pages.Page(descriptor, pages.SIGNAL_BYTES))
-            self.harvester.join(rank, Rank(NO_PID - 1, (rank,), SignalPage(descriptor), False), START_NS)
+            self.harvester.join(rank, Rank(NO_PID - 1, (rank,), SignalPage(descriptor), polled), START_NS)
             os.close(descriptor)
         for gate in GATES[1:]:
             gates = self.harvester.tasks[gate].suspension.gates
@@ -85,11 +85,12 @@ class Gpu:
             self.mark(1, event)
         self.iteration += 1
 
-    def mark(self, rank, event, key=0):
+    def mark(self, rank, event, key=0, deferred_us=None):
         self.sequences[rank] += 1
         sequence, page = self.sequences[rank], self.signals[rank]
-        offset = pages.RING_OFFSET + sequence * pages.MARKER.size
-        pages.MARKER.pack_into(page.bytes, offset, sequence, event, 0, key, 0, self.iteration, 0, b"recv")
+        offset = pages.RING_OFFSET + sequence % pages.RING_SLOTS * pages.MARKER.size
+        wait = deferred_us is not None, key, deferred_us or 0
+        pages.MARKER.pack_into(page.bytes, offset, sequence, event, *wait, self.iteration, 0, b"recv")
         page.words[pages.REACHED] = sequence
         if event is not Event.END_ITERATION:
             (self.waiting.add if event is Event.OPEN else self.waiting.discard)(rank)
@@ -123,5 +124,5 @@ class Gpu:
         dying = self.harvester.tasks[Gate.FREEZER].phase >= Phase.KILLING  # MPS releases only a thawed client
         allowed += [] if self.groups[Gate.FREEZER].frozen or dying else [Gate.FREEZER]
         assert len(allowed) <= 1
-        assert not allowed or self.waiting == {0, 1}
+        assert not allowed or len(self.waiting) == len(self.signals)
         self.granted.update(allowed)

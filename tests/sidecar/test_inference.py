@@ -1,12 +1,17 @@
 """What a stage's own work says of its uneven waits."""
 
+import math
 import random
 from operator import mul
 
 import pytest
 
+from freeride import pages
+from freeride.pages import Event
+from freeride_api.states import Gate
 from freeride_sidecar.scheduling.inference import Inference
 from freeride_sidecar.scheduling.linear_program import maximise
+from tests.sidecar.simulated import Gpu
 
 MS, WAIT = 1_000_000, 9
 
@@ -94,3 +99,26 @@ def test_a_trainers_first_iterations_are_soon_forgotten():
 def test_work_that_is_missing_or_far_too_long_says_nothing():
     for work_ms in [(), (500, 500)]:
         assert iterate(teach(Inference(), two_paths, 30), work_ms, 0).likely_ns == 0
+
+
+def test_a_hook_is_told_to_ask_and_is_answered_from_the_work_before_the_wait(tmp_path):
+    gpu, draw = Gpu(tmp_path, math.inf, Gate.LAUNCH, ranks=1, polled=True), random.Random(0)
+    words = gpu.signals[0].words
+
+    def answer_ms(work_ms):
+        advice_us = words[pages.DEFERRALS + WAIT] & pages.SEQUENCE_MASK
+        gpu.read()
+        gpu.wait(work_ms)
+        gpu.mark(0, Event.OPEN, WAIT, advice_us)
+        sequence, answer_us = divmod(words[pages.DEFERRAL_ANSWER], 1 << 32)
+        answered = advice_us == pages.ASK_US and sequence == gpu.sequences[0]
+        gpu.wait(3 * work_ms)
+        gpu.mark(0, Event.CLOSE)
+        gpu.mark(0, Event.END_ITERATION)
+        gpu.iteration += 1
+        return answer_us / 1000 if answered else None
+
+    for _ in range(30):
+        answer_ms(draw.randint(20, 80))
+    assert [answer_ms(25), answer_ms(70)] == pytest.approx([75 - 2.5, 210 - 2.5], abs=0.1)
+    gpu.close()

@@ -8,8 +8,8 @@ from freeride_sidecar.scheduling.predictor import Predictor
 from freeride_sidecar.scheduling.transfers import Transfers
 
 WARM_UP_ITERATIONS = 3
-# A deferred wait that ends this soon after its receive was posted was over before.
-_AT_ONCE_NS = 1_000_000
+# A deferred wait that ends this soon after its receive was posted was over before, but for a time slice.
+_AT_ONCE_NS = 2_500_000
 _USUAL_OVERSHOOT_NS = 8_000_000  # in simulation, 2 to 11 ms whatever the wait's length
 _WORTH_ASKING_NS = 10_000_000
 
