@@ -101,12 +101,16 @@ class Pipeline:
         return ready_ns + transfer_ns
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def compare(deferring, plain, iterations):
     """How much longer the iterations are, and how much of the time until a peer is ready was slept."""
     return deferring.run(iterations) / plain.run(iterations) - 1, deferring.slept_ns / plain.idle_ns
 
 
-@pytest.mark.parametrize(("transfer_ms", "size_mib"), [(0.1, 1), (5, 256), (10, 64), (25, 64)])
+@pytest.mark.parametrize(("transfer_ms", "size_mib"), [slow(0.1, 1), slow(5, 256), slow(10, 64), (25, 64)])
 def test_a_transfer_costs_next_to_nothing_while_it_is_learned_and_nothing_then(transfer_ms, size_mib):
     pipelines = [Pipeline(transfer_ms, size_bytes=size_mib * MIB, defers=defers) for defers in (True, False)]
     (first, _), (then, slept) = compare(*pipelines, 200), compare(*pipelines, 100)
@@ -116,7 +120,7 @@ def test_a_transfer_costs_next_to_nothing_while_it_is_learned_and_nothing_then(t
     assert slept > 0.85
 
 
-@pytest.mark.parametrize("size_bytes", [0, 64 * MIB], ids=["of unknown size", "of known size"])
+@pytest.mark.parametrize("size_bytes", [0, slow(64 * MIB)], ids=["of unknown size", "of known size"])
 def test_a_link_that_slows_is_noticed(size_bytes):
     pipelines = [Pipeline(0.5, size_bytes=size_bytes, defers=defers) for defers in (True, False)]
     compare(*pipelines, 50)
@@ -135,7 +139,7 @@ def test_an_uneven_peer_is_not_taken_for_a_long_transfer():
     assert not any(each.transfer_ns(key) for each in transfers for key in range(100))
 
 
-@pytest.mark.parametrize("stage", range(STAGES))
+@pytest.mark.parametrize("stage", [slow(0), slow(1), slow(2), 3])
 def test_deferrals_add_nothing_to_a_pause_of_the_trainers_own(stage):
     deferring, plain = (Pipeline(0.1, size_bytes=MIB, defers=defers, jitter=0) for defers in (True, False))
     for place, _ in enumerate(steps(stage)):
