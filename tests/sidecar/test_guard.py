@@ -9,8 +9,11 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.guard_simulation import REPLAYED, SETTLED, Stage, bench_baselines, judge, linear, train
+from freeride_sidecar.scheduling.evictions import UNASSIGNED
 from freeride_sidecar.scheduling.guard import MIN_RATION, REST_LENGTH, REST_PERIOD, Guard, rests
 from freeride_sidecar.scheduling.stage import Iteration
+from tests.sidecar.simulated import GATES, Gpu
+from tests.waiting import until
 
 FIRST_SEED = 1_000_000 + 1000 * int(os.environ.get("GUARD_SEED", "0"))
 MS = 1_000_000
@@ -147,6 +150,36 @@ def test_it_reports_what_it_measured_and_nothing_before():
     assert guard.compares
     assert guard.slowdown == pytest.approx(0.02, abs=0.003)
     assert guard.time_increase == pytest.approx(0, abs=0.002)
+
+
+def test_the_last_tasks_figures_stay_until_another_comes():
+    guard = Guard(0.05)
+    train(guard, Stage(linear(0.02), 0.002), 100, FIRST_SEED)
+    figures = guard.compares, guard.slowdown, guard.time_increase
+    assert figures == (True, pytest.approx(0.018, abs=0.003), pytest.approx(0, abs=0.002))
+    guard.finish()
+    guard.charge(0, 10 * MS)  # for the wait in which it left
+    train(guard, Stage(linear(0), withheld=lambda step: True), 100, FIRST_SEED, first=100)
+    assert (guard.compares, guard.slowdown, guard.time_increase) == figures
+    guard.start_over(keep_ration=False)
+    assert (guard.compares, guard.slowdown, guard.time_increase) == (False, None, None)
+
+
+def test_a_device_still_reports_the_cost_of_side_tasks_that_have_left(tmp_path):
+    gpu = Gpu(tmp_path, 0.5)
+    for _ in range(60):
+        gpu.iterate(40, busy_ms=11 if gpu.harvester.arbiter.harvests(gpu.iteration) else 10)
+        gpu.read()
+    for owner in GATES:
+        gpu.harvester.evict(owner, UNASSIGNED, gpu.now_ns)
+    until(lambda: not any(gpu.groups[owner].pids() for owner in GATES))
+    for _ in range(5):
+        gpu.iterate(40)
+        gpu.read()
+    seen = gpu.harvester.snapshot()
+    assert 0.07 < seen.slowdown <= 0.1
+    assert 0.014 < seen.time_increase <= 0.02
+    gpu.close()
 
 
 def test_a_large_cost_is_neither_understated_nor_overspent():

@@ -348,7 +348,10 @@ class Harvester:
         guard = self.arbiter.guard
         running = {owner: task.suspension for owner, task in self.tasks.items() if task.wants_device}
         if running.keys() != self._measured.keys():
-            guard.start_over(keep_ration=bool(running.keys() & self._measured.keys()))
+            if running:
+                guard.start_over(keep_ration=bool(running.keys() & self._measured.keys()))
+            else:
+                guard.finish()
             self._measured = {owner: each.granted_ns for owner, each in running.items()}
         if guard.exhausted and not any(self.tasks[owner].eviction for owner in running):
             shares = [

@@ -9,6 +9,7 @@ import math
 import statistics
 import zlib
 from collections import deque
+from typing import NamedTuple
 
 from freeride_sidecar.scheduling.comparison import Comparison
 from freeride_sidecar.scheduling.stage import Iteration
@@ -52,6 +53,14 @@ def _works(iteration: int, duty: float) -> bool:
     return iteration // _TURN * _GOLDEN % 2**32 < duty * 2**32
 
 
+class _Figures(NamedTuple):
+    """What the guard reports."""
+
+    compares: bool
+    slowdown: float | None
+    time_increase: float | None
+
+
 class Guard:
     """Chooses a device's rests, the length of its grants, and which waits are worth a wake-up."""
 
@@ -70,6 +79,7 @@ class Guard:
         self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over the usual busy time
         self._earning = self._rested = self._was_resting = False
         self._duty = self._opening_duty()
+        self._final: _Figures | None = None  # of side tasks that have all left
 
     @property
     def part(self) -> float:
@@ -89,18 +99,15 @@ class Guard:
     @property
     def compares(self) -> bool:
         """Whether the rests have shown anything. Until they do, the budget binds only late wake-ups."""
-        return self._shows(self._busy)
+        return self._figures().compares
 
     @property
     def slowdown(self) -> float | None:
-        if not self.compares:
-            return self._wake_ups.slowdown
-        return self._busy.cost() * self._usual_ration + (self._wake_ups.slowdown or 0)
+        return self._figures().slowdown
 
     @property
     def time_increase(self) -> float | None:
-        shown = [each for each in (self._job, self._total) if self._shows(each)]
-        return shown[0].cost() * self._usual_ration if shown and self.compares else None
+        return self._figures().time_increase
 
     @property
     def exhausted(self) -> bool:
@@ -120,11 +127,17 @@ class Guard:
         self._wake_ups.start_over()
         self._begin()
 
+    def finish(self) -> None:
+        """The last side task has left. What it cost is reported until another comes."""
+        figures = self._figures()
+        self.start_over(keep_ration=False)
+        self._final = figures
+
     def earn(self, busy_ns: int) -> None:
         """The trainer has computed for this long between two waits. A benchmark's baselines earn nothing."""
         self._earning = True
         aim = _AIM * min(self.budget, 1e6)
-        cost = max(self._busy.cost(), 0) if self.compares else _UNSEEN_COST
+        cost = max(self._busy.cost(), 0) if self._shows(self._busy) else _UNSEEN_COST
         self._wake_ups.earn(busy_ns, max(aim - cost * self._usual_ration, _LEAST_FOR_WAKE_UPS * aim))
 
     def charge(self, late_ns: int, granted_ns: int) -> None:
@@ -157,6 +170,15 @@ class Guard:
             self._futile = self._futile + 1 if least > self.budget and self._part == _LEAST_PART else 0
         if (iteration.number + 1) % _TURN == 0:
             self._plan()
+
+    def _figures(self) -> _Figures:
+        if self._final is not None:
+            return self._final
+        late, ration = self._wake_ups.slowdown, self._usual_ration
+        if not self._shows(self._busy):
+            return _Figures(False, late, None)
+        increases = (each.cost() * ration for each in (self._job, self._total) if self._shows(each))
+        return _Figures(True, self._busy.cost() * ration + (late or 0), next(increases, None))
 
     def _opening_duty(self) -> float:
         return max(min(0.5, self.budget / _USUAL_COST), MIN_RATION / self._part)
