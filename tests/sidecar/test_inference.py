@@ -101,6 +101,15 @@ def test_work_that_is_missing_or_far_too_long_says_nothing():
         assert iterate(teach(Inference(), two_paths, 30), work_ms, 0).likely_ns == 0
 
 
+@pytest.mark.parametrize("lengths_ms", [[5], [0, 1, 1, 1], [1, 2, 10**7], [0, 1, 50, 10**5]])
+def test_no_lengths_make_it_fail(lengths_ms):
+    draw, inference = random.Random(0), Inference()
+    for iteration in range(150):
+        work_ms = draw.choices(lengths_ms, k=15 - iteration // 50)
+        inferred = iterate(inference, work_ms, draw.choice([*lengths_ms, sum(work_ms)]))
+        assert inferred is None or 0 <= inferred.sure_ns <= inferred.likely_ns
+
+
 def test_a_hook_is_told_to_ask_and_is_answered_from_the_work_before_the_wait(tmp_path):
     gpu, draw = Gpu(tmp_path, math.inf, Gate.LAUNCH, ranks=1, polled=True), random.Random(0)
     words = gpu.signals[0].words

@@ -6,7 +6,7 @@ work. The wait ends with the slowest path. Nothing is known of the schedule, so 
 programming, as the longest sums that no recent wait has ended before.
 """
 
-from collections import deque
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import mul, sub
@@ -93,15 +93,17 @@ class _Wait:
     def __init__(self) -> None:
         self.paths: list[_Path] = []
         self._seen = 0
-        self._waits_ns: deque[int] = deque(maxlen=_SAMPLES)
-        self._work_ns: dict[int, deque[tuple[int, int]]] = {}  # lengths and ages, since it was last missing
+        # Arrays, since a node may have millions of these numbers.
+        self._waits_ns = array("q")
+        self._work_ns: dict[int, array[int]] = {}  # a length and an age in turn, since it was last missing
 
     def observe(self, work: Mapping[int, _Work], opened_ns: int, length_ns: int) -> None:
         self._seen = self._seen + 1 if work.keys() & self._work_ns.keys() else 1
         self._waits_ns.append(length_ns)
-        self._work_ns = {key: self._work_ns.get(key) or deque(maxlen=_SAMPLES) for key in work}
+        del self._waits_ns[:-_SAMPLES]
+        self._work_ns = {key: self._work_ns.get(key, array("q"))[2 - 2 * _SAMPLES :] for key in work}
         for key, each in work.items():
-            self._work_ns[key].append((each.length_ns, opened_ns - each.end_ns))
+            self._work_ns[key].extend((each.length_ns, opened_ns - each.end_ns))
 
     def study(self) -> Iterator[None]:
         """Fits its paths again, looks for one more, and keeps the best. It yields every 0.1 ms or so."""
@@ -137,10 +139,11 @@ class _Wait:
 
     def _samples(self) -> _Samples:
         count = min(max(int(self._seen * _KEPT), _LEAST_SAMPLES), self._seen, _SAMPLES)
-        work = {key: list(each)[-count:] for key, each in self._work_ns.items() if len(each) >= count}
-        columns = {key: list(zip(*rows, strict=True)) for key, rows in work.items()}
-        lengths_ns, ages_ns = ({key: both[part] for key, both in columns.items()} for part in (0, 1))
-        return _Samples(list(self._waits_ns)[-count:], lengths_ns, ages_ns)
+        work = {key: each[-2 * count :] for key, each in self._work_ns.items() if len(each) >= 2 * count}
+        lengths_ns, ages_ns = (
+            {key: each[first::2].tolist() for key, each in work.items()} for first in (0, 1)
+        )
+        return _Samples(self._waits_ns[-count:].tolist(), lengths_ns, ages_ns)
 
 
 def _gains_ns(lengths_ns: Sequence[Sequence[float]]) -> list[float]:
