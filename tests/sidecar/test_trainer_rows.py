@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from tests.sidecar.simulated_trainers import MS, pipeline, rollouts, run, stalls, uneven
+from tests.sidecar.simulated_trainers import MS, Totals, pipeline, rollouts, run, stalls, uneven
 
 
 @pytest.mark.parametrize(
@@ -57,3 +57,14 @@ def test_a_pause_of_the_stages_own_is_not_taken_for_a_long_micro_batch():
     for _ in range(4):
         uneven(device)
     assert max(device.totals.delays_ns[paid:]) < 50 * MS
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(each, marks=pytest.mark.slow) for each in (1, 2, 3))])
+def test_pauses_that_pass_for_long_micro_batches_are_paid_for_within_the_budget(seed):
+    device = run(uneven, seed, seconds=30)
+    compute, device.totals = device.compute, Totals()
+    device.compute = lambda length_ns: compute(length_ns + 40 * MS * (device.draw.random() < 0.005))
+    for _ in range(300):
+        uneven(device)
+    assert max(device.totals.delays_ns) > 40 * MS
+    assert device.totals.slowdown < 0.01

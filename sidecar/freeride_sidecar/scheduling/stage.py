@@ -10,7 +10,6 @@ from freeride_sidecar.scheduling.transfers import Transfers
 WARM_UP_ITERATIONS = 3
 # A deferred wait that ends this soon after its receive was posted was over before, but for a time slice.
 _AT_ONCE_NS = 2_500_000
-_USUAL_OVERSHOOT_NS = 8_000_000  # in simulation, 2 to 11 ms whatever the wait's length
 _WORTH_ASKING_NS = 10_000_000
 
 
@@ -114,10 +113,9 @@ class Stage:
         uneven = self.predictor.is_uneven(wait.key)
         # Nobody saw by how much. An uneven wait may have been far shorter, and is learned as that.
         overshot = uneven and length_ns < wait.deferred_ns + _AT_ONCE_NS
-        half_ns = wait.deferred_ns // 2 if overshot else 0
-        self.overshoot_ns = min(half_ns, _USUAL_OVERSHOOT_NS + wait.deferred_ns // 10)
+        self.overshoot_ns = wait.deferred_ns // 2 if overshot else 0
         if uneven:
-            self.inference.observe(wait.key, wait.at_ns, max(length_ns - half_ns, 0))
+            self.inference.observe(wait.key, wait.at_ns, max(length_ns - self.overshoot_ns, 0))
         # In rests too, so that whatever else lengthens waits drops out of the guard's comparison.
         self._waited_ns += length_ns - self.predictor.excess_ns(wait.key, length_ns)
         if wait.deferrable:
