@@ -12,7 +12,7 @@ from tests.sidecar.simulated_trainers import MS, Totals, pipeline, rollouts, run
     [
         (pipeline, {"settle": 26}, 0.8),
         (uneven, {"settle": 40}, 0.6),
-        (uneven, {"settle": 40, "isolated": False}, 0.78),
+        pytest.param(uneven, {"settle": 40, "isolated": False}, 0.8, marks=pytest.mark.slow),
         (stalls, {}, 0.9),
         (stalls, {"budget": 0.003}, 0.45),
         (stalls, {"kernel_ns": 5 * MS}, 0.5),
@@ -59,7 +59,8 @@ def test_a_pause_of_the_stages_own_is_not_taken_for_a_long_micro_batch():
     assert max(device.totals.delays_ns[paid:]) < 50 * MS
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(each, marks=pytest.mark.slow) for each in (1, 2, 3))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 def test_pauses_that_pass_for_long_micro_batches_are_paid_for_within_the_budget(seed):
     device = run(uneven, seed, seconds=30)
     compute, device.totals = device.compute, Totals()
