@@ -42,8 +42,9 @@ def steps(stage):
 
 
 class Pipeline:
-    def __init__(self, transfer_ms, *, defers=True, size_bytes=64 * MIB, jitter=0.01):
+    def __init__(self, transfer_ms, *, defers=True, size_bytes=64 * MIB, jitter=0.01, spread=0):
         self.transfer_ns, self.size_bytes = int(transfer_ms * MS), size_bytes
+        self.spread = spread  # the deviation of what is added to a transfer, as a part of it
         self.arbiters = [Arbiter(Tuning(), math.inf) for _ in range(STAGES)]
         for arbiter in self.arbiters:
             arbiter.join(0, 0)
@@ -72,13 +73,21 @@ class Pipeline:
             if pause and pause[:2] == (stage, place):
                 now_ns += pause[2]
             if receives:
-                now_ns = yield from self.wait(stage, place, now_ns, sends + receives, 2, self.transfer_ns)
+                messages = sends + receives
+                now_ns = yield from self.wait(stage, place, now_ns, messages, 2, self.transfer(messages))
             else:
                 for message in sends:
                     self.posted[message][stage] = now_ns
             now_ns += int(work * FORWARD_NS * works[place])
         self.now_ns = yield from self.wait(stage, 99, now_ns, ["norm"], STAGES, 0)
         self.arbiters[stage].mark(0, Marker(Event.END_ITERATION, self.now_ns, self.iteration))
+
+    def transfer(self, messages):
+        """The same for both ends, and for two pipelines that are compared."""
+        if not self.spread:
+            return self.transfer_ns
+        draws = (random.Random(f"{self.iteration} {each}").gauss(0, self.spread) for each in messages)
+        return int(self.transfer_ns * (1 + max(map(abs, draws))))
 
     def wait(self, stage, key, began_ns, messages, ends, transfer_ns):
         arbiter, post_ns = self.arbiters[stage], began_ns
@@ -118,6 +127,16 @@ def test_a_transfer_costs_next_to_nothing_while_it_is_learned_and_nothing_then(t
     assert first < 0.004
     assert then < 0.0005
     assert slept > 0.85
+
+
+@pytest.mark.slow
+def test_transfers_that_vary_are_deferred_less_and_cost_no_more():
+    pipelines = [Pipeline(25, spread=0.3, defers=defers) for defers in (True, False)]
+    (first, _), (then, slept) = compare(*pipelines, 200), compare(*pipelines, 100)
+    print(f"25 ms, varying: {first:.2%} longer for 200 iterations, then {then:.2%}; {slept:.0%} slept")
+    assert first < 0.004
+    assert then < 0.001
+    assert slept > 0.65
 
 
 @pytest.mark.parametrize("size_bytes", [0, slow(64 * MIB)], ids=["of unknown size", "of known size"])
