@@ -36,6 +36,7 @@ class Stage:
     pace: Callable[[int], float] = lambda number: 1.0
     pause_ns: float = 0.0  # one of its own, among the first 24 iterations
     misleading: float = 0.0  # more noise, which happens to fall on the harvested among the first 24
+    start_up: int = 0  # iterations in which the task has its grants, but does not yet use them
     uneven: bool = False  # each of four micro-batches takes 0.3 to 3 times as long
     late_ns: int = 0  # its wake-ups' delays, in a harvested iteration
     withheld: Callable[[int], bool] = lambda step: False
@@ -60,8 +61,9 @@ def train(guard, stage, iterations, seed, first=0):
     for step, number in enumerate(range(first, first + iterations)):
         part = 0 if guard.rests(number) or stage.withheld(step) else guard.part
         heat += (stage.slow_heat * part - heat) / 60
-        slowdown = (1 - stage.lag) * stage.cost(part) + stage.lag * last_cost + heat
-        last_cost, pace = stage.cost(part), stage.pace(number)
+        cost = stage.cost(part) if step >= stage.start_up else 0
+        slowdown = (1 - stage.lag) * cost + stage.lag * last_cost + heat
+        last_cost, pace = cost, stage.pace(number)
         if stage.uneven:
             pace *= statistics.fmean(math.exp(draw.uniform(math.log(0.3), math.log(3))) for _ in range(4))
         pause_ns = stage.pause_ns if step == paused else 0
@@ -129,6 +131,8 @@ def scenarios():
         "cost 0.50%, a pause of 257 ms": Stage(linear(0.005), **REPLAYED, pause_ns=257e6),
         "cost 1.50%, a pause of 257 ms": Stage(linear(0.015), **REPLAYED, pause_ns=257e6),
         "cost 0.50%, which at first looks like 2%": Stage(linear(0.005), **REPLAYED, misleading=0.015),
+        "cost 1.50%, after a start-up of 14": Stage(linear(0.015), **REPLAYED, start_up=14),
+        "cost 1.50%, after a start-up of 50": Stage(linear(0.015), **REPLAYED, start_up=50),
         "cost 3%, all above 70% of a bubble": Stage(lambda part: 0.1 * max(part - 0.7, 0), **REPLAYED),
         "cost 0.50%, and 1.5% in wake-ups": Stage(linear(0.005), **REPLAYED, late_ns=5_000_000),
         "1.5% in wake-ups, uneven": Stage(linear(0), uneven=True, late_ns=5_000_000),

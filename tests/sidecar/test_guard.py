@@ -216,7 +216,7 @@ def test_a_time_increase_alone_is_rationed_too_even_if_only_the_jobs_rests_show_
 
 @pytest.mark.parametrize("budget", [0.01, 0.003])
 def test_uneven_iterations_cut_nothing_and_show_nothing(budget):
-    for seed in seeds(10):
+    for seed in (*seeds(9), 1_009_002):  # the last begins with a comparison 3.3 standard errors high
         guard = Guard(budget)
         parts = train(guard, Stage(linear(0.002), uneven=True), 200, seed)[0]
         assert mean(parts[SETTLED:]) > 0.9
@@ -326,7 +326,7 @@ def test_each_period_has_one_job_wide_rest_at_no_fixed_place():
 
 def test_stages_rest_together_whatever_each_has_seen():
     cheap, costly = Guard(0.01), Guard(0.01)
-    train(cheap, Stage(linear(0.015), 0.002), 200, FIRST_SEED)
-    train(costly, Stage(linear(0.05), 0.002), 170, FIRST_SEED, first=30)
+    train(cheap, Stage(linear(0.028), 0.002), 200, FIRST_SEED)
+    train(costly, Stage(linear(0.08), 0.002), 170, FIRST_SEED, first=30)
     job, few, many = ({n for n in range(200, 800) if f(n)} for f in (rests, cheap.rests, costly.rests))
     assert job < few < many

@@ -28,6 +28,7 @@ _PART_GROWTH, _GROWING_DUTY = 0.1, 0.7  # grants grow by a step for each rest, s
 _STEEP_COST = 0.05  # how fast the cost may change with the part
 
 _CAUTION, _PROOF = 2.7, 3.0  # standard errors: added to what is charged, and needed to call a cost certain
+_NOISY_PROOF = 4.0  # where noise dwarfs the budget, a false proof would take nearly all of the ration
 _GPU_NOISE = 0.01  # the most, in one iteration
 _HORIZON = 180  # iterations, by which a new task is charged for all doubt about its cost
 _EARNED = 0.97  # of the budget: the rest covers what is spent between one plan and the next
@@ -186,14 +187,14 @@ class Guard:
     def _errors(self, comparison: Comparison, wanted: float) -> float:
         """Standard errors to add. Where noise dwarfs the budget, doubt never ends, so only proof counts."""
         too_noisy = max(0, min(comparison.noise / max(self.budget, _GPU_NOISE) - 1.5, 1))
-        return wanted - (wanted + _PROOF) * too_noisy
+        return wanted - (wanted + _NOISY_PROOF) * too_noisy
 
     def _is_quiet(self, comparison: Comparison) -> bool:
         return self._errors(comparison, _CAUTION) > 0
 
     def _shows(self, comparison: Comparison) -> bool:
         precise = comparison.error < max(min(self.budget, 0.05), _GPU_NOISE) / 2
-        return comparison.cost(-_PROOF) > 0 or (precise and self._is_quiet(comparison))
+        return self._proven(comparison) > 0 or (precise and self._is_quiet(comparison))
 
     def _lost(self, errors: float) -> float:
         """In iterations, since the side tasks last changed."""
@@ -202,12 +203,15 @@ class Guard:
     def _cost(self, errors: float) -> float:
         """Of an iteration that grants all of its bubbles."""
         costs = [each.cost(self._errors(each, errors)) for each in (self._busy, self._total)]
-        if self._job.cost(-_PROOF) > _AIM * self.budget:  # its rests are too few to go by before that
+        if self._proven(self._job) > _AIM * self.budget:  # its rests are too few to go by before that
             costs.append(self._job.cost() / _AIM)
         return max(*costs, self._proven_cost())
 
+    def _proven(self, comparison: Comparison) -> float:
+        return comparison.cost(self._errors(comparison, -_PROOF))
+
     def _proven_cost(self) -> float:
-        return max(*(each.cost(-_PROOF) for each in (self._busy, self._total, self._job)), 1e-9)
+        return max(*map(self._proven, (self._busy, self._total, self._job)), 1e-9)
 
     def _plan(self) -> None:
         """Sets the next turn's part and duty."""
