@@ -37,6 +37,7 @@ class Stage:
     pause_ns: float = 0.0  # one of its own, among the first 24 iterations
     misleading: float = 0.0  # more noise, which happens to fall on the harvested among the first 24
     start_up: int = 0  # iterations in which the task has its grants, but does not yet use them
+    free_until: int = 0  # the iteration from which its work has a cost, with no other sign of that
     uneven: bool = False  # each of four micro-batches takes 0.3 to 3 times as long
     late_ns: int = 0  # its wake-ups' delays, in a harvested iteration
     withheld: Callable[[int], bool] = lambda step: False
@@ -61,7 +62,7 @@ def train(guard, stage, iterations, seed, first=0):
     for step, number in enumerate(range(first, first + iterations)):
         part = 0 if guard.rests(number) or stage.withheld(step) else guard.part
         heat += (stage.slow_heat * part - heat) / 60
-        cost = stage.cost(part) if step >= stage.start_up else 0
+        cost = stage.cost(part) if step >= max(stage.start_up, stage.free_until) else 0
         slowdown = (1 - stage.lag) * cost + stage.lag * last_cost + heat
         last_cost, pace = cost, stage.pace(number)
         if stage.uneven:
@@ -78,6 +79,8 @@ def train(guard, stage, iterations, seed, first=0):
             slowdown += stage.late_ns / (BUSY_NS * pace)
         guard.observe(Iteration(number, int(total_ns), int(busy_ns)), part > 0)
         parts.append(part)
+        if stage.start_up:
+            guard.follow_work(*(int(sum(parts[n:]) * (TOTAL_NS - BUSY_NS)) for n in (0, stage.start_up)))
         losses.append(slowdown * pace)
         paces.append(pace)
     mean_pace = statistics.fmean(paces)
@@ -145,6 +148,9 @@ def scenarios():
     }
     for name, stage in others.items():
         yield name, 0.01, stage, 200, 0.2
+    for cost in (0.015, 0.03):
+        stage = Stage(linear(cost), **REPLAYED, free_until=200)
+        yield f"cost {cost:.2%} from iteration 200", 0.01, stage, 1000, 0.1
 
 
 def main():

@@ -9,9 +9,12 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.guard_simulation import REPLAYED, SETTLED, Stage, bench_baselines, judge, linear, train
+from freeride.pages import ReportWord
+from freeride_api.states import Gate
 from freeride_sidecar.scheduling.evictions import UNASSIGNED
 from freeride_sidecar.scheduling.guard import MIN_RATION, REST_LENGTH, REST_PERIOD, Guard, rests
 from freeride_sidecar.scheduling.stage import Iteration
+from freeride_sidecar.scheduling.start_up import StartUp
 from tests.sidecar.simulated import GATES, Gpu
 from tests.waiting import until
 
@@ -74,6 +77,42 @@ def test_one_pause_among_the_first_samples_neither_cuts_a_task_nor_excuses_one(p
     stage = Stage(linear(0.003), 0.004, pace=lambda number: 1 + 160 / 330 * (number == paused))
     assert mean(train(Guard(0.01), stage, 80, FIRST_SEED)[0][SETTLED:]) > 0.9
     assert mean(train(Guard(0.01), replace(stage, cost=linear(0.03)), 80, FIRST_SEED)[1]) < 0.0115
+
+
+@pytest.mark.parametrize("start_up", [14, 50])
+def test_a_task_is_not_judged_by_its_idle_start_up(start_up):
+    found = judge(0.01, Stage(linear(0.02), 0.0055, start_up=start_up), 130, seeds(10))
+    assert found["worst_slowdown"] <= 0.01
+
+
+@pytest.mark.parametrize(
+    ("shares", "ends"),
+    [
+        ([0.9] * 9, []),
+        ([0.0] * 9, []),
+        ([0.0, 0.05, 0.0, 0.9, 0.95, 0.9], [3]),
+        ([0.0, 0.4, 0.0, 0.0, 0.9], [1, 4]),
+        ([0.0, *[0.9, 0, 0, 0, 0, 0] * 5], [1]),
+    ],
+    ids=["at once", "never", "late", "after a burst", "on and off"],
+)
+def test_start_up_ends_when_far_more_of_the_grants_is_used_than_ever(shares, ends):
+    start_up = StartUp()
+    totals = [(n * 250 * MS, int(sum(shares[:n]) * 250 * MS)) for n in range(len(shares) + 1)]
+    assert [n - 1 for n, each in enumerate(totals) if start_up.ends(*each)] == ends
+
+
+def test_a_device_measures_its_tasks_again_once_they_begin_to_work(tmp_path):
+    gpu, worked_ns = Gpu(tmp_path, 0.01, first=Gate.LAUNCH), 1
+    for number in range(70):
+        worked_ns += 35 * MS * (number >= 60)
+        gpu.scribble(Gate.LAUNCH, ReportWord.WORKED_NS, worked_ns)
+        gpu.iterate(40)
+        gpu.read()
+        if number == 59:
+            assert gpu.harvester.arbiter.guard.ration == 1
+    assert gpu.harvester.arbiter.guard.ration == 0.5
+    gpu.close()
 
 
 def test_a_cut_that_misleading_first_samples_caused_is_soon_undone():
@@ -146,7 +185,7 @@ def test_it_reports_what_it_measured_and_nothing_before():
     guard = Guard(0.05)
     assert guard.slowdown is guard.time_increase is None
     assert not guard.compares
-    train(guard, Stage(linear(0.02), 0.002), 600, FIRST_SEED)
+    train(guard, Stage(linear(0.02), 0.001), 300, FIRST_SEED)
     assert guard.compares
     assert guard.slowdown == pytest.approx(0.02, abs=0.003)
     assert guard.time_increase == pytest.approx(0, abs=0.002)
@@ -237,7 +276,7 @@ def test_with_uneven_iterations_the_wake_ups_leave_room_for_heat_and_bring_no_re
         if parts[-1] and guard.patience_ns < 200 * MS:
             guard.charge(6 * MS, 200 * MS)
             granted += 1
-    assert 0.004 < granted * 6 / (300 * 330 * 1.17) < 0.007  # its mean micro-batch is 1.17 of the usual
+    assert 0.005 < granted * 6 / (300 * 330 * 1.17) < 0.0075  # its mean micro-batch is 1.17 of the usual
     assert mean(parts[SETTLED:]) > 0.95
 
 

@@ -353,6 +353,10 @@ class Harvester:
             else:
                 guard.finish()
             self._measured = {owner: each.granted_ns for owner, each in running.items()}
+        guard.follow_work(
+            sum(each.granted_ns for each in running.values()),
+            sum(each.harvested_ns for each in running.values()),
+        )
         if guard.exhausted and not any(self.tasks[owner].eviction for owner in running):
             shares = [
                 Share(owner, each.granted_ns - self._measured[owner], each.stops_late, each.overruns.count)

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from freeride_sidecar.scheduling.comparison import Comparison
 from freeride_sidecar.scheduling.stage import Iteration
+from freeride_sidecar.scheduling.start_up import StartUp
 from freeride_sidecar.scheduling.wake_ups import NEVER, WakeUps
 
-REST_LENGTH, REST_PERIOD = 2, 64  # the rests that all of a job's stages share
+REST_LENGTH, REST_PERIOD = 2, 128  # the rests that all of a job's stages share
 MIN_RATION = 0.05
 
 # The *ration* is a *duty*, the share of the turns that work, times the *part* of each bubble that they grant.
@@ -38,7 +39,7 @@ _USUAL_ITERATIONS = 100  # over which the reported costs are averaged
 
 _AIM = 0.85  # the share of the budget that costs which are certain may take
 _UNSEEN_COST = 0.003  # set aside for heat, where iterations are too uneven to show it
-_LEAST_FOR_WAKE_UPS = 0.25  # of the aim
+_LEAST_FOR_WAKE_UPS = 0.2  # of the budget
 _REPAYING = 1.3  # late wake-ups count for more while they are in debt, so that it shrinks
 
 
@@ -69,7 +70,7 @@ class Guard:
         self.budget = budget
         self._wake_ups = WakeUps()
         self._allowed = 0.0  # in iterations: the budget of each so far, less the late wake-ups
-        self._part = 1.0
+        self._part, self._start_up = 1.0, StartUp()
         self._begin()
 
     def _begin(self) -> None:
@@ -123,10 +124,14 @@ class Guard:
 
     def start_over(self, *, keep_ration: bool) -> None:
         """Other side tasks have other costs. They inherit a debt, but no savings."""
-        self._allowed = min(self._allowed - self._lost(0), 0)
-        self._part = self._part if keep_ration else 1.0
+        self._part, self._start_up = self._part if keep_ration else 1.0, StartUp()
         self._wake_ups.start_over()
-        self._begin()
+        self._measure_again()
+
+    def follow_work(self, granted_ns: int, worked_ns: int) -> None:
+        """Takes the side tasks' totals. What they cost in their start-up says nothing of their work."""
+        if self._start_up.ends(granted_ns, worked_ns):
+            self._measure_again()
 
     def finish(self) -> None:
         """The last side task has left. What it cost is reported until another comes."""
@@ -137,9 +142,12 @@ class Guard:
     def earn(self, busy_ns: int) -> None:
         """The trainer has computed for this long between two waits. A benchmark's baselines earn nothing."""
         self._earning = True
-        aim = _AIM * min(self.budget, 1e6)
-        cost = max(self._busy.cost(), 0) if self._shows(self._busy) else _UNSEEN_COST
-        self._wake_ups.earn(busy_ns, max(aim - cost * self._usual_ration, _LEAST_FOR_WAKE_UPS * aim))
+        budget = min(self.budget, 1e6)
+        if self._shows(self._busy):
+            share = _AIM - max(self._busy.cost(), 0) * self._usual_ration / budget
+        else:
+            share = _EARNED - _UNSEEN_COST * self._usual_ration / budget if self._iterations else _AIM
+        self._wake_ups.earn(busy_ns, max(share, _LEAST_FOR_WAKE_UPS) * budget)
 
     def charge(self, late_ns: int, granted_ns: int) -> None:
         """The trainer woke this late from a wait, of which side tasks had `granted_ns`."""
@@ -171,6 +179,10 @@ class Guard:
             self._futile = self._futile + 1 if least > self.budget and self._part == _LEAST_PART else 0
         if (iteration.number + 1) % _TURN == 0:
             self._plan()
+
+    def _measure_again(self) -> None:
+        self._allowed = min(self._allowed - self._lost(0), 0)
+        self._begin()
 
     def _figures(self) -> _Figures:
         if self._final is not None:
