@@ -2,6 +2,7 @@ import contextlib
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -119,6 +120,10 @@ def test_the_cpu_back_end_pins_a_stage_and_its_side_task_to_one_core(tmp_path):
         pids = [rig.trainer.process.pid, rig.side(programs.PLAIN).child.process.pid]
         until(lambda: all(os.sched_getaffinity(pid) == {core} for pid in pids))
         assert [os.sched_getscheduler(pid) for pid in pids] == [os.sched_getscheduler(0), os.SCHED_IDLE]
+        trainers, sides = (Path(f"/proc/{pid}/autogroup") for pid in pids)
+        if sides.exists():
+            until(lambda: sides.read_text().split()[-1] == "19")
+            assert trainers.read_text().split()[-1] == "0"
 
 
 def test_the_cpu_back_end_counts_what_forked_workers_share_once():
