@@ -70,6 +70,8 @@ def train(name, path):
         count = 2 * len(indices)
         module = stage_module(index, count, layers=LAYERS, width=WIDTH, heads=2, context=CONTEXT, seed=0)
         stages.append(stage := pipelining.PipelineStage(module, index, count, torch.device("cpu")))
+        # It only warms NCCL up, and in torch 2.11 has the foot of a V send to itself, which gloo cannot.
+        stage._get_init_p2p_neighbors_ops = list
         for method in ("forward_one_chunk", "backward_one_chunk", "backward_weight_one_chunk"):
             setattr(stage, method, timed(getattr(stage, method)))
     schedule = getattr(pipelining.schedules, f"Schedule{name}")(
@@ -188,6 +190,9 @@ def main():
     parser.add_argument("--schedule", action="append", choices=SCHEDULES, help="default: all")
     parser.add_argument("--max-slowdown-percent", type=float, default=1.0)
     parser.add_argument("--json", type=Path, metavar="FILE")
+    parser.add_argument(
+        "--each-iteration", action="store_true", help="put every iteration's times in the JSON"
+    )
     parser.add_argument("--train", nargs=2, help=argparse.SUPPRESS)
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     settings = parser.parse_args()
@@ -208,6 +213,8 @@ def main():
         results = pool.map(lambda name: measure_apart(name, percent, free_pairs, spare), names)
         for row in filter(None, results):
             rows.append(row)
+            for stage in () if settings.each_iteration else row["stages"]:
+                del stage["busy_total_and_worked_ms"]
             if settings.json:
                 settings.json.write_text(json.dumps({"max_slowdown_percent": percent, "rows": rows}) + "\n")
     sys.exit(len(rows) < len(names))
