@@ -171,6 +171,14 @@ def test_the_work_reported_is_the_gpus(rig, step, tolerance):
     assert abs(error_ns) < tolerance * (work[-1].end_ns - work[0].start_ns)
 
 
+def test_time_for_which_known_work_is_kept_from_the_gpu_is_no_work(rig):
+    """A wait for a value, which the gate does not see, stands for another context's time slice."""
+    rig.keeper.grant(60_000, in_flight_ms=1.5)
+    held = "cuda.cuStreamWaitValue32_v2(None, None, 5000, 0)"
+    assert rig.start(f"for _ in range(60): [launch(400) for _ in range(10)]; {held}").wait() == 0
+    assert rig.keeper.report(ReportWord.WORKED_NS) == pytest.approx(60 * 4 * MS, rel=0.3)
+
+
 def test_a_new_sidecar_is_not_told_of_the_old_ones_work(rig):
     rig.keeper.grant(60_000)
     flag = rig.folder / "go"

@@ -19,7 +19,7 @@ struct work {
   uint64_t key;
   int64_t cost_ns, began_ns;
   void *context, *start_event;
-  bool paced;
+  bool paced, guessed;
 };
 
 /* pacer.c */

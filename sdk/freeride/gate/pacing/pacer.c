@@ -14,6 +14,8 @@ static const int64_t FENCE_EVERY_NS = 200 * US;
 static const int64_t LEAD_NS = 300 * US;
 /* A shorter gap between launches is part of the work: no other task could use it. */
 static const int64_t GAP_NS = 200 * US;
+/* Known work that ends this much too late was kept waiting: another context's time slice is about 2 ms. */
+static const int64_t KEPT_WAITING_NS = 1200 * US;
 /* An event on an idle stream is passed within this. */
 static const int64_t EVENT_LATENCY_NS = 100 * US;
 static const int64_t SLOW_HOST_NS = 200 * US, PATIENCE_NS = 100 * MS;
@@ -29,6 +31,7 @@ static struct {
 struct batch {
   void *stream, *context;
   int64_t cost_ns;
+  bool guessed; /* some of that cost has yet to be measured */
   int64_t first_ns, last_ns; /* when the first could start, and when the last had been submitted */
 };
 
@@ -100,9 +103,12 @@ static int64_t length_ns(const struct fence *fence) {
 /* A batch ends when its length says, within what was seen of its fence. */
 static void count_work(const struct fence *fence) {
   const struct batch *batch = &fence->batch;
-  int64_t end_ns = most(ended_ns, batch->first_ns) + length_ns(fence);
+  int64_t start_ns = most(ended_ns, batch->first_ns), end_ns = start_ns + length_ns(fence);
   end_ns = least(most(end_ns, most(batch->last_ns, fence->pending_ns)), now_ns());
-  report_more(REPORT_WORKED_NS, end_ns - (batch->first_ns - ended_ns < GAP_NS ? ended_ns : batch->first_ns));
+  int64_t due_ns = most(start_ns + batch->cost_ns, batch->last_ns);
+  bool kept_waiting = !batch->guessed && end_ns - due_ns > most(KEPT_WAITING_NS, batch->cost_ns / 2);
+  int64_t since_ns = batch->first_ns - ended_ns < GAP_NS ? ended_ns : batch->first_ns;
+  report_more(REPORT_WORKED_NS, (kept_waiting ? due_ns : end_ns) - since_ns);
   report_word(REPORT_ENDED_NS, ended_ns = end_ns);
 }
 
@@ -215,6 +221,7 @@ void pacer_admit(struct work *work) {
   if (sequence != resumed_under) report_word(REPORT_RESUMED_NS, work->began_ns);
   resumed_under = sequence;
   work->cost_ns = most(estimate.ns, US);
+  work->guessed = !estimate.confirmed;
   in_flight_ns += work->cost_ns;
   submitting++;
   work->start_event = estimate.wants_timing ? take_event(work->context, true) : NULL;
@@ -232,6 +239,7 @@ void pacer_submitted(struct work *work, bool succeeded) {
     tail.context = work->context;
     tail.last_ns = now_ns();
     if (!tail.cost_ns) tail.first_ns = work->is_transfer ? work->began_ns : tail.last_ns;
+    tail.guessed = (tail.cost_ns && tail.guessed) || work->guessed;
     tail.cost_ns += work->cost_ns;
     /* No other thread could fence this thread's own stream later. */
     if (work->start_event || tail.cost_ns >= FENCE_EVERY_NS || work->stream == PER_THREAD_STREAM)
