@@ -144,6 +144,7 @@ def pipeline(device):
 
 
 def uneven(device):
+    """Its passes vary by 1%. Those of an H100 at its power limit vary more, and yield less."""
     sizes = [0.3 + 2.7 * device.draw.betavariate(1, 2 / 0.7) for _ in range(MICRO_BATCHES)]
     _one_forward_one_backward(device, sizes, 0.01)
 

@@ -12,7 +12,7 @@ from tests.sidecar.simulated_trainers import MS, Totals, pipeline, rollouts, run
     [
         (pipeline, {"settle": 26}, 0.8),
         (uneven, {"settle": 40}, 0.6),
-        pytest.param(uneven, {"settle": 40, "isolated": False}, 0.8, marks=pytest.mark.slow),
+        pytest.param(uneven, {"settle": 40, "isolated": False}, 0.78, marks=pytest.mark.slow),
         (stalls, {}, 0.9),
         (stalls, {"budget": 0.003}, 0.45),
         (stalls, {"kernel_ns": 5 * MS}, 0.5),

@@ -46,7 +46,7 @@ class Bubble:
         """Whether it can be trusted not to end before it is expected to."""
         if self.idle or not self.lengths_ns:
             return False
-        return self.expected_ns >= _STEADY * self.lengths_ns[len(self.lengths_ns) // 2]
+        return bool(self.base_ns) or self.expected_ns >= _STEADY * self.lengths_ns[len(self.lengths_ns) // 2]
 
     def predicted_ns(self, part: float, margin_ns: int) -> int:
         """How much of it can be granted with no wake-up to pay for, if the guard allows this `part`."""
