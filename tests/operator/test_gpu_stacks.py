@@ -210,7 +210,7 @@ def test_a_pod_that_fails_while_its_node_has_a_fault_spends_no_retry_though_the_
     run.settle(3)
     assert (run.counts(), run.status.retries[0].reason) == ((0, 0, 1), "NodeFault")
     assert "no way" in run.status.retries[0].message
-    assert [each.node for each in run.status.avoided_nodes] == ["node"]
+    assert run.status.avoided_nodes == ()  # so that it returns as soon as the fault has passed
 
 
 def test_a_pod_that_fails_on_a_sound_gpu_spends_a_retry_whatever_ails_another():

@@ -30,12 +30,12 @@ def await_delivery(release, node, way):
     return eventually(devices, f"{node} to give GPUs by {way}")
 
 
-def await_finding(plugin, node, words):
+def await_finding(plugin, nodes, words):
     def found():
         findings = json.loads(plugin("doctor", "-o=json", status=None))["findings"]
-        return [each for each in findings if each["subject"] == node and words in each["message"]][0]  # noqa: RUF015
+        return [each for each in findings if each["subject"] in nodes and words in each["message"]][0]  # noqa: RUF015
 
-    return eventually(found, f"doctor to say {words!r} of {node}")
+    return eventually(found, f"doctor to say {words!r} of one of {nodes}")
 
 
 def pair(light, name, node, **job):
@@ -115,9 +115,9 @@ def test_a_driver_is_replaced_by_an_old_one_under_the_charts_pods(nvidia, nodes,
     eventually(lambda: not nvidia.on_node(node, holders), "an idle node to let go of its driver")
 
     nvidia.set_stack(node, "none", driver="none")
-    assert "nvidia.driverRoot" in await_finding(plugin, node, "driver is not on this node")["remedy"]
+    assert "nvidia.driverRoot" in await_finding(plugin, [node], "driver is not on this node")["remedy"]
     nvidia.set_stack(node, driver="535.261.03")
-    assert await_finding(plugin, node, "one user at a time")["result"] == "warning"
+    assert await_finding(plugin, [node], "one user at a time")["result"] == "warning"
 
     kube.apply(*pair(light, "job", node, harvest={"sharing": "Shared"}))
     placement = kube.await_steps("job")
@@ -148,7 +148,8 @@ def test_doctor_names_the_right_kubelet_dir(nvidia, plugin):
     right = nvidia.target.kubelet_dir
     nvidia.upgrade(kubeletDir="/var/lib/elsewhere")
     try:
-        finding = await_finding(plugin, nvidia.nodes[0], "pod-resources socket")
+        # The rollout stops at whichever node it takes first.
+        finding = await_finding(plugin, nvidia.nodes, "pod-resources socket")
     finally:
         nvidia.upgrade(kubeletDir=right)
         nvidia.await_rollout()

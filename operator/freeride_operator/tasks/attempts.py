@@ -9,7 +9,7 @@ from freeride_api.states import Blame, EvictionReason, Interface
 from freeride_api.task import AvoidedNode, Placement, Retry, StartFailure, UnfitDevice
 from freeride_operator.plan import backoff
 from freeride_operator.tasks import checkpoints, profiling
-from freeride_operator.tasks.endings import Ending, Outcome, ending_of, eviction_of
+from freeride_operator.tasks.endings import Ending, Outcome, ending_of, eviction_of, fault_in
 from freeride_operator.tasks.indexes import format_indexes, parse_indexes
 from freeride_operator.tasks.view import TaskDraft, TaskView
 
@@ -148,7 +148,10 @@ def _count_eviction(draft: TaskDraft, placement: Placement, ending: Ending) -> N
         draft.set(profile=profiling.outgrown(status.profile, placement))
     elif reason in _CANNOT_START:
         draft.set(start_failure=StartFailure(reason=reason, message=message, node=node, at=draft.now))
-    elif reason in (EvictionReason.UNSCHEDULABLE, EvictionReason.NODE_FAULT):
+    elif reason == EvictionReason.UNSCHEDULABLE or (
+        # A fault that the node reports keeps pods away by itself, and for no longer than it lasts.
+        reason == EvictionReason.NODE_FAULT and not fault_in(draft.view.node_status(node), placement.device)
+    ):
         avoided = AvoidedNode(node=node, until=draft.now + _AVOIDANCE, message=message)
         draft.set(avoided_nodes=(*(each for each in status.avoided_nodes if each.node != node), avoided))
 

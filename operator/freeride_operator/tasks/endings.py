@@ -71,7 +71,7 @@ def eviction_of(draft: TaskDraft, placement: Placement) -> Eviction | None:
     if pod and (pod.rejection or pod.disruption):
         cause = EvictionReason.REJECTED if pod.rejection else EvictionReason.INTERRUPTED
         return because(cause, pod.rejection or pod.disruption)
-    if pod and pod.failed and (fault := _fault_in(view.node_status(placement.node), placement.device)):
+    if pod and pod.failed and (fault := fault_in(view.node_status(placement.node), placement.device)):
         return because(EvictionReason.NODE_FAULT, f"its node has a fault ({fault}), and {pod.failure}")
     if pod and (pod.finished or pod.exit):
         return _unexplained_exit(draft, placement, pod)
@@ -120,7 +120,7 @@ def _breach(task: SideTask, placement: Placement, view: TaskView) -> str:
     return ""
 
 
-def _fault_in(node: NodeStatus, device_id: str) -> str:
+def fault_in(node: NodeStatus, device_id: str) -> str:
     """What the sidecar reports that would make any side pod on this device fail."""
     if node.problems:
         return node.problems[0]

@@ -250,9 +250,7 @@ class Arbiter:
         deadline_ns = opened_ns + int(predicted_ns * part)
         if bubble.granted or deadline_ns - now_ns < max(claim.need_ns, tuning.min_grant_ns):
             return None
-        in_flight_ns = (
-            tuning.in_flight_ns if bubble.steady else tuning.wary_in_flight_ns
-        )
+        in_flight_ns = tuning.in_flight_ns if bubble.steady else tuning.wary_in_flight_ns
         return Grant(claim.owner, now_ns if self._use else opened_ns, deadline_ns, in_flight_ns)
 
     def _open_ended_start(self, bubble: Bubble, claim: Claim, predicted_ns: int) -> tuple[int, int]:
