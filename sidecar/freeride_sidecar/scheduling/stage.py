@@ -23,7 +23,7 @@ class Marker:
     key: int = 0
     kind: str = ""
     deferrable: bool = False
-    deferred_ns: int = 0
+    deferred_ns: int = 0  # in a closing marker: by how much the deferral was cut short
     size_bytes: int = 0  # of a deferrable operation
     asks: bool = False  # the hook waits to be told how long to defer it
 
@@ -88,7 +88,10 @@ class Stage:
         if marker.event is Event.OPEN:
             self._open(marker)
         elif marker.event is Event.CLOSE and self.wait is not None:
-            self._learn(self.wait, max(marker.at_ns - self.wait.at_ns, 0))
+            wait = self.wait
+            if marker.deferred_ns:
+                wait = replace(wait, deferred_ns=max(wait.deferred_ns - marker.deferred_ns, 0))
+            self._learn(wait, max(marker.at_ns - wait.at_ns, 0))
             self.wait = self.expected_end_ns = self.inferred = None
             self._working_since_ns = marker.at_ns
         elif marker.event is Event.END_ITERATION:
