@@ -10,6 +10,7 @@ from freeride_api.states import Gate, Interface, SuspendMode
 from freeride_sidecar.host.cgroup import Cgroup
 from freeride_sidecar.host.cpu import CpuBackend
 from freeride_sidecar.host.process_tree import ProcessTree
+from freeride_sidecar.model import Harvest
 from tests.sidecar import programs
 from tests.sidecar.rig import open_rig, share_in_bubbles
 from tests.waiting import until
@@ -120,10 +121,14 @@ def test_the_cpu_back_end_pins_a_stage_and_its_side_task_to_one_core(tmp_path):
         pids = [rig.trainer.process.pid, rig.side(programs.PLAIN).child.process.pid]
         until(lambda: all(os.sched_getaffinity(pid) == {core} for pid in pids))
         assert [os.sched_getscheduler(pid) for pid in pids] == [os.sched_getscheduler(0), os.SCHED_IDLE]
-        trainers, sides = (Path(f"/proc/{pid}/autogroup") for pid in pids)
-        if sides.exists():
-            until(lambda: sides.read_text().split()[-1] == "19")
-            assert trainers.read_text().split()[-1] == "0"
+
+
+@pytest.mark.skipif(not Path("/proc/self/autogroup").exists(), reason="this kernel does not group sessions")
+@pytest.mark.parametrize(("budget", "nice"), [(0.01, "19"), (1, "0")])
+def test_under_a_tight_budget_a_side_tasks_session_gives_way_on_its_core(tmp_path, budget, nice):
+    with open_rig(tmp_path, harvest=Harvest(max_slowdown=budget)) as rig:
+        pid = rig.side(programs.PLAIN, checkpoint_window_ns=0).child.process.pid
+        assert Path(f"/proc/{pid}/autogroup").read_text().split()[-1] == nice
 
 
 def test_the_cpu_back_end_counts_what_forked_workers_share_once():

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
@@ -73,6 +74,21 @@ class Child:
         """Where allowed: unlike SIGSTOP, the freezer cannot be seen or escaped."""
         with contextlib.suppress(OSError):
             self.group = Cgroup.around(self.process.pid, f"freeride-{self.process.pid}")
+
+    def give_way(self) -> None:
+        """Lowers its session's share of a core, so that a trainer that wakes there takes it back at once.
+
+        Linux shares a core equally between sessions, and the idle class counts only within one.
+        """
+        for _ in range(10):
+            try:
+                Path(f"/proc/{self.process.pid}/autogroup").write_text("19")
+            except BlockingIOError:  # a machine's users may do it ten times a second
+                time.sleep(0.11)
+            except OSError:
+                return
+            else:
+                return
 
     def release(self) -> None:
         if self.process.stdin is not None:

@@ -28,6 +28,9 @@ log = logging.getLogger(__name__)
 
 _TRAINER = "trainer"
 _GRACE_SECONDS = 20
+# Waking a scheduler tick late costs a trainer a few percent, which passes for longer bubbles. With a budget
+# that affords it, side tasks keep their share of a machine that other programs load.
+_AFFORDS_TICKS = 0.2
 
 
 class Node:
@@ -125,6 +128,8 @@ class Node:
         self._assign()
         device = next(each for each in self.machine.backend.devices() if each.id == task.device)
         self.machine.backend.bind(device, child.group.pids(), side=True)
+        if not self.machine.has_gpus and self._harvest.max_slowdown < _AFFORDS_TICKS:
+            child.give_way()
         child.release()
 
     def task(self, owner: str) -> TaskSnapshot:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from freeride_sidecar.host import processes
 from freeride_sidecar.host.backend import Backend
@@ -46,17 +45,3 @@ class CpuBackend(Backend):
                 # So that a trainer that wakes early takes the core back before the freezer has acted.
                 if side and os.sched_getscheduler(thread) != os.SCHED_IDLE:
                     os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
-        for pid in pids if side else ():
-            _give_way(pid)
-
-
-def _give_way(pid: int) -> None:
-    """Lowers the weight of the session that this process leads, if it leads one.
-
-    Linux shares a core equally between sessions, and the idle class counts only within one. So the trainer
-    would wake only at the next tick, up to 4 ms late, and that would pass for a longer bubble.
-    """
-    with contextlib.suppress(OSError):
-        autogroup = Path(f"/proc/{pid}/autogroup")
-        if os.getsid(pid) == pid and not autogroup.read_text().endswith("nice 19\n"):
-            autogroup.write_text("19")
