@@ -102,7 +102,7 @@ def test_a_trainer_that_claims_its_gpus_by_dra_is_harvested_on_each(nvidia, node
 def test_time_slicing_is_named_with_its_remedy_before_any_pod_is_placed(nvidia, nodes, plugin):
     nvidia.set_stack(nodes[0], "sliced")
 
-    finding = await_finding(plugin, nodes[0], "shares this GPU among pods")
+    finding = await_finding(plugin, nodes[:1], "shares this GPU among pods")
 
     assert finding["result"] == "failed"
     assert "switch off time-slicing" in finding["remedy"]
