@@ -41,7 +41,9 @@ class Harvester:
         if backend.queues_work:
             tuning = replace(tuning, margin_ns=tuning.margin_ns + tuning.gpu_margin_ns)
         else:  # nothing is ever in flight on a core, so a wake-up costs only a change of task
-            tuning = replace(tuning, wary_in_flight_ns=_SWITCH_NS)
+            tuning = replace(
+                tuning, wary_in_flight_ns=_SWITCH_NS, margin_ns=_SWITCH_NS, min_grant_ns=4 * _SWITCH_NS
+            )
         self.device = device
         self.training = Training(device, tuning.unshared)
         self.tasks: dict[str, SideTask] = {}
