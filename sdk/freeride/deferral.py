@@ -46,23 +46,26 @@ class Deferral:
         length_us = self.length_ns(iteration, time.monotonic_ns(), advised_ns) // 1000
         return length_us if length_us > pages.ASK_US else 0
 
-    def sleep(self, page: pages.Page, sequence: int, iteration: int, advised_ns: int) -> None:
+    def sleep(self, page: pages.Page, sequence: int, iteration: int, advised_ns: int, marked_us: int) -> int:
         """Returns once the GPU has reached the marker `sequence`, and the operation is due.
 
+        The result is for the closing marker: by how many microseconds that is sooner than the sidecar thinks.
         Holding back the stream instead gains nothing: NCCL's stream, waiting on it, keeps its time slices.
         """
         began_ns = _await(lambda: page.words[pages.REACHED] == sequence, _PATIENCE_NS)
         if began_ns is None:
-            return
+            return 0
         if advised_ns != ASK_NS:
             post_ns = self.begin(iteration, began_ns, advised_ns)
         elif _await(lambda: page.words[pages.DEFERRAL_ANSWER] >> 32 == sequence, _ANSWER_PATIENCE_NS):
-            answer_us = page.words[pages.DEFERRAL_ANSWER] & pages.SEQUENCE_MASK
-            post_ns = began_ns + min(answer_us * 1000, _PATIENCE_NS)
+            marked_us = page.words[pages.DEFERRAL_ANSWER] & pages.SEQUENCE_MASK
+            post_ns = began_ns + min(marked_us * 1000, _PATIENCE_NS)
         else:
-            return
+            return pages.SEQUENCE_MASK  # all of it, whatever the answer
         if (left_ns := post_ns - time.monotonic_ns()) > 0:
             time.sleep(left_ns / 1e9)
+        cut_us = marked_us - (post_ns - began_ns) // 1000
+        return cut_us if cut_us > pages.ASK_US else 0
 
 
 def _await(condition: Callable[[], bool], patience_ns: int) -> int | None:

@@ -32,7 +32,8 @@ DEFERRALS = 16
 DEFERRAL_SLOTS = 1021
 RING_OFFSET = 4 * PAGE_BYTES
 RING_SLOTS = 1024
-# sequence, event, deferrable, key, deferred microseconds, iteration, host time (0 if the GPU writes), kind
+# sequence, event, deferrable, key, deferred microseconds, iteration, host time (0 if the GPU writes), kind.
+# In a closing marker, the microseconds are those by which the deferral was cut short.
 MARKER = struct.Struct("=IB?xxIIQQ16s")
 # A marker's two spare bytes: the size of what a deferrable wait exchanges, rounded up, or 0 if unknown.
 MARKER_SIZE = struct.Struct("=H")

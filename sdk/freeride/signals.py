@@ -49,7 +49,8 @@ class Signals:
         self._gpu: int | None = None
         self._defers = False
         self._deferrals: dict[int, Deferral] = {}
-        self._sleep: Callable[[], None] | None = None  # the deferral of the wait that is opening
+        self._sleep: Callable[[], int] | None = None  # the deferral of the wait that is opening
+        self._cut_us = 0  # by how much it fell short
         self._sequence = 0
         self._depth = 0
         self._marked = False
@@ -121,7 +122,7 @@ class Signals:
         if self._sleep is not None:
             sleep, self._sleep = self._sleep, None
             try:
-                sleep()
+                self._cut_us = sleep()
             except BaseException:  # the trainer's own, from a signal handler, so it must get there
                 self.close()
                 raise
@@ -154,7 +155,9 @@ class Signals:
         deferrable = deferrable and self._defers
         advised_ns = self._advised_ns(page, key) if deferrable else 0
         deferral = self._deferral(key) if advised_ns else None
-        deferred_us = 0 if deferral is None else deferral.marked_us(self._iteration, advised_ns)
+        deferred_us, self._cut_us = self._cut_us if event == _CLOSE else 0, 0
+        if deferral is not None:
+            deferred_us = deferral.marked_us(self._iteration, advised_ns)
         self._sequence = sequence = (self._sequence + 1) & SEQUENCE_MASK
         offset = pages.RING_OFFSET + sequence % pages.RING_SLOTS * MARKER.size
         now_ns = time.monotonic_ns() if stream is None else 0
@@ -170,7 +173,9 @@ class Signals:
         else:
             stream.write(sequence)
             if deferral is not None:
-                self._sleep = partial(deferral.sleep, page, sequence, self._iteration, advised_ns)
+                self._sleep = partial(
+                    deferral.sleep, page, sequence, self._iteration, advised_ns, deferred_us
+                )
         return True
 
     def _deferral(self, key: int) -> Deferral:

@@ -63,7 +63,8 @@ def iterate(trainer, clock, deferrable=True, pause_ms=0, size_bytes=0):
     posted_ns, clock.now_ns = clock.now_ns, max(clock.now_ns, began_ns + 300 * MS)
     trainer.close()
     trainer.end_iteration()
-    return trainer.page.read(clock.now_ns)[0], (posted_ns - began_ns) / MS
+    opening, trainer.closing, _ = trainer.page.read(clock.now_ns)
+    return opening, (posted_ns - began_ns) / MS
 
 
 def start_deferring(trainer, clock):
@@ -101,7 +102,10 @@ def test_a_trainer_that_is_late_posts_no_later_for_it(trainer, clock, pauses_on,
     assert [iterate(trainer, clock)[1] for _ in range(3)] == [200, 200, 297]
     if pauses_on == "the GPU":
         queue_once(trainer, lambda reach: clock.after(pause_ms, reach))
-    assert iterate(trainer, clock, pause_ms=pause_ms * (pauses_on == "the host"))[1] == posted_ms
+    opening, posted = iterate(trainer, clock, pause_ms=pause_ms * (pauses_on == "the host"))
+    assert posted == posted_ms
+    told_ms = (opening.deferred_ns - trainer.closing.deferred_ns) / MS
+    assert told_ms == pytest.approx(posted_ms - 200 - pause_ms, abs=0.1)
     assert [round(iterate(trainer, clock)[1]) for _ in range(2)] == [297, 297]
 
 

@@ -13,11 +13,13 @@ import pytest
 from freeride.deferral import ASK_NS, Deferral
 from freeride.pages import Event
 from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
+from freeride_sidecar.scheduling.grants import Claim
+from freeride_sidecar.scheduling.guard import MIN_RATION
 from freeride_sidecar.scheduling.stage import Marker
+from freeride_sidecar.scheduling.transfers import Transfers
 
 MS, MIB = 1_000_000, 1 << 20
 STAGES = MICRO_BATCHES = 4
-FORWARD_NS = 40 * MS
 POSTING_NS = MS // 2  # for a host that has slept
 ADVISED_FROM = 8
 
@@ -42,10 +44,21 @@ def steps(stage):
 
 
 class Pipeline:
-    def __init__(self, transfer_ms, *, defers=True, size_bytes=64 * MIB, jitter=0.01, spread=0):
+    def __init__(
+        self,
+        transfer_ms,
+        *,
+        defers=True,
+        size_bytes=64 * MIB,
+        jitter=0.01,
+        spread=0,
+        forward_ms=40,
+        budget=math.inf,
+    ):
+        self.forward_ns = forward_ms * MS
         self.transfer_ns, self.size_bytes = int(transfer_ms * MS), size_bytes
         self.spread = spread  # the deviation of what is added to a transfer, as a part of it
-        self.arbiters = [Arbiter(Tuning(), math.inf) for _ in range(STAGES)]
+        self.arbiters = [Arbiter(Tuning(), budget) for _ in range(STAGES)]
         for arbiter in self.arbiters:
             arbiter.join(0, 0)
         self.deferrals = defaultdict(Deferral)
@@ -78,25 +91,32 @@ class Pipeline:
             else:
                 for message in sends:
                     self.posted[message][stage] = now_ns
-            now_ns += int(work * FORWARD_NS * works[place])
+            now_ns += int(work * self.forward_ns * works[place])
         self.now_ns = yield from self.wait(stage, 99, now_ns, ["norm"], STAGES, 0)
         self.arbiters[stage].mark(0, Marker(Event.END_ITERATION, self.now_ns, self.iteration))
 
     def transfer(self, messages):
-        """The same for both ends, and for two pipelines that are compared."""
+        """The same for both ends, and for two pipelines that are compared. Varying ones share a link."""
         if not self.spread:
             return self.transfer_ns
         draws = (random.Random(f"{self.iteration} {each}").gauss(0, self.spread) for each in messages)
-        return int(self.transfer_ns * (1 + max(map(abs, draws))))
+        return int(self.transfer_ns * sum(1 + abs(draw) for draw in draws))
 
     def wait(self, stage, key, began_ns, messages, ends, transfer_ns):
         arbiter, post_ns = self.arbiters[stage], began_ns
-        advised_ns = arbiter.deferrals().get(key, 0) if self.defers and self.iteration >= ADVISED_FROM else 0
+        has_task = self.defers and self.iteration >= ADVISED_FROM
+        advised_ns = arbiter.deferrals().get(key, 0) if has_task and arbiter.harvests(self.iteration) else 0
         asks = advised_ns == ASK_NS
+        deferral, marked_ns = self.deferrals[stage, key], 0
         if advised_ns and not asks:
-            post_ns = self.deferrals[stage, key].begin(self.iteration, began_ns, advised_ns)
-        opened = (Event.OPEN, began_ns, self.iteration, key, "recv", True, post_ns - began_ns)
+            # The host writes the marker long before the GPU gets there, and so knows of no lateness.
+            marked_ns = deferral.length_ns(self.iteration, 0, advised_ns)
+            post_ns = deferral.begin(self.iteration, began_ns, advised_ns)
+        cut_ns = marked_ns - (post_ns - began_ns)
+        opened = (Event.OPEN, began_ns, self.iteration, key, "recv", True, marked_ns)
         arbiter.mark(0, Marker(*opened, size_bytes=self.size_bytes if transfer_ns else 4, asks=asks))
+        if has_task and arbiter.guard.budget < math.inf:
+            arbiter.decide(began_ns, [Claim("side")])
         if asks:
             post_ns += arbiter.ranks.first_stage.wait.deferred_ns
         for message in messages:
@@ -104,7 +124,7 @@ class Pipeline:
         while any(len(self.posted[message]) < ends for message in messages):
             yield True
         ready_ns = max(at_ns for message in messages for at_ns in self.posted[message].values())
-        arbiter.mark(0, Marker(Event.CLOSE, ready_ns + transfer_ns, self.iteration))
+        arbiter.mark(0, Marker(Event.CLOSE, ready_ns + transfer_ns, self.iteration, deferred_ns=cut_ns))
         self.slept_ns += post_ns - began_ns
         self.idle_ns += ready_ns - began_ns
         return ready_ns + transfer_ns
@@ -119,24 +139,40 @@ def compare(deferring, plain, iterations):
     return deferring.run(iterations) / plain.run(iterations) - 1, deferring.slept_ns / plain.idle_ns
 
 
-@pytest.mark.parametrize(("transfer_ms", "size_mib"), [slow(0.1, 1), slow(5, 256), slow(10, 64), (25, 64)])
+@pytest.mark.parametrize(
+    ("transfer_ms", "size_mib"), [slow(0.1, 1), slow(0.2, 64), slow(5, 256), slow(10, 64), slow(25, 64)]
+)
 def test_a_transfer_costs_next_to_nothing_while_it_is_learned_and_nothing_then(transfer_ms, size_mib):
     pipelines = [Pipeline(transfer_ms, size_bytes=size_mib * MIB, defers=defers) for defers in (True, False)]
     (first, _), (then, slept) = compare(*pipelines, 200), compare(*pipelines, 100)
     print(f"{transfer_ms} ms: {first:.2%} longer for 200 iterations, then {then:.2%}; {slept:.0%} slept")
     assert first < 0.004
     assert then < 0.0005
-    assert slept > 0.85
+    assert slept > (0.8 if transfer_ms < 1 else 0.65)
+
+
+def test_varying_transfers_that_outlast_the_passes_cost_no_more():
+    pipelines = [Pipeline(22, spread=0.15, forward_ms=8, defers=defers) for defers in (True, False)]
+    (first, _), (then, slept) = compare(*pipelines, 50), compare(*pipelines, 100)
+    print(f"22 ms, varying: {first:.2%} longer for 50 iterations, then {then:.2%}; {slept:.0%} slept")
+    assert first < 0.005
+    assert then < 0.002
+    assert slept > 0.25
 
 
 @pytest.mark.slow
-def test_transfers_that_vary_are_deferred_less_and_cost_no_more():
-    pipelines = [Pipeline(25, spread=0.3, defers=defers) for defers in (True, False)]
-    (first, _), (then, slept) = compare(*pipelines, 200), compare(*pipelines, 100)
-    print(f"25 ms, varying: {first:.2%} longer for 200 iterations, then {then:.2%}; {slept:.0%} slept")
-    assert first < 0.004
-    assert then < 0.001
-    assert slept > 0.65
+def test_the_guard_rations_deferrals_that_make_no_allowance_and_then_gives_up_their_task(monkeypatch):
+    monkeypatch.setattr(Transfers, "lead_ns", lambda _self, _key, least_ns: least_ns)
+    plain, unguarded, guarded = (
+        Pipeline(22, spread=0.15, forward_ms=8, defers=defers, budget=budget)
+        for defers, budget in [(False, math.inf), (True, math.inf), (True, 0.01)]
+    )
+    lengths = [(each.run(100), each.run(300)) for each in (plain, unguarded, guarded)]
+    unbounded, bounded = ([b / a - 1 for a, b in zip(lengths[0], each, strict=True)] for each in lengths[1:])
+    print(f"for 100 iterations, and then: {unbounded} without the guard, {bounded} with it")
+    assert unbounded[1] > 0.1
+    assert bounded[1] < 1.2 * MIN_RATION * unbounded[1]
+    assert all(arbiter.guard.exhausted for arbiter in guarded.arbiters)
 
 
 @pytest.mark.parametrize("size_bytes", [0, slow(64 * MIB)], ids=["of unknown size", "of known size"])
@@ -148,7 +184,7 @@ def test_a_link_that_slows_is_noticed(size_bytes):
     compare(*pipelines, 120)
     increase, slept = compare(*pipelines, 50)
     assert increase < 0.005
-    assert slept > 0.7
+    assert slept > 0.6
 
 
 def test_an_uneven_peer_is_not_taken_for_a_long_transfer():

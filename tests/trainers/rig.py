@@ -24,6 +24,7 @@ SIDE_TASK = """
 import freeride, itertools, os, sys, time
 trace = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND)
 print(flush=True)
+sys.stdin.read()
 for _ in freeride.steps(itertools.count()):
     os.write(trace, b"%d " % time.monotonic_ns())
     time.sleep(0.001)
@@ -58,7 +59,9 @@ class Device:
         self._trace.write_text("")
         command = [sys.executable, "-c", SIDE_TASK, self._trace]
         environment = {**os.environ, "FREERIDE_SOCKET": str(self.socket)}
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as process:
             try:
                 # Python would start slowly if it could only do so in bubbles.
                 process.stdout.readline()
@@ -67,6 +70,7 @@ class Device:
                     owner, "side", self._id, 1 << 30, ProcessTree(process.pid), pause_timeout_ns=10**11
                 )
                 self.sidecar.assign(Assignment(self._trainers, (task,)))
+                process.stdin.close()  # only now does the sidecar know it
                 yield
             finally:
                 process.kill()
