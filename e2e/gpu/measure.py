@@ -19,7 +19,7 @@ class Plan:
     warm_up: int = 55  # until the GPU's temperature is steady
     baseline: int = 41
     settle: int = 26  # as in the bench: it outlasts the guard's first, frequent rests
-    harvest: int = 128  # two of the guard's periods, so that its rests count at their true share
+    harvest: int = 128  # one of the guard's periods, so that its rests count at their true share
     cool_down: int = 8
 
 

@@ -79,8 +79,13 @@ def test_more_side_work_than_time_is_refused():
     iterations = {n: TrainedIteration(0, n, n * 100, n * 100 + 100, ((0, 60),)) for n in range(blocks.end)}
     repeats = measure(blocks, iterations, range(5, 600, 10), alone_step_ns=26)
     with pytest.raises(UserError, match=r"vgg19 did 2\.6 times as much"):
-        check_possible("vgg19", repeats)
-    check_possible("vgg19", measure(blocks, iterations, range(5, 600, 10), alone_step_ns=10))
+        check_possible("vgg19", repeats, only_in_bubbles=False)
+    all_the_time = measure(blocks, iterations, range(5, 600, 10), alone_step_ns=10)
+    check_possible("vgg19", all_the_time, only_in_bubbles=False)
+    with pytest.raises(UserError, match=r"vgg19 did 2\.5 times as much"):
+        check_possible("vgg19", all_the_time, only_in_bubbles=True)
+    every_bubble = measure(blocks, iterations, range(5, 600, 10), alone_step_ns=4)
+    check_possible("vgg19", every_bubble, only_in_bubbles=True)
 
 
 def test_a_lane_shows_what_fills_most_of_each_cell():

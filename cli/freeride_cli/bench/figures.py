@@ -90,10 +90,14 @@ def measure(
     return results
 
 
-def check_possible(task: str, repeats: Sequence[Figures]) -> None:
-    if (share := mean(repeats).side_share) > _MOST_SIDE_SHARE:
+def check_possible(task: str, repeats: Sequence[Figures], only_in_bubbles: bool) -> None:
+    """Refuses more side work than there was time for."""
+    whole = mean(repeats)
+    # Bubbles grow by what training loses.
+    room = 1 - (1 - whole.bubble_share) / (1 + max(whole.time_increase, 0)) if only_in_bubbles else 1
+    if (share := whole.side_share / max(room, 1e-9)) > _MOST_SIDE_SHARE:
         raise UserError(
-            f"{task} did {share:.1f} times as much beside the trainer as on a device of its own, so"
+            f"{task} did {share:.1f} times as much in the time that it had as on a device of its own, so"
             " its rate alone is wrong; time it again on a quiet machine, without --rates-from"
         )
 

@@ -189,7 +189,7 @@ class Session:
         last_harvest = range(blocks.end - blocks.baseline - blocks.harvest, blocks.end - blocks.baseline)
         measured = [own[number] for number in range(blocks.first, blocks.end)]
         repeats = figures.measure(blocks, own, side.trace.step_ends_ns(), alone_step_ns)
-        figures.check_possible(side.task, repeats)
+        figures.check_possible(side.task, repeats, only_in_bubbles=False)
         return replace(
             trial,
             repeats=repeats,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from freeride_api.savings import Prices, cost_saving
-from freeride_api.states import Sharing
+from freeride_api.states import Sharing, SuspendMode
 from freeride_cli.bench import figures
 from freeride_cli.bench.modes import Mode
 from freeride_cli.bench.session import Plan, Session, Trial, open_session
@@ -56,6 +56,8 @@ class Suite:
                     for side in waiting if index == 0 else [session.stand_by(task, mode) for task in tasks]:
                         say(f"{side.task}, {mode}")
                         trial = session.trial(side, alone_step_ns[side.task])
+                        if mode.ours and self.plan.suspend_mode is SuspendMode.POD:
+                            figures.check_possible(side.task, trial.repeats, only_in_bubbles=True)
                         row = {"task": side.task, "mode": mode, "sharing": sharing}
                         yield row | self._describe(trial, session, alone_step_ns[side.task])
 
