@@ -28,7 +28,7 @@ _LEAST_PART = 0.5
 _PART_GROWTH, _GROWING_DUTY = 0.1, 0.7  # grants grow by a step for each rest, so there are rests meanwhile
 _STEEP_COST = 0.05  # how fast the cost may change with the part
 
-_CAUTION, _PROOF = 2.7, 3.0  # standard errors: added to what is charged, and needed to call a cost certain
+_CAUTION, _PROOF = 3.0, 3.0  # standard errors: added to what is charged, and needed to call a cost certain
 _NOISY_PROOF = 4.0  # where noise dwarfs the budget, a false proof would take nearly all of the ration
 _GPU_NOISE = 0.01  # the most, in one iteration
 _HORIZON = 180  # iterations, by which a new task is charged for all doubt about its cost
