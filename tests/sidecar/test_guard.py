@@ -205,9 +205,10 @@ def test_the_last_tasks_figures_stay_until_another_comes():
 
 
 def test_a_device_still_reports_the_cost_of_side_tasks_that_have_left(tmp_path):
-    gpu = Gpu(tmp_path, 0.5)
+    gpu, slowed = Gpu(tmp_path, 0.5), []
     for _ in range(60):
-        gpu.iterate(40, busy_ms=11 if gpu.harvester.arbiter.harvests(gpu.iteration) else 10)
+        slowed.append(gpu.harvester.arbiter.harvests(gpu.iteration))
+        gpu.iterate(40, busy_ms=10 + slowed[-1])
         gpu.read()
     for owner in GATES:
         gpu.harvester.evict(owner, UNASSIGNED, gpu.now_ns)
@@ -216,8 +217,8 @@ def test_a_device_still_reports_the_cost_of_side_tasks_that_have_left(tmp_path):
         gpu.iterate(40)
         gpu.read()
     seen = gpu.harvester.snapshot()
-    assert 0.07 < seen.slowdown <= 0.1
-    assert 0.014 < seen.time_increase <= 0.02
+    assert seen.slowdown == pytest.approx(mean(slowed) / 10, rel=0.15)
+    assert seen.time_increase == pytest.approx(mean(slowed) / 50, rel=0.15)
     gpu.close()
 
 
@@ -230,8 +231,8 @@ def test_a_large_cost_is_neither_understated_nor_overspent():
 @pytest.mark.parametrize("lag", [0, 0.5, 1])
 def test_a_cost_that_lingers_for_an_iteration_is_seen_in_full(lag):
     guard = Guard(0.05)
-    train(guard, Stage(linear(0.02), noise=0, lag=lag), 200, FIRST_SEED)
-    assert guard.slowdown == pytest.approx(0.02, abs=0.001)
+    slowdowns = train(guard, Stage(linear(0.02), noise=0, lag=lag), 100, FIRST_SEED)[1]
+    assert guard.slowdown == pytest.approx(mean(slowdowns), abs=0.0005)
 
 
 def test_under_a_small_ration_it_reports_the_cost_of_all_iterations_rests_included():

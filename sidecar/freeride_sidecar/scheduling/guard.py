@@ -162,7 +162,7 @@ class Guard:
         self._job.add(iteration.total_ns, part, counts=harvested or rests(iteration.number))
         self._iterations += 1
         weight = 1 / min(self._iterations, _USUAL_ITERATIONS)
-        self._usual_ration += weight * (self.ration - self._usual_ration)
+        self._usual_ration += weight * ((part if self._earning else self.ration) - self._usual_ration)
         self._usual_busy_ns += weight * (iteration.busy_ns - self._usual_busy_ns)
         late = self._late_ns / self._usual_busy_ns
         earned = _EARNED * self.budget if self._earning else 0
