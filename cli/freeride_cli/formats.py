@@ -14,7 +14,7 @@ _MEANINGS: Mapping[str, str] = {
 
 
 def percent(fraction: float | None, digits: int = 1) -> str:
-    return "-" if fraction is None else f"{fraction:.{digits}%}"
+    return "-" if fraction is None else f"{fraction:z.{digits}%}"
 
 
 def rise(fraction: float | None) -> str:

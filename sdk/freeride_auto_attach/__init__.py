@@ -78,13 +78,23 @@ def _attach_when_built(trainer_class: Any) -> None:
     def build_and_attach(self: Any, /, *args: Any, **kwargs: Any) -> None:
         build(self, *args, **kwargs)
         try:
-            from freeride import attach
-        except Exception as error:  # the user may have a module of that name
+            _import_sdk().attach(self)
+        except Exception as error:
             _warn(error)
-        else:
-            attach(self)
 
     trainer_class.__init__ = build_and_attach
+
+
+def _import_sdk() -> Any:
+    """The user may have a module of the same name, which is not for us to run."""
+    from importlib.machinery import PathFinder
+    from importlib.util import find_spec
+
+    spec = find_spec("freeride")
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    if spec and not all(PathFinder.find_spec(part, folders) for part in ("wire", "signals", "step_gate")):
+        raise ImportError(f"{spec.origin or folders[0]} hides the SDK; give it another name")
+    return __import__("freeride")
 
 
 _warned: set[str] = set()

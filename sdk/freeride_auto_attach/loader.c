@@ -200,6 +200,10 @@ static bool is_isolated(char **words) {
   while (*words && *++words && **words == '-')
     for (const char *flag = *words + 1; *flag; flag++) {
       if (has("IES", *flag)) return true;
+      if (*flag == '-' && flag[1] == 'c' && words[1]) { /* --check-hash-based-pycs MODE */
+        words++;
+        break;
+      }
       if (has("cm-", *flag)) return false;
       if (!has("WX", *flag)) continue;
       words += !flag[1]; /* its value */

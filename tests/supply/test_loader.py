@@ -90,6 +90,12 @@ def test_an_installed_sdk_comes_first(unchanged, bare_python):
     assert unchanged(bare_python, "-c", WHICH_SDK).startswith(str(site_packages(bare_python)))
 
 
+def test_a_folder_named_freeride_hides_nothing_and_keeps_its_modules(run, bare_python, tmp_path):
+    (tmp_path / "freeride").mkdir()
+    (tmp_path / "freeride/mine.py").write_text("print('mine')")
+    assert run(bare_python, "-c", "from freeride import attach, mine") == (0, "mine\n", "")
+
+
 @pytest.mark.parametrize("python", PYTHONS)
 @pytest.mark.parametrize("path", [None, "", "own", ":own:"])
 def test_python_sees_its_own_path_variables_and_sitecustomize(unchanged, tmp_path, python, path):
@@ -100,7 +106,17 @@ def test_python_sees_its_own_path_variables_and_sitecustomize(unchanged, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "flags", ["-I", "-E", "-uS", "-X utf8 -I", "-Wignore -sE", "-X dev", "-W ignore::ImportWarning"]
+    "flags",
+    [
+        "-I",
+        "-E",
+        "-uS",
+        "-X utf8 -I",
+        "-Wignore -sE",
+        "--check-hash-based-pycs never -I",
+        "-X dev",
+        "-W ignore::ImportWarning",
+    ],
 )
 def test_pythons_flags_keep_their_meaning(run, bare_python, flags):
     command = [bare_python, *flags.split(), "-c"]

@@ -38,3 +38,16 @@ def test_the_summary_says_what_kept_the_sdk_out(bare_python):
 def test_all_waits_are_refused_where_the_observer_cannot_be_loaded():
     status, output, errors = run(["echo", "trained"], "--waits=All", LD_AUDIT="theirs.so")
     assert (status, output, "LD_AUDIT is set" in errors or "C compiler" in errors) == (2, "", True)
+
+
+def test_an_obstacle_that_is_known_at_the_start_is_told_while_training(tmp_path):
+    errors = tmp_path / "errors"
+    command = [
+        *RUN,
+        "--waits=pipeline",
+        "--train",
+        f"until grep -q 'has the SDK' {errors}; do sleep 0.1; done",
+    ]
+    with errors.open("w") as file:
+        done = subprocess.run(command, env=os.environ | {"LD_AUDIT": "theirs.so"}, stderr=file, timeout=120)
+    assert done.returncode == 0

@@ -49,6 +49,16 @@ def test_a_version_that_cannot_be_hooked_trains_on_after_one_warning(tmp_path):
     assert ran.stderr.count("cannot hook PipelineEngine") == 1
 
 
+@pytest.mark.parametrize("file", ["freeride.py", "freeride/__init__.py"])
+def test_the_users_own_module_named_freeride_is_never_run(tmp_path, file):
+    write_deepspeed(tmp_path, STRANGE_ENGINE)
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text("raise SystemExit('it ran')")
+    ran = python(USE_ENGINE, tmp_path, FREERIDE_AUTO_ATTACH="1")
+    assert (ran.returncode, ran.stdout) == (0, "SourceFileLoader trained trained\n")
+    assert ran.stderr.count(f"{file} hides the SDK") == 1
+
+
 def test_a_version_without_the_class_still_imports(tmp_path):
     write_deepspeed(tmp_path, "")
     ran = python("import deepspeed.runtime.pipe.engine", tmp_path, FREERIDE_AUTO_ATTACH="1")

@@ -28,7 +28,10 @@ def run(
         Sharing, typer.Option(help="Shared puts the trainer under MPS too.")
     ] = Sharing.ISOLATED,
     waits: Annotated[
-        Waits, typer.Option(help="All also harvests whenever a GPU is idle, with any trainer.")
+        Waits,
+        typer.Option(
+            case_sensitive=False, help="All also harvests whenever a GPU is idle, with any trainer."
+        ),
     ] = Waits.PIPELINE,
     trainer_memory: Annotated[str | None, typer.Option(help="Always left to the trainer, like 60Gi.")] = None,
     memory_headroom: Annotated[str | None, typer.Option(help="Kept free. Default: 2Gi on a GPU.")] = None,

@@ -16,6 +16,7 @@ from freeride_api.quantity import format_bytes
 from freeride_api.savings import Prices
 from freeride_api.states import Waits
 from freeride_cli.local import report as reports
+from freeride_cli.local import supply
 from freeride_cli.local.background import Foreground
 from freeride_cli.local.launcher import Launcher, SideSettings
 from freeride_cli.local.machine import Machine, open_machine
@@ -83,6 +84,8 @@ class Harvesting:
         return "The hook attaches to the pipelines in docs/trainers.md; for other trainers, use --waits All."
 
     def _harvest_on(self, machine: Machine) -> Harvest:
+        if obstacle := supply.obstacle(self.harvest.waits):
+            log.warning("only a trainer that has the SDK can be harvested: %s", obstacle)
         if self.harvest.waits is Waits.ALL and not machine.has_gpus:
             log.warning("--waits All watches a GPU; on the cpu back end only the hook's waits are harvested")
         headroom_bytes = machine.headroom_bytes if self.headroom_bytes is None else self.headroom_bytes
