@@ -38,12 +38,17 @@ def test_a_costly_task_is_held_within_the_budget_and_not_starved(budget, cost):
     assert found["mean_kept"] >= 0.5 * affordable
 
 
+def test_grants_that_have_grown_back_are_checked_at_their_full_length():
+    """In this run the last step's cost first passes for a change in the trainer's pace."""
+    assert judge(0.003, Stage(lambda part: 0.1 * max(part - 0.7, 0), 0.002), 600, [1_002_001])["over"] == 0
+
+
 @pytest.mark.parametrize(("budget", "cost"), [(0.01, 0.015), (0.01, 0.012), (0.003, 0.0055)])
 def test_a_new_task_seldom_ends_over_the_budget(budget, cost):
     found = judge(budget, Stage(linear(cost), noise=0.007), 200, seeds(25))
     assert found["over"] <= 2 / 25
     assert found["mean_slowdown"] <= 0.85 * budget
-    assert found["mean_kept"] >= 0.42 * budget / cost
+    assert found["mean_kept"] >= 0.38 * budget / cost
 
 
 @pytest.mark.slow
@@ -56,7 +61,7 @@ def test_under_one_new_task_in_fifty_ends_over_the_budget(budget, cost, noise):
 
 
 def test_a_task_that_fits_gives_up_little_more_than_the_jobs_rests():
-    assert judge(0.01, Stage(linear(0.005), **REPLAYED), 200, seeds(15))["mean_kept"] >= 0.92
+    assert judge(0.01, Stage(linear(0.005), **REPLAYED), 200, seeds(15))["mean_kept"] >= 0.89
 
 
 @pytest.mark.parametrize(("budget", "least_kept"), [(0.01, 0.95), (0.003, 0.45)])
@@ -176,8 +181,10 @@ def test_a_cut_is_undone_soon_after_its_cause_and_made_again_when_that_returns()
     train(guard, costly, 300, FIRST_SEED)
     assert guard.ration < 0.25
     train(guard, Stage(linear(0), 0.002), 100, FIRST_SEED + 1, first=300)
+    assert guard.part == 1
+    train(guard, Stage(linear(0), 0.002), 50, FIRST_SEED + 2, first=400)
     assert guard.ration == 1
-    train(guard, costly, 100, FIRST_SEED + 2, first=400)
+    train(guard, costly, 250, FIRST_SEED + 3, first=450)
     assert guard.ration < 0.25
 
 

@@ -26,6 +26,7 @@ _USUAL_COST = 0.006  # of a task that has not been measured
 _GOLDEN = 0x9E3779B9  # 2**32 over the golden ratio
 _LEAST_PART = 0.5
 _PART_GROWTH, _GROWING_DUTY = 0.1, 0.7  # grants grow by a step for each rest, so there are rests meanwhile
+_CHECKS = 3  # further rests after the last step, which may be the costly one
 _STEEP_COST = 0.05  # how fast the cost may change with the part
 
 _CAUTION, _PROOF = 3.0, 3.0  # standard errors: added to what is charged, and needed to call a cost certain
@@ -76,7 +77,7 @@ class Guard:
     def _begin(self) -> None:
         # Other stages may harvest through all but the job's rests, and so hide some of the time increase.
         self._busy, self._total, self._job = Comparison(), Comparison(), Comparison()
-        self._iterations = self._futile = self._late_ns = 0
+        self._iterations = self._futile = self._checks = self._late_ns = 0
         self._usual_ration = self._usual_busy_ns = 0.0
         self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over the usual busy time
         self._earning = self._rested = self._was_resting = False
@@ -243,16 +244,17 @@ class Guard:
         self._duty = max(duty, MIN_RATION / self._part)
 
     def _plan_part(self, likely: float, late: float) -> bool:
-        """Returns whether grants are growing.
+        """Returns whether grants are growing, or have just grown.
 
         Cost may rise steeply as the bubbles fill. But short grants show less, so cutting them takes proof.
         """
         aim, longer = _AIM * self.budget, min(self._part + _PART_GROWTH, 1)
         growing = self._part < 1 and (likely + late) * longer < aim
         part = max(min(self._part, aim / (self._proven_cost() + late)), _LEAST_PART)
-        if growing and self._rested:
-            part = longer
+        if self._rested:
+            self._checks = _CHECKS if growing else max(self._checks - 1, 0)
+            part = longer if growing else part
         for each in (self._busy, self._total):
             each.doubt_cost(abs(part - self._part) * max(each.cost(), _STEEP_COST))
         self._part, self._rested = part, False
-        return growing
+        return growing or self._checks > 0
