@@ -244,6 +244,7 @@ def test_asking_for_all_waits_leaves_the_pods_alone_and_says_if_that_is_not_enou
 def test_a_silent_job_gives_the_cause_that_any_sidecar_has_seen():
     silent = {"state": "NoSignals", "message": "it may be starting"}
     assert "(it may be starting)" in reporting(Run(), silent).message
+    assert "no GPU to observe" in reporting(Run(Backend.CPU, harvest={"waits": "All"}), silent).message
     harvesting = reporting(Run(workers=2), silent, silent | {"silence": "it uses musl"})
     assert (harvesting.reason, "(it uses musl)" in harvesting.message) == (Reason.HOOK_MISSING, True)
 

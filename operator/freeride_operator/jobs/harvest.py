@@ -63,6 +63,8 @@ def _verdict(draft: JobDraft, obstacle: tuple[Reason, str] | None) -> tuple[Reas
     if ready and enabled:
         summary = f"{ready} of {len(devices)} reported devices offer their bubbles"
         return Reason.BUBBLES_OFFERED, "; ".join([summary, *(obstacle or ())[1:], *_caveats(draft)])
+    if obstacle and obstacle[0] is Reason.HOOK_MISSING:
+        return obstacle[0], "; ".join([obstacle[1], *_caveats(draft)])
     if obstacle:
         return obstacle
     if enabled:
@@ -71,7 +73,7 @@ def _verdict(draft: JobDraft, obstacle: tuple[Reason, str] | None) -> tuple[Reas
 
 
 def _caveats(draft: JobDraft) -> Iterator[str]:
-    """Where a job that is harvested gets less than it asked for, or its budget is kept another way."""
+    """Where a job gets less than it asked for, or its budget is kept another way."""
     harvest = draft.job.spec.harvest
     ready = [device for device in draft.view.devices if device.report.state == DeviceState.READY]
     unobserved = next((device.pod.name for device in ready if device.report.observed is False), None)
