@@ -6,7 +6,10 @@ from itertools import pairwise
 import pytest
 
 from freeride.pages import Event
-from freeride_api.states import Overhead, Unharvested
+from freeride_api.states import Overhead, Unharvested, Waits
+from freeride_sidecar import model
+from freeride_sidecar.harvest.training import Training
+from freeride_sidecar.model import Device, Harvest
 from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
 from freeride_sidecar.scheduling.bubble import best_start_ns
 from freeride_sidecar.scheduling.grants import Claim
@@ -162,6 +165,13 @@ def test_without_iterations_it_warms_up_by_computing_while_its_memory_stands_sti
     trainer.compute(5000)
     trainer.arbiter.ranks.see_memory(9 * GIB)
     assert trainer.arbiter.warm
+
+
+@pytest.mark.parametrize("waits", Waits)
+def test_a_silent_trainer_is_told_to_ask_for_all_waits_only_if_it_has_not(waits):
+    training = Training(Device(0, "gpu", "", GIB), unshared=False)
+    training.trainer = model.Trainer("trainer", "job", ("gpu",), Harvest(waits=waits))
+    assert ("waits: All" in training.message(training.state(warm=False))) == (waits is Waits.PIPELINE)
 
 
 def test_with_a_hook_it_warms_up_by_iterations_however_long_it_computes():

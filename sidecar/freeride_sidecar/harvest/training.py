@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from freeride_api.states import DeviceState
+from freeride_api.states import DeviceState, Waits
 from freeride_sidecar.ipc.signal_page import SignalPage
 from freeride_sidecar.model import Device, Harvest, Trainer
 from freeride_sidecar.scheduling.evictions import Occupancy
@@ -95,6 +95,8 @@ class Training:
     def message(self, state: DeviceState) -> str:
         if state is DeviceState.NO_SIGNALS and self.refusal:
             return f"the trainer's hook was refused: {self.refusal}"
+        if state is DeviceState.NO_SIGNALS and self.harvest.waits is Waits.ALL:
+            return "no hook or observer has connected: an observer does so at the trainer's first GPU work"
         if state is DeviceState.UNSUPPORTED:
             return next(iter(self.problems.values()))
         return self.device.refusal or self.fault or _MESSAGES.get(state, "")
