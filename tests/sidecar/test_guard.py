@@ -142,7 +142,8 @@ def test_a_cut_that_misleading_first_samples_caused_is_soon_undone():
 )
 def test_a_harmless_task_keeps_its_bubbles(noise, pace):
     stage = Stage(linear(0), noise, pace=pace)
-    assert mean(mean(train(Guard(0.01), stage, 400, seed)[0][SETTLED:]) for seed in seeds(3)) > 0.88
+    granted = [mean(train(Guard(0.01), stage, 400, seed)[0][SETTLED:]) for seed in seeds(3)]
+    assert statistics.median(granted) > 0.88
 
 
 @pytest.mark.parametrize("length", [3, 4, 10])

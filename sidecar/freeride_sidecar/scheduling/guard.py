@@ -80,6 +80,7 @@ class Guard:
         self._iterations = self._futile = self._checks = self._late_ns = 0
         self._usual_ration = self._usual_busy_ns = 0.0
         self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over the usual busy time
+        self._latest_rests: deque[Iteration] = deque(maxlen=16)
         self._earning = self._rested = self._was_resting = False
         self._duty = self._opening_duty()
         self._final: _Figures | None = None  # of side tasks that have all left
@@ -177,9 +178,20 @@ class Guard:
         if harvested:
             self._lates.append(late)
             least = (self._proven_cost() + late / _LEAST_PART) * MIN_RATION
-            self._futile = self._futile + 1 if least > self.budget and self._part == _LEAST_PART else 0
+            hopeless = least > self.budget and self._part == _LEAST_PART
+            self._futile = self._futile + self._is_slower_than_any_rest(iteration) if hopeless else 0
+        else:
+            self._latest_rests.append(iteration)
         if (iteration.number + 1) % _TURN == 0:
             self._plan()
+
+    def _is_slower_than_any_rest(self, iteration: Iteration) -> bool:
+        """A pace of the trainer's own that keeps step with the turns passes for a cost, but not in this."""
+        busy_ns, total_ns = (ns / (1 + 2 * self.budget) for ns in (iteration.busy_ns, iteration.total_ns))
+        rested = self._latest_rests
+        return all(busy_ns > each.busy_ns for each in rested) or all(
+            total_ns > each.total_ns for each in rested
+        )
 
     def _measure_again(self) -> None:
         self._allowed = min(self._allowed - self._lost(0), 0)
