@@ -91,6 +91,21 @@ def jobs(tmp_path):
             job.process.wait()
 
 
+@pytest.fixture(autouse=True)
+def signals_as_at_a_prompt():
+    """Under `nohup` or `&` the jobs would inherit these as ignored."""
+    ignored = [
+        number
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+        if signal.getsignal(number) is signal.SIG_IGN
+    ]
+    for number in ignored:
+        signal.signal(number, lambda *_: None)  # a handler, which exec resets to the default
+    yield
+    for number in ignored:
+        signal.signal(number, signal.SIG_IGN)
+
+
 @pytest.fixture
 def both(jobs):
     def compare(scenario):
