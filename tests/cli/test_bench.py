@@ -98,6 +98,10 @@ def test_the_benchmark_measures_a_real_task_beside_a_real_stage(row, tmp_path):
     command = [sys.executable, "-m", "freeride_cli", "bench", "--backend", "cpu", "--task", "watermark"]
     command += [*row, "--repeats", "1", "--iterations", "8", "--baseline-iterations", "2"]
     command += ["--settle", "0", "--layers", "1", "--max-slowdown-percent", "100", "--json", "rows.json"]
+    # Timed on a busy machine, its rate alone could come out so low that the row is refused.
+    rates = {"device": "CPU core", "rows": [{"task": "watermark", "alone_step_seconds": 0.001}]}
+    (tmp_path / "rates.json").write_text(json.dumps(rates))
+    command += ["--rates-from", "rates.json"]
     shown = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert "neighbours are modelled" in shown
     (row,) = json.loads((tmp_path / "rows.json").read_text())["rows"]
