@@ -1,3 +1,4 @@
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
@@ -8,7 +9,7 @@ from freeride_api.fields import LabelSelector
 from freeride_api.names import Reason
 from freeride_api.quantity import GIB
 from freeride_operator.objects.nodes import Needs
-from freeride_operator.placement.policy import MakeRoom, Start, Wait, place
+from freeride_operator.placement.policy import MakeRoom, Start, Wait, has_untried_device, place
 from tests.operator import placement_simulation as simulation
 from tests.operator.builders import demand, gpu, host, job, side_pod
 
@@ -27,6 +28,13 @@ def victims(wanted, *devices):
 
 def test_among_equal_yields_the_tightest_fit_keeps_roomy_stages_for_large_tasks():
     assert chosen(demand(5), gpu(0, 40), gpu(1, 4), gpu(2, 6), gpu(3, 12)) == 2
+
+
+def test_a_device_with_a_passing_fault_is_untried_but_not_one_that_the_pod_can_never_reach():
+    hosts = [host(replace(gpu(0, 8), closed=(Reason.NODE_UNSUITABLE, "MPS does not work")))]
+    assert has_untried_device(demand(5), hosts)
+    assert not has_untried_device(demand(9), hosts)
+    assert not has_untried_device(demand(5, needs=Needs(node_selector={"zone": "other"})), hosts)
 
 
 def test_a_much_better_yield_outweighs_a_tighter_fit():

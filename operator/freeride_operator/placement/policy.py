@@ -18,7 +18,8 @@ _HIGHER_RIVAL, _LOWER_RIVAL = 10.0, 0.5
 _CAP_SHARE = 0.9
 _MAX_OBSTACLES = 8
 _CLEARABLE = (Reason.INSUFFICIENT_MEMORY, Reason.NO_FREE_SLOT)
-_PASSING = (*_CLEARABLE, Reason.INSUFFICIENT_NODE_RESOURCES, Reason.HARVEST_DISABLED)
+# These can pass by themselves: a node that the pod itself does not object to is unsuitable only by a fault.
+_PASSING = (*_CLEARABLE, Reason.INSUFFICIENT_NODE_RESOURCES, Reason.HARVEST_DISABLED, Reason.NODE_UNSUITABLE)
 # From the obstacle that is nearest to giving way, to the furthest.
 _NEARNESS = (
     Reason.RESOURCE_QUOTA_FULL,
@@ -86,7 +87,8 @@ def has_untried_device(demand: Demand, hosts: Iterable[Host]) -> bool:
     fitting, blocked = _sort_out(replace(demand, avoided_nodes={}), hosts)
     return bool(fitting) or any(
         reason is Reason.WARMING_UP or (reason in _PASSING and device.offered_bytes >= demand.memory_bytes)
-        for reason, _, device in blocked
+        for reason, host, device in blocked
+        if not demand.needs.objection_to(host.node)
     )
 
 
