@@ -47,7 +47,7 @@ def test_under_nccl_the_waits_are_the_gpus_not_the_hosts(rig):
     stages = rig.snapshot().stages
     harvester = rig.node.sidecar._harvesters[0]
     link = next(link for link, rank in harvester.training.ranks.items() if rank.stages == (0,))
-    waited = sum(harvester.arbiter.stages[link].predictor.expectations().values()) / 1e9
+    waited = sum(harvester.arbiter.ranks.stages[link].predictor.expectations().values()) / 1e9
     assert trainer.process.wait() == 0
     on_host, on_gpu = map(float, times.read_text().split())
     print(f"a step: {on_host:.4f} s on the host, {on_gpu:.4f} s on the GPU; stage 0's waits: {waited:.4f} s")

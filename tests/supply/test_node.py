@@ -11,6 +11,7 @@ import pytest
 from freeride import gate
 from freeride_sidecar.cluster.resources import link_resource
 from freeride_sidecar.cluster.supply import Supply
+from tests.mounts import tmpfs
 
 SOCKET = "/var/run/freeride"
 
@@ -98,12 +99,7 @@ def test_the_link_and_the_sidecar_may_write_it_at_once(source, tmp_path):
 
 
 def test_while_the_disk_is_full_a_trainer_gets_only_the_socket_and_no_file_is_left_in_part(source, tmp_path):
-    script = 'mount -t tmpfs -o size=100k none "$0" && echo mounted && cat'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as mounter:
-        if not mounter.stdout.readline():
-            pytest.skip("cannot mount")
-        small = Path(f"/proc/{mounter.pid}/root{tmp_path}")
+    with tmpfs(tmp_path, "size=100k") as small:
         supply = Supply(small, source)
 
         assert given(supply) == ({SOCKET: Path(SOCKET)}, {})

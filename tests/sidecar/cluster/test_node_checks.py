@@ -1,8 +1,5 @@
 """What a node says that it cannot do, before any pod is placed."""
 
-import subprocess
-from pathlib import Path
-
 import pytest
 
 from freeride_api.names import Backend
@@ -12,6 +9,7 @@ from freeride_sidecar.cluster.kubelet.wire import Allocation
 from freeride_sidecar.cluster.selftest import problems_of
 from freeride_sidecar.cluster.settings import Settings
 from freeride_sidecar.cluster.supply import Supply
+from tests.mounts import tmpfs
 
 GPU = DeviceReport(index=0, id="GPU-a", state="Free")
 
@@ -21,12 +19,7 @@ def described(gate_dir):
 
 
 def test_a_gate_folder_that_cannot_hold_programs_is_a_limit_with_its_remedy(tmp_path):
-    script = 'mount -t tmpfs -o noexec none "$0" && echo mounted && cat'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as mounter:
-        if not mounter.stdout.readline():
-            pytest.skip("cannot mount")
-        folder = Path(f"/proc/{mounter.pid}/root{tmp_path}")
+    with tmpfs(tmp_path, "noexec") as folder:
         status, supply = described(folder), Supply(folder)
         assert supply.allocation() == Allocation()
     assert "is mounted noexec; set the chart's nvidia.gateDir" in supply.limit
