@@ -35,7 +35,8 @@ def python(source, *arguments):
 def test_an_unchanged_program_works_only_in_bubbles_and_the_report_says_what_became_of_each_task(tmp_path):
     log, report = tmp_path / "log", tmp_path / "report.json"
     train = python(programs.TRAINER + "sys.exit(5)", tmp_path)
-    sides = ["--side", python(SAYS_PID + programs.PLAIN, log), "--side", f"touch {tmp_path}/ran; exit 3"]
+    works = programs.PLAIN.replace("time.sleep(0.002)", "sum(range(50_000)); time.sleep(0.001)")
+    sides = ["--side", python(SAYS_PID + works, log), "--side", f"touch {tmp_path}/ran; exit 3"]
     with subprocess.Popen([*RUN, "--train", train, *sides, "--report", report]) as process:
         try:
             until(lambda: len(numbers(log)) > 200 and (tmp_path / "ran").exists(), seconds=200)
