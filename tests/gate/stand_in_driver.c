@@ -5,6 +5,7 @@
  * Any small number is a non-blocking stream, of the context in which it is first used. A thread begins in GPU 0's
  * primary context. Where the real driver's behaviour is undefined, this one aborts. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdbool.h>
@@ -267,10 +268,15 @@ int cuEventElapsedTime(float *ms, struct event *start, struct event *end) { retu
 static int future_launch(int64_t us) { return run("future", us, NULL); }
 
 int cuGetProcAddress_v2(const char *name, void **found, int version, uint64_t flags, int *status) {
-  *found = !strcmp(name, "cuGetProcAddress") ? (void *)cuGetProcAddress_v2
-           : strcmp(name, "cuLaunchKernel")  ? NULL
-           : version >= 99000                ? (void *)future_launch
-           : flags & 2                       ? (void *)cuLaunchKernel_ptsz
-                                             : (void *)cuLaunchKernel;
+  void *self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  void *(*libc_dlsym)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34"); /* not a preloaded one */
+  char symbol[128];
+  *found = version >= 99000 && !strcmp(name, "cuLaunchKernel") ? (void *)future_launch : NULL;
+  for (const char **suffix = (const char *[]){flags & 2 ? "_ptsz" : "_v2", "_v2", "", NULL}; *suffix && !*found; suffix++) {
+    snprintf(symbol, sizeof symbol, "%s%s", name, *suffix);
+    *found = libc_dlsym(self, symbol);
+  }
   return 0;
 }
+
+#include "stand_in_memory.c"

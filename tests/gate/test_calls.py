@@ -17,11 +17,13 @@ QUEUES_WORK = r"cu(Launch|Memcpy|Memset|GraphLaunch|StreamWait|StreamWrite|MemPr
 @pytest.fixture(scope="module")
 def rows():
     """By name: the version from which each row holds, its kind, and the index of its stream."""
-    command = ["cc", "-E", "-P", "-DCALL(...)=__VA_ARGS__;", Path(gate.__file__).parent / "common/calls.h"]
+    folder = Path(gate.__file__).parent
+    command = ["cc", "-E", "-P", "-DCALL(...)=__VA_ARGS__;", f"-I{folder}/pacing", folder / "common/calls.h"]
     found = {}
     for row in subprocess.check_output(command, text=True).split(";")[:-1]:
-        _, name, since, _, kind, stream, _ = (field.strip() for field in row.split(","))
-        found.setdefault(name, []).append((int(since), kind, stream))
+        _, name, since, _, kind, stream, _, _ = (field.strip() for field in row.split(","))
+        if kind != "MEMORY":
+            found.setdefault(name, []).append((int(since), kind, stream))
     return found
 
 

@@ -1,12 +1,17 @@
 /* The driver calls that are intercepted, as of CUDA 13.0. Included once for each use of the list.
  *
  * CALL(exported symbol, name given to cuGetProcAddress, first CUDA version with this signature,
- *      uses the per-thread default stream, kind, index of the stream argument, of the size argument) */
+ *      uses the per-thread default stream, kind, index of the stream argument, of the size argument,
+ *      which call of its kind it is) */
 #define STREAMED(symbol, name, since, kind, stream, size) \
-  CALL(symbol, name, since, false, kind, stream, size) CALL(symbol##_ptsz, name, since, true, kind, stream, size)
-#define BLOCKING(symbol, name, since, size) \
-  CALL(symbol, name, since, false, TRANSFER, NONE, size) CALL(symbol##_ptds, name, since, true, TRANSFER, NONE, size)
-#define PLAIN(symbol, name, since, kind) CALL(symbol, name, since, false, kind, NONE, NONE)
+  CALL(symbol, name, since, false, kind, stream, size, 0) CALL(symbol##_ptsz, name, since, true, kind, stream, size, 0)
+#define BLOCKING(symbol, name, since, size)                 \
+  CALL(symbol, name, since, false, TRANSFER, NONE, size, 0) \
+  CALL(symbol##_ptds, name, since, true, TRANSFER, NONE, size, 0)
+#define PLAIN(symbol, name, since, kind) CALL(symbol, name, since, false, kind, NONE, NONE, 0)
+#define OWN(symbol, name, since, kind, what, stream) CALL(symbol, name, since, false, kind, stream, NONE, what)
+#define OWN_STREAMED(symbol, name, since, kind, what, stream) \
+  OWN(symbol, name, since, kind, what, stream) CALL(symbol##_ptsz, name, since, true, kind, stream, NONE, what)
 
 PLAIN(cuInit, cuInit, 0, INIT)
 PLAIN(cuGetProcAddress, cuGetProcAddress, 0, LOOKUP)
@@ -58,7 +63,7 @@ STREAMED(cuLaunchKernelEx, cuLaunchKernelEx, 0, CONFIGURED_KERNEL, NONE, NONE)
 STREAMED(cuGraphLaunch, cuGraphLaunch, 0, GRAPH, 1, NONE)
 PLAIN(cuLaunch, cuLaunch, 0, GRAPH) /* like a graph, these are known by their first argument alone */
 PLAIN(cuLaunchGrid, cuLaunchGrid, 0, GRAPH)
-CALL(cuLaunchGridAsync, cuLaunchGridAsync, 0, false, GRAPH, 3, NONE)
+CALL(cuLaunchGridAsync, cuLaunchGridAsync, 0, false, GRAPH, 3, NONE, 0)
 
 STREAMED(cuMemcpyAsync, cuMemcpyAsync, 0, TRANSFER, 3, 2)
 STREAMED(cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync, 3020, TRANSFER, 3, 2)
@@ -106,6 +111,10 @@ BLOCKING(cuMemsetD2D8_v2, cuMemsetD2D8, 3020, 4)
 BLOCKING(cuMemsetD2D16_v2, cuMemsetD2D16, 3020, 4)
 BLOCKING(cuMemsetD2D32_v2, cuMemsetD2D32, 3020, 4)
 
+#include "own_calls.h" /* those that only one of the libraries intercepts */
+
+#undef OWN
+#undef OWN_STREAMED
 #undef STREAMED
 #undef BLOCKING
 #undef PLAIN

@@ -80,6 +80,7 @@ enum kind {
   STREAM_END,
   CAPTURE,
   CAPTURE_END,
+  MEMORY,
   /* From here on, a call queues something on a stream. The length of the first kind says nothing of the GPU's
    * work: a wait or a host function, say. */
   ORDERING,
@@ -96,7 +97,7 @@ struct call {
   int since;
   bool per_thread;
   enum kind kind;
-  int stream, size;
+  int stream, size, what;
 };
 
 struct launch_config { /* the start of CUlaunchConfig */
@@ -112,6 +113,9 @@ INLINE void *stream_of(const struct call *call, const uint64_t *x) {
 }
 
 /* lookup.c */
+static inline bool is_nvml(const char *symbol) {
+  return symbol[0] == 'n' && symbol[1] == 'v' && symbol[2] == 'm' && symbol[3] == 'l';
+}
 typedef void *dlsym_function(void *, const char *);
 dlsym_function *next_dlsym(void);
 void *driver_function(const char *symbol);

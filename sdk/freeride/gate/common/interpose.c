@@ -100,7 +100,8 @@ static int look_up(driver_call *real, const uint64_t *x) {
 }
 
 EXPORT void *dlsym(void *handle, const char *symbol) {
-  int index = symbol[0] == 'c' && symbol[1] == 'u' && handle != RTLD_NEXT ? by_symbol(symbol) : NONE;
+  bool nvidias = (symbol[0] == 'c' && symbol[1] == 'u') || is_nvml(symbol);
+  int index = nvidias && handle != RTLD_NEXT ? by_symbol(symbol) : NONE;
   /* This must compile to a jump: dlsym finds RTLD_NEXT and RTLD_DEFAULT from its return address. */
   if (index == NONE) return next_dlsym()(handle, symbol);
   void *found = next_dlsym()(handle, symbol);

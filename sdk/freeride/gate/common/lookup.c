@@ -38,7 +38,7 @@ dlsym_function *next_dlsym(void) {
 
 /* The driver is never closed again, so it cannot be unloaded under a thread of ours. */
 static void *in_driver(const char *symbol, int flags) {
-  void *driver = dlopen("libcuda.so.1", RTLD_LAZY | flags);
+  void *driver = dlopen(is_nvml(symbol) ? "libnvidia-ml.so.1" : "libcuda.so.1", RTLD_LAZY | flags);
   void *found = driver ? libc_dlsym()(driver, symbol) : NULL;
   dlerror(); /* not the program's error */
   return found;

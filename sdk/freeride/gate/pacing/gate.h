@@ -27,6 +27,15 @@ void pacer_start(void);
 void pacer_admit(struct work *work);
 void pacer_submitted(struct work *work, bool succeeded);
 void pacer_before_capture(void);
+void pacer_after_capture(void);
+int pacer_captures(void); /* how many are under way */
+bool pacer_is_captured(void *stream);
+/* From a hold to its release nothing is queued. It begins once the work that was let through has ended. */
+void pacer_hold(void);
+void pacer_release(void);
+/* Around a call that needs no grant, but must not overlap a hold. */
+void pacer_enter(void);
+void pacer_leave(void);
 void pacer_before_stream_ends(void);
 void pacer_before_context_ends(void);
 

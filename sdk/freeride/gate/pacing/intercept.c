@@ -45,15 +45,48 @@ static int initialize(driver_call *real, const uint64_t *x) {
     sleep_ns(100 * MS);
     result = invoke(real, x);
   }
-  if (result == 0) pacer_start();
+  if (result) return result;
+  pacer_start();
+  memory_start();
+  return 0;
+}
+
+/* It takes no time of the GPU's, but may touch its memory. */
+static int order(const struct call *call, driver_call *real, const uint64_t *x) {
+  if (pacer_is_captured(stream_of(call, x))) return invoke(real, x);
+  pacer_enter();
+  int result = invoke(real, x);
+  pacer_leave();
+  return result;
+}
+
+static int begin_capture(driver_call *real, const uint64_t *x) {
+  pacer_before_capture();
+  int result = invoke(real, x);
+  if (result) pacer_after_capture();
+  return result;
+}
+
+/* Some errors end the capture, and others leave it going. */
+static int end_capture(void *stream, driver_call *real, const uint64_t *x) {
+  bool was_captured = pacer_is_captured(stream);
+  int result = invoke(real, x);
+  if (was_captured && !pacer_is_captured(stream)) pacer_after_capture();
   return result;
 }
 
 int intercept(const struct call *call, driver_call *real, const uint64_t *x) {
-  if (call->kind > ORDERING && !admitted) return pace(call, real, x);
+  if (call->kind >= ORDERING && admitted) return invoke(real, x);
+  if (call->kind > ORDERING) return pace(call, real, x);
+  if (call->kind == ORDERING) return order(call, real, x);
+  if (call->kind == MEMORY) return memory_intercept(call, real, x);
   if (call->kind == INIT) return initialize(real, x);
-  if (call->kind == CAPTURE) pacer_before_capture();
+  if (call->kind == CAPTURE) return begin_capture(real, x);
+  if (call->kind == CAPTURE_END) return end_capture(stream_of(call, x), real, x);
   if (call->kind == STREAM_END) pacer_before_stream_ends();
-  if (call->kind >= PRIMARY_RELEASE && call->kind <= GREEN_CONTEXT_END) pacer_before_context_ends();
+  if (call->kind >= PRIMARY_RELEASE && call->kind <= GREEN_CONTEXT_END) {
+    pacer_before_context_ends();
+    memory_before_context_ends(call, x);
+  }
   return invoke(real, x);
 }

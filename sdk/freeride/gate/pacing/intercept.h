@@ -1,5 +1,6 @@
 /* What interpose.c asks of the launch gate. */
 #pragma once
+#include "../memory/memory.h"
 #include "common.h"
 
 int intercept(const struct call *call, driver_call *real, const uint64_t *x);

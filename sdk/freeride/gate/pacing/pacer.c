@@ -18,7 +18,7 @@ static const int64_t GAP_NS = 200 * US;
 static const int64_t KEPT_WAITING_NS = 1200 * US;
 /* An event on an idle stream is passed within this. */
 static const int64_t EVENT_LATENCY_NS = 100 * US;
-static const int64_t SLOW_HOST_NS = 200 * US, PATIENCE_NS = 100 * MS;
+static const int64_t SLOW_HOST_NS = 200 * US, PATIENCE_NS = 100 * MS, HELD_NS = 2 * MS;
 
 static struct {
   int (*create_event)(void **, unsigned), (*destroy_event)(void *), (*record)(void *, void *);
@@ -54,7 +54,8 @@ static struct spares {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool started, enabled, exiting, has_captured, busy;
-static int submitting;
+static int submitting, entered, holds, captures;
+static THREAD_LOCAL int entered_here;
 static int64_t in_flight_ns, ended_ns, resumed_under = -1;
 /* One kernel with one grid often serves many problem sizes; what was launched before tells them apart. */
 static THREAD_LOCAL uint64_t recent_shapes[2];
@@ -164,7 +165,7 @@ static int64_t queued_ns(int64_t now) {
 }
 
 static bool fits(int64_t need_ns) {
-  if (next - oldest + 2 * (submitting + 2) > FENCES) return false;
+  if ((holds && !entered_here) || next - oldest + 2 * (submitting + 2) > FENCES) return false;
   int64_t now = now_ns(), ahead_ns = queued_ns(now), limit_ns = grant_word(GRANT_IN_FLIGHT_NS);
   if (ahead_ns > most(limit_ns - need_ns, least(limit_ns, LEAD_NS))) return false;
   /* What is ahead counts one and a half times, so the queue shortens as the deadline nears, and with
@@ -172,14 +173,14 @@ static bool fits(int64_t need_ns) {
   return now + ahead_ns * 3 / 2 + need_ns <= grant_word(GRANT_DEADLINE_NS);
 }
 
-static bool is_captured(void *stream) {
+bool pacer_is_captured(void *stream) {
   int status = 0;
-  return has_captured && (driver.is_capturing(stream, &status) || status);
+  return enabled && has_captured && (driver.is_capturing(stream, &status) || status);
 }
 
 void pacer_admit(struct work *work) {
   pacer_start();
-  work->paced = enabled && !is_captured(work->stream) && !driver.get_context(&work->context) && work->context;
+  work->paced = enabled && !pacer_is_captured(work->stream) && !driver.get_context(&work->context) && work->context;
   if (!work->paced) return;
   work->key = mix(mix(work->shape, recent_shapes[0]), recent_shapes[1]) | 1;
   recent_shapes[1] = recent_shapes[0];
@@ -209,8 +210,9 @@ void pacer_admit(struct work *work) {
     } else {
       set_busy(false);
       report_word(REPORT_NEED_NS, most(need_ns, 1));
+      int64_t patience_ns = holds ? HELD_NS : PATIENCE_NS;
       pthread_mutex_unlock(&lock);
-      await_grant_change(sequence, PATIENCE_NS);
+      await_grant_change(sequence, patience_ns);
       pthread_mutex_lock(&lock);
     }
     if (!estimate.confirmed) estimate = durations_estimate(work);
@@ -262,10 +264,47 @@ void pacer_before_stream_ends(void) {
 void pacer_before_capture(void) {
   pacer_before_stream_ends();
   has_captured = true;
+  __atomic_add_fetch(&captures, 1, __ATOMIC_SEQ_CST);
 }
+
+void pacer_after_capture(void) { __atomic_sub_fetch(&captures, 1, __ATOMIC_SEQ_CST); }
+
+int pacer_captures(void) { return __atomic_load_n(&captures, __ATOMIC_SEQ_CST); }
 
 static void drain(void) {
   for (catch_up(); oldest < next; catch_up()) nap(50 * US);
+}
+
+void pacer_hold(void) {
+  pthread_mutex_lock(&lock);
+  holds++;
+  while (submitting || entered > (entered_here > 0)) nap(50 * US);
+  if (enabled && !exiting) drain();
+  pthread_mutex_unlock(&lock);
+}
+
+void pacer_release(void) {
+  pthread_mutex_lock(&lock);
+  holds--;
+  pthread_mutex_unlock(&lock);
+}
+
+void pacer_enter(void) {
+  if (entered_here++) return;
+  pthread_mutex_lock(&lock);
+  bool waits = holds && enabled;
+  if (waits) report_word(REPORT_NEED_NS, 1);
+  while (holds) nap(HELD_NS);
+  if (waits) report_word(REPORT_NEED_NS, 0);
+  entered++;
+  pthread_mutex_unlock(&lock);
+}
+
+void pacer_leave(void) {
+  if (--entered_here) return;
+  pthread_mutex_lock(&lock);
+  entered--;
+  pthread_mutex_unlock(&lock);
 }
 
 void pacer_before_context_ends(void) {
@@ -310,7 +349,8 @@ static void in_child(void) {
   started = enabled = busy = false;
   oldest = next = 0;
   tail.cost_ns = in_flight_ns = 0;
-  submitting = spares[0].count = spares[1].count = 0;
+  entered = entered_here > 0;
+  holds = captures = submitting = spares[0].count = spares[1].count = 0;
 }
 
 static bool find_driver(void) {

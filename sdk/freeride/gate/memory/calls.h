@@ -1,0 +1,1 @@
+/* The calls about memory that the launch gate intercepts, as rows of common/calls.h. */

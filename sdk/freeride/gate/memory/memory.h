@@ -1,0 +1,9 @@
+/* What the launch gate does about a side task's memory. */
+#pragma once
+#include "common.h"
+
+INLINE int memory_intercept(const struct call *call, driver_call *real, const uint64_t *x) {
+  return (void)call, invoke(real, x);
+}
+INLINE void memory_start(void) {}
+INLINE void memory_before_context_ends(const struct call *call, const uint64_t *x) { (void)call, (void)x; }

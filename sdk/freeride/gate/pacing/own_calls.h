@@ -1,0 +1,2 @@
+/* The calls that only the launch gate intercepts, as rows of calls.h. */
+#include "../memory/calls.h"
