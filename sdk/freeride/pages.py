@@ -84,6 +84,7 @@ class ReportWord(IntEnum):
     START = 9
     LOADED_STEPS = 10  # those of the checkpoint that it resumed from
     ENDED_NS = 11  # when the launch gate's latest finished work ended; final once BUSY is 0
+    TOTAL_STEPS = 12  # the length of the task's loop, or 0 if that is unknown
 
 
 class Start(IntEnum):

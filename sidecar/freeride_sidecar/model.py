@@ -80,6 +80,7 @@ class Harvest:
     headroom_bytes: int = 2 << 30
     sharing: Sharing = Sharing.ISOLATED
     waits: Waits = Waits.PIPELINE
+    lend_memory: bool = False  # also offer what the trainer frees for its long waits
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,9 @@ class Task:
     checkpoint_window_ns: int = 20_000_000_000
     # Its pod is being deleted: let it checkpoint, then end it.
     leaving: bool = False
+    namespace: str = ""  # among equal priorities, each gets the same bubble time
+    host_bytes: int = 0  # of the host's memory, to park its own in; with none it is never parked
+    outlives_trainer: bool = False  # the trainer's end leaves it a moment for the device to be released
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,7 @@ class Assignment:
 
     trainers: tuple[Trainer, ...] = ()
     tasks: tuple[Task, ...] = ()
+    released: bool = False  # training has ended for good, and side tasks have the devices
 
 
 @dataclass(frozen=True)
@@ -182,6 +187,12 @@ class TaskSnapshot:
     ended: bool  # no process is left, and `eviction` is final
     start: str = ""  # the name of a freeride.pages.Start; empty if it found no checkpoint
     loaded_steps: int = 0
+    total_steps: int = 0  # 0 if unknown
+    parked: Eviction | None = None  # why, from the order to park until its memory is back
+    parks: int = 0
+    parked_bytes: int = 0
+    cannot_park: str = ""  # why it would be evicted instead
+    quota_ceiling_bytes: int = 0  # its quota can be raised to this without a restart
 
 
 @dataclass(frozen=True)
@@ -225,6 +236,9 @@ class DeviceSnapshot:
     overhead_seconds: Mapping[Overhead, float] = field(default_factory=dict)
     wake_up_delay_seconds: float = 0  # in all
     observed: bool = False  # an observer is connected
+    lendable_bytes: int = 0  # what it offers, in the trainer's long waits, to tasks that can be parked
+    recalls: int = 0  # the trainer's allocations that have waited for side tasks' memory
+    recall_seconds: float = 0
 
 
 @dataclass(frozen=True)

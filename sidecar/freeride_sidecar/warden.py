@@ -15,6 +15,7 @@ from freeride_sidecar.recovery.warden import PATIENCE_SECONDS, watch
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--state-dir", type=Path, required=True, help="the sidecar's state folder")
+    parser.add_argument("--socket", type=Path, help="the sidecar's, beside which trainers look for ours")
     parser.add_argument("--mps-pipe-dir", type=Path, help="where MPS listens, on the nvidia back end")
     parser.add_argument("--driver-root", help="in a pod: use the node's driver, and look here first")
     parser.add_argument("--patience", type=float, default=PATIENCE_SECONDS, help="seconds to wait for it")

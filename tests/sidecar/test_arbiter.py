@@ -106,3 +106,13 @@ def test_whatever_the_markers_there_is_no_grant_unless_every_rank_waits(markers)
         waiting = {Event.OPEN: waiting | {rank}, Event.CLOSE: waiting - {rank}}.get(event, waiting)
         grant = pipeline.arbiter.decide(pipeline.now, [Claim("a"), Claim("b")])
         assert grant is None or (waiting == {0, 1} and grant.deadline_ns > pipeline.now)
+
+
+def test_namespaces_of_equal_priority_share_equally_however_many_tasks_each_has():
+    pipeline, served = Pipeline().warm([90, 10]), Counter()
+    claims = [Claim(f"many-{i}", namespace="many") for i in range(4)] + [Claim("one", namespace="one")]
+    for _ in range(80):
+        for owner, length_ms in pipeline.iterate([90, 10], [*claims, Claim("low", -1, namespace="low")]):
+            served[owner] += length_ms
+    assert served["one"] == pytest.approx(served.total() / 2, abs=90)
+    assert [served[f"many-{i}"] for i in range(4)] == pytest.approx([served.total() / 8] * 4, abs=90)

@@ -46,3 +46,11 @@ def test_a_failed_checkpoint_stands_until_one_succeeds(gates):
 def test_a_new_or_unknown_start_has_no_name(gates, number):
     report_and_leave(gates, START=number)
     assert gates.start == ""
+
+
+def test_a_loops_length_stands_until_another_loop_begins(gates):
+    report_and_leave(gates, TOTAL_STEPS=40)
+    assert gates.progress(ReportWord.TOTAL_STEPS) == 40
+    for descriptor in gates.connect("later", Gate.STEP, os.getpid()):
+        os.close(descriptor)
+    assert gates.progress(ReportWord.TOTAL_STEPS) == 0

@@ -102,6 +102,7 @@ def _of_task(task: SideTask) -> TaskSnapshot:
         ended=ended,
         start=gates.start,
         loaded_steps=gates.progress(ReportWord.LOADED_STEPS),
+        total_steps=gates.progress(ReportWord.TOTAL_STEPS),
     )
 
 

@@ -66,7 +66,8 @@ class SideTask:
     def claim(self, longest_grant_ns: int) -> Claim:
         need_ns, leaving = self.suspension.need_ns(longest_grant_ns), self.phase is Phase.CHECKPOINTING
         stops_late, piece_ns = self.suspension.stops_late, self.suspension.piece_ns
-        return Claim(self.spec.owner, self.spec.priority, need_ns, stops_late, leaving, piece_ns)
+        spec = self.spec
+        return Claim(spec.owner, spec.priority, need_ns, stops_late, leaving, piece_ns, spec.namespace)
 
     def assign(self, spec: Task, shared: bool) -> None:
         """Takes its latest settings. `shared` says that a trainer is a client of its MPS server."""

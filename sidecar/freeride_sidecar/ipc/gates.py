@@ -20,6 +20,7 @@ _PARTING_WORDS = (
     ReportWord.FAILED_CHECKPOINTS,
     ReportWord.START,
     ReportWord.LOADED_STEPS,
+    ReportWord.TOTAL_STEPS,
 )
 
 
@@ -86,6 +87,8 @@ class Gates:
         now = partial(self.most, Gate.STEP)
         if word is ReportWord.LOADED_STEPS and now(ReportWord.START):
             return now(word)  # the two describe one start
+        if word is ReportWord.TOTAL_STEPS and self.pids(Gate.STEP):
+            return now(word)  # a later loop may be of unknown length
         has_saved = now(ReportWord.CHECKPOINTED_STEPS) > now(ReportWord.LOADED_STEPS)
         if word is ReportWord.FAILED_CHECKPOINTS and has_saved:
             return now(word)

@@ -12,6 +12,7 @@ from freeride_sidecar.scheduling.grants import Claim, Grant
 from freeride_sidecar.scheduling.guard import Guard
 from freeride_sidecar.scheduling.predictor import MAX_WAITS, Predictor
 from freeride_sidecar.scheduling.ranks import Ranks
+from freeride_sidecar.scheduling.shares import Shares
 from freeride_sidecar.scheduling.stage import Iteration, Marker
 from freeride_sidecar.scheduling.wake_ups import NEVER
 
@@ -22,7 +23,6 @@ _OUTRANKED = 3
 # Beside a spinning receive a task has half its speed, and the budget is better kept for deferrals.
 _BESIDE_A_RECEIVE = 4
 _RENEWALS = 4  # in a lease
-_TURN_NS = 500_000_000  # how far ahead of its equals a task may get before it loses an open-ended grant
 _LONGEST_UNBOOKED_NS = 1_000_000_000
 
 
@@ -74,7 +74,7 @@ class Arbiter:
         self._bubble: Bubble | None = None
         self._grant: Grant | None = None
         self._harvested = self._harvests_now = False
-        self._served_ns: dict[str, int] = {}
+        self._shares = Shares()
         self._wake_up_ns = tuning.wary_in_flight_ns  # a running mean
         self._granted_ns = self._transfer_ns = 0  # of the bubble that is yet to be charged for
         self._longest_expected_ns = self._longest_ns = 0  # in this iteration
@@ -212,22 +212,15 @@ class Arbiter:
         offers = [(claim, grant) for claim in claims if (grant := self._offer(bubble, claim, now_ns))]
         if not offers:
             return None
-        # A newcomer starts level with the others, not with a claim to all that they have had.
-        level_ns = min((self._served_ns[c.owner] for c in claims if c.owner in self._served_ns), default=0)
-        self._served_ns = {claim.owner: self._served_ns.get(claim.owner, level_ns) for claim in claims}
+        self._shares.follow(claims)
         holder = self._grant.owner if self._grant else None
-
-        def rank(claim: Claim) -> tuple[bool, int, int]:
-            served_ns = self._served_ns[claim.owner] - _TURN_NS * (claim.owner == holder)
-            return not claim.leaving, -claim.priority, served_ns
-
-        _, grant = min(offers, key=lambda offer: rank(offer[0]))
+        claim, grant = min(offers, key=lambda offer: self._shares.rank(offer[0], holder))
         if grant.open_ended:
             self.decide_at_ns = now_ns + self._tuning.lease_ns // _RENEWALS
         else:
             self.decide_at_ns = grant.deadline_ns
             bubble.rationed_ns = bubble.expected_ns - self._usable_ns(bubble.expected_ns)
-        self._served_ns[grant.owner] += self.decide_at_ns - now_ns
+        self._shares.serve(claim, self.decide_at_ns - now_ns)
         self._granted_ns += self.decide_at_ns - now_ns
         self._transfer_ns = bubble.transfer_ns
         bubble.granted = True

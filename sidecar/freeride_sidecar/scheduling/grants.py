@@ -13,6 +13,7 @@ class Claim:
     stops_late: bool = False
     leaving: bool = False  # it is checkpointing, and holds memory until it has
     piece_ns: int = 0  # its next piece of work, which nothing can interrupt
+    namespace: str = ""
 
 
 @dataclass(frozen=True, slots=True)
