@@ -165,6 +165,10 @@ spec:
                     offeredBytes:
                       description: Memory for all side tasks together.
                       type: integer
+                    lendableBytes:
+                      description: 'With `harvest.lendMemory`: memory for tasks that can be parked, in the trainer''s
+                        long waits.'
+                      type: integer
                     trainerPeakBytes:
                       description: The most memory that the trainer has used.
                       type: integer
@@ -242,6 +246,12 @@ spec:
                     wakeUpDelaySeconds:
                       description: Time by which side work made the trainer late as its waits ended, likewise.
                       type: number
+                    recalls:
+                      description: The trainer's allocations that waited for side tasks to give memory back, likewise.
+                      type: integer
+                    recallSeconds:
+                      description: How long they waited.
+                      type: number
                     tasks:
                       description: Its side tasks, those that have lately ended included.
                       items:
@@ -260,6 +270,9 @@ spec:
                             type: string
                           steps:
                             description: Steps done, those before the checkpoint that it resumed from included.
+                            type: integer
+                          totalSteps:
+                            description: The length of its loop, or 0 if that is not known.
                             type: integer
                           checkpointedSteps:
                             description: Steps that its latest checkpoint holds.
@@ -285,6 +298,27 @@ spec:
                           peakMemoryBytes:
                             description: The most device memory that it has used.
                             type: integer
+                          parked:
+                            properties:
+                              reason:
+                                type: string
+                                description: Why, in one word; see [troubleshooting](troubleshooting.md#evictions).
+                              message:
+                                description: Why, in plain words.
+                                type: string
+                            required:
+                            - reason
+                            type: object
+                            description: Set while its memory is on the host, with the reason.
+                          parks:
+                            description: How often it has been parked.
+                            type: integer
+                          cannotPark:
+                            description: Why it would be evicted instead, if it would.
+                            type: string
+                          quotaCeilingBytes:
+                            description: Its quota can be raised to this without a restart.
+                            type: integer
                           owner:
                             description: The side pod's UID.
                             type: string
@@ -299,6 +333,9 @@ spec:
                             type: integer
                           memoryBytes:
                             description: The device memory that it uses.
+                            type: integer
+                          parkedBytes:
+                            description: What of its device memory is on the host.
                             type: integer
                           eviction:
                             properties:

@@ -204,6 +204,11 @@ spec:
                       rule: 'type(self) == int ? self >= 0 && self <= 1125899906842624 : self.matches(''^[0-9]{1,16}([.][0-9]{1,9})?([KMGT]i|[kMGT]|[eE][+]?[0-9]{1,2})?$'')
                         && quantity(self).compareTo(quantity(''0'')) >= 0 && quantity(self).compareTo(quantity(''1125899906842624''))
                         <= 0'
+                  lendMemory:
+                    default: false
+                    description: 'Lends what the trainer frees for a long wait to tasks that can be parked. Needs
+                      `waits: All`.'
+                    type: boolean
                   sharing:
                     description: '`Shared` joins the trainer to MPS: yield may rise, but side tasks'' GPU faults
                       reach it. Immutable.'
@@ -220,11 +225,18 @@ spec:
                       type: string
                     maxItems: 1024
                     type: array
+                  ownNamespaceFirst:
+                    default: false
+                    description: Side tasks of the job's namespace outrank all others here, whatever their priority.
+                    type: boolean
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .sharing
                   message: is immutable; delete the resource and create it again
                   rule: 'has(self.sharing) ? has(oldSelf.sharing) && self.sharing == oldSelf.sharing : !has(oldSelf.sharing)'
+                - fieldPath: .lendMemory
+                  message: 'needs waits: All, since only the observer can get the trainer its memory back in time'
+                  rule: '!has(self.lendMemory) || !self.lendMemory || self.waits == ''All'''
                 default: {}
                 description: What side tasks may take. Edits apply at once, and leave the pods alone.
               suspend:

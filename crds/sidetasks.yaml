@@ -33,6 +33,12 @@ spec:
     - name: Completions
       type: string
       jsonPath: .status.completed
+    - name: Done%
+      type: integer
+      jsonPath: .status.progressPercent
+    - name: Left
+      type: string
+      jsonPath: .status.timeLeft
     - name: Job
       type: string
       jsonPath: .status.placements[0].job
@@ -55,6 +61,18 @@ spec:
     - name: Steps/s
       type: number
       jsonPath: .status.stepsPerSecond
+      priority: 1
+    - name: Free(s)
+      type: number
+      jsonPath: .status.freeSeconds
+      priority: 1
+    - name: Paid(s)
+      type: number
+      jsonPath: .status.paidSeconds
+      priority: 1
+    - name: Failed-Indexes
+      type: string
+      jsonPath: .status.failedIndexes
       priority: 1
     - name: Message
       type: string
@@ -325,6 +343,14 @@ spec:
                 - GPU
                 type: string
                 default: Pod
+              parking:
+                description: '`Auto` adds `gpuMemory` to the pod''s host memory, to be parked in. Edits bind new
+                  pods.'
+                enum:
+                - Auto
+                - Never
+                type: string
+                default: Auto
               checkpoint:
                 properties:
                   path:
@@ -360,17 +386,67 @@ spec:
                 type: object
                 description: Without it, an evicted task starts over. Its `path` is immutable; other edits bind
                   new pods.
+              fallback:
+                properties:
+                  maxWait:
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 0s to 8760h, written like 500ms, 30s or 5m
+                      rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(us|ms|s|m|h)){1,4}$') && duration(self) >=
+                        duration('0s') && duration(self) <= duration('8760h')
+                    description: How long it waits for bubbles before it takes a device.
+                  finishWithin:
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 8760h, written like 500ms, 30s or 5m
+                      rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(us|ms|s|m|h)){1,4}$') && duration(self) >=
+                        duration('1s') && duration(self) <= duration('8760h')
+                    description: It is to be complete this long after its creation. A late task goes on.
+                  finishBy:
+                    format: date-time
+                    type: string
+                    description: It is to be complete by this time, such as `2030-01-31T08:00:00Z`. Of the two,
+                      the earlier holds.
+                  runTime:
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 8760h, written like 500ms, 30s or 5m
+                      rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(us|ms|s|m|h)){1,4}$') && duration(self) >=
+                        duration('1s') && duration(self) <= duration('8760h')
+                    description: How long one index takes on a device of its own. It stands in until that has been
+                      measured.
+                type: object
+                x-kubernetes-validations:
+                - message: set maxWait, finishWithin or finishBy, to say when a device of its own is needed
+                  rule: has(self.maxWait) || has(self.finishWithin) || has(self.finishBy)
+                description: When to go on with a device of its own, as an ordinary pod. Without it, only bubbles
+                  are used.
               suspend:
                 default: false
                 description: Checkpoints and deletes the pods, until it is `false` again.
                 type: boolean
               backoffLimit:
-                default: 3
-                description: How many failed pods are tried again, over all indexes. Evictions that it did not cause
-                  are free.
                 maximum: 1000000
                 minimum: 0
                 type: integer
+                description: 'How many failed pods are tried again, over all indexes: by default 3, or any number
+                  with
+
+                  `backoffLimitPerIndex`. Evictions that it did not cause are free.'
+              backoffLimitPerIndex:
+                maximum: 1000000
+                minimum: 0
+                type: integer
+                description: How often one index is tried again. It is then given up, and the others go on.
+              maxFailedIndexes:
+                maximum: 100000
+                minimum: 0
+                type: integer
+                description: With more indexes given up than this, the task fails at once. Otherwise it fails after
+                  the last.
               activeDeadlineSeconds:
                 maximum: 2147483647
                 minimum: 1
@@ -396,6 +472,9 @@ spec:
               message: its path is immutable; delete the resource and create it again
               rule: 'has(self.checkpoint) ? has(oldSelf.checkpoint) && self.checkpoint.path == oldSelf.checkpoint.path
                 : !has(oldSelf.checkpoint)'
+            - fieldPath: .maxFailedIndexes
+              message: needs backoffLimitPerIndex, without which no index is given up
+              rule: '!has(self.maxFailedIndexes) || has(self.backoffLimitPerIndex)'
           status:
             properties:
               phase:
@@ -457,6 +536,58 @@ spec:
               completedIndexes:
                 description: Which, such as `0-2,5`.
                 type: string
+              failedIndexes:
+                description: Those that were given up, after `backoffLimitPerIndex`.
+                type: string
+              progressPercent:
+                type: integer
+                description: How much is done, from the loops' lengths and the indexes that have ended. Absent if
+                  unknown.
+              timeLeftSeconds:
+                type: integer
+                description: Until it is complete. Absent while it waits, and until its pace is known.
+              timeLeft:
+                type: string
+                description: The same for people, such as `4m10s`.
+              finishBy:
+                format: date-time
+                type: string
+                description: When `spec.fallback` wants it complete.
+              waitingSince:
+                format: date-time
+                type: string
+                description: Since when an index has been without bubbles, in a task with `spec.fallback`.
+              freeSeconds:
+                description: Bubble time in which its pods have worked.
+                type: number
+              paidSeconds:
+                description: Time for which its pods have held devices of their own.
+                type: number
+              endedFreeSeconds:
+                description: The part of `freeSeconds` that belongs to pods that have ended.
+                type: number
+              endedPaidSeconds:
+                description: Likewise of `paidSeconds`.
+                type: number
+              estimates:
+                properties:
+                  bubbleSeconds:
+                    type: number
+                    description: How long one index takes in bubbles, by the wall clock.
+                  ownSeconds:
+                    type: number
+                    description: How long it takes on a device of its own.
+                  ownMeasured:
+                    description: Whether that was measured on one, and not inferred from its work in bubbles.
+                    type: boolean
+                  startSeconds:
+                    type: number
+                    description: From a placement to the first step.
+                type: object
+                description: What the time left and the fallback go by.
+              revision:
+                description: A digest of the template and `checkpoint.interval`. Pods of another are restarted.
+                type: string
               active:
                 description: Pods that are placed.
                 type: integer
@@ -502,6 +633,9 @@ spec:
                     steps:
                       description: Steps done, those before the checkpoint that it resumed from included.
                       type: integer
+                    totalSteps:
+                      description: The length of its loop, or 0 if that is not known.
+                      type: integer
                     checkpointedSteps:
                       description: Steps that its latest checkpoint holds.
                       type: integer
@@ -526,6 +660,27 @@ spec:
                     peakMemoryBytes:
                       description: The most device memory that it has used.
                       type: integer
+                    parked:
+                      properties:
+                        reason:
+                          type: string
+                          description: Why, in one word; see [troubleshooting](troubleshooting.md#evictions).
+                        message:
+                          description: Why, in plain words.
+                          type: string
+                      required:
+                      - reason
+                      type: object
+                      description: Set while its memory is on the host, with the reason.
+                    parks:
+                      description: How often it has been parked.
+                      type: integer
+                    cannotPark:
+                      description: Why it would be evicted instead, if it would.
+                      type: string
+                    quotaCeilingBytes:
+                      description: Its quota can be raised to this without a restart.
+                      type: integer
                     index:
                       description: Its `JOB_COMPLETION_INDEX`.
                       type: integer
@@ -535,8 +690,12 @@ spec:
                     podUID:
                       type: string
                       description: The pod's UID, once it has been created.
+                    ownDevice:
+                      description: It is an ordinary pod with a device of its own, and so has no `device`, `job`,
+                        trainer or quota.
+                      type: boolean
                     node:
-                      description: The trainer's node.
+                      description: The trainer's node, or the one that the scheduler has chosen.
                       type: string
                     device:
                       description: A GPU's UUID, or `cpu-CORE`.
@@ -557,6 +716,9 @@ spec:
                       type: array
                     quotaBytes:
                       description: The device memory that it may use.
+                      type: integer
+                    hostBytes:
+                      description: The host memory that its pod has to be parked in.
                       type: integer
                     threadPercent:
                       description: Its quota of the GPU's threads.
@@ -580,6 +742,32 @@ spec:
                       description: When it was placed.
                       format: date-time
                       type: string
+                    startedAt:
+                      format: date-time
+                      type: string
+                      description: When its pod was first seen to run.
+                    workedAt:
+                      format: date-time
+                      type: string
+                      description: When it was last seen to have got further.
+                    revision:
+                      description: '`status.revision` when it was placed.'
+                      type: string
+                    runtimeClass:
+                      type: string
+                      description: The runtime class that it has from a trainer.
+                    pace:
+                      description: The operator's running sums of steps and seconds.
+                      items:
+                        type: number
+                      maxItems: 5
+                      type: array
+                    workPace:
+                      description: The same, for the seconds in which it worked.
+                      items:
+                        type: number
+                      maxItems: 5
+                      type: array
                     eviction:
                       properties:
                         reason:
@@ -622,6 +810,9 @@ spec:
                   steps:
                     description: Steps done, those before the checkpoint that it resumed from included.
                     type: integer
+                  totalSteps:
+                    description: The length of its loop, or 0 if that is not known.
+                    type: integer
                   checkpointedSteps:
                     description: Steps that its latest checkpoint holds.
                     type: integer
@@ -646,6 +837,27 @@ spec:
                   peakMemoryBytes:
                     description: The most device memory that it has used.
                     type: integer
+                  parked:
+                    properties:
+                      reason:
+                        type: string
+                        description: Why, in one word; see [troubleshooting](troubleshooting.md#evictions).
+                      message:
+                        description: Why, in plain words.
+                        type: string
+                    required:
+                    - reason
+                    type: object
+                    description: Set while its memory is on the host, with the reason.
+                  parks:
+                    description: How often it has been parked.
+                    type: integer
+                  cannotPark:
+                    description: Why it would be evicted instead, if it would.
+                    type: string
+                  quotaCeilingBytes:
+                    description: Its quota can be raised to this without a restart.
+                    type: integer
                   index:
                     description: Its `JOB_COMPLETION_INDEX`.
                     type: integer
@@ -655,8 +867,12 @@ spec:
                   podUID:
                     type: string
                     description: The pod's UID, once it has been created.
+                  ownDevice:
+                    description: It is an ordinary pod with a device of its own, and so has no `device`, `job`,
+                      trainer or quota.
+                    type: boolean
                   node:
-                    description: The trainer's node.
+                    description: The trainer's node, or the one that the scheduler has chosen.
                     type: string
                   device:
                     description: A GPU's UUID, or `cpu-CORE`.
@@ -677,6 +893,9 @@ spec:
                     type: array
                   quotaBytes:
                     description: The device memory that it may use.
+                    type: integer
+                  hostBytes:
+                    description: The host memory that its pod has to be parked in.
                     type: integer
                   threadPercent:
                     description: Its quota of the GPU's threads.
@@ -700,6 +919,32 @@ spec:
                     description: When it was placed.
                     format: date-time
                     type: string
+                  startedAt:
+                    format: date-time
+                    type: string
+                    description: When its pod was first seen to run.
+                  workedAt:
+                    format: date-time
+                    type: string
+                    description: When it was last seen to have got further.
+                  revision:
+                    description: '`status.revision` when it was placed.'
+                    type: string
+                  runtimeClass:
+                    type: string
+                    description: The runtime class that it has from a trainer.
+                  pace:
+                    description: The operator's running sums of steps and seconds.
+                    items:
+                      type: number
+                    maxItems: 5
+                    type: array
+                  workPace:
+                    description: The same, for the seconds in which it worked.
+                    items:
+                      type: number
+                    maxItems: 5
+                    type: array
                   eviction:
                     properties:
                       reason:
@@ -723,6 +968,36 @@ spec:
                 - quotaBytes
                 - placedAt
                 type: object
+              endedAttempts:
+                description: The last 8 pods that failed or were evicted, oldest first.
+                items:
+                  properties:
+                    index:
+                      description: Its `JOB_COMPLETION_INDEX`.
+                      type: integer
+                    pod:
+                      description: The pod's name.
+                      type: string
+                    reason:
+                      description: Why it ended.
+                      type: string
+                    message:
+                      description: The same in plain words.
+                      type: string
+                    endedAt:
+                      description: When it was counted.
+                      format: date-time
+                      type: string
+                    log:
+                      description: The end of its main container's log, in at most 2048 characters.
+                      type: string
+                  required:
+                  - index
+                  - pod
+                  - reason
+                  - endedAt
+                  type: object
+                type: array
               profile:
                 properties:
                   peakMemoryBytes:
@@ -766,8 +1041,14 @@ spec:
                     evictions:
                       description: How many of those were evicted after they had started.
                       type: integer
+                    failures:
+                      description: Failures that counted against `backoffLimitPerIndex`.
+                      type: integer
                     checkpointedSteps:
                       description: Steps that its latest checkpoint holds.
+                      type: integer
+                    totalSteps:
+                      description: The length of its loop, or 0 if that is not known.
                       type: integer
                   required:
                   - index

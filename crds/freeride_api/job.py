@@ -28,7 +28,14 @@ Namespace = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a
 
 
 class Harvest(Model):
-    model_config = checked_by(immutable("sharing"))
+    model_config = checked_by(
+        immutable("sharing"),
+        rule(
+            "!has(self.lendMemory) || !self.lendMemory || self.waits == 'All'",
+            "needs waits: All, since only the observer can get the trainer its memory back in time",
+            "lendMemory",
+        ),
+    )
 
     enabled: bool = True
     """With `false`, bubbles are measured and nothing runs in them."""
@@ -40,10 +47,14 @@ class Harvest(Model):
     """Device memory that is always left to the trainer. Set it if the trainer's use can jump."""
     memory_headroom: Annotated[int | str, memory("0")] = "2Gi"
     """Device memory kept free above the trainer's peak."""
+    lend_memory: bool = False
+    """Lends what the trainer frees for a long wait to tasks that can be parked. Needs `waits: All`."""
     sharing: Sharing = Sharing.ISOLATED
     """`Shared` joins the trainer to MPS: yield may rise, but side tasks' GPU faults reach it. Immutable."""
     allow_namespaces: Annotated[tuple[Namespace, ...], Field(max_length=1024)] = ()
     """Other namespaces whose side tasks may run in this job. Its own always may."""
+    own_namespace_first: bool = False
+    """Side tasks of the job's namespace outrank all others here, whatever their priority."""
 
     @property
     def trainer_memory_bytes(self) -> int:

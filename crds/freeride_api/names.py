@@ -42,6 +42,7 @@ AUTO_ATTACH_ENV = "FREERIDE_AUTO_ATTACH"
 WAITS_ENV = "FREERIDE_WAITS"
 CHECKPOINT_DIR_ENV = "FREERIDE_CHECKPOINT_DIR"
 CHECKPOINT_INTERVAL_ENV = "FREERIDE_CHECKPOINT_INTERVAL"
+PROGRESS_INTERVAL_ENV = "FREERIDE_PROGRESS_INTERVAL"
 TASK_DIGEST_ENV = "FREERIDE_TASK_DIGEST"
 TASK_UID_ENV = "FREERIDE_TASK_UID"
 RESUME_CHANGED_ENV = "FREERIDE_RESUME_CHANGED"
@@ -99,6 +100,7 @@ class ConditionType(StrEnum):
     HARVESTING = "Harvesting"  # jobs
     PLACED = "Placed"  # side tasks
     STALLED = "Stalled"  # side tasks
+    ON_TIME = "OnTime"  # side tasks with a time to finish by
 
 
 class Reason(StrEnum):
@@ -164,3 +166,12 @@ class Reason(StrEnum):
     RESUMED_UNVERIFIED = "ResumedUnverified", "Warning"
     STARTED_AFRESH = "StartedAfresh", "Warning"
     GRACE_CAPPED = "GraceCapped", "Warning"
+    INDEX_FAILED = "IndexFailed", "Warning"
+    FAILED_INDEXES = "FailedIndexes", "Warning"
+    MAX_FAILED_INDEXES_EXCEEDED = "MaxFailedIndexesExceeded", "Warning"
+    PARKED = "Parked"
+    ON_OWN_DEVICE = "OnOwnDevice"
+    ON_SCHEDULE = "OnSchedule"
+    LENGTH_UNKNOWN = "LengthUnknown"
+    NO_OWN_DEVICE = "NoOwnDevice", "Warning"
+    LATE = "Late", "Warning"

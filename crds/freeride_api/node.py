@@ -45,6 +45,8 @@ class Progress(Model):
     """Anything amiss, such as a launch gate that did not load."""
     steps: int = 0
     """Steps done, those before the checkpoint that it resumed from included."""
+    total_steps: int = 0
+    """The length of its loop, or 0 if that is not known."""
     checkpointed_steps: int = 0
     """Steps that its latest checkpoint holds."""
     start: Start = Start("")
@@ -60,6 +62,14 @@ class Progress(Model):
     """Bubble time in which it has worked."""
     peak_memory_bytes: int = 0
     """The most device memory that it has used."""
+    parked: Eviction | None = None
+    """Set while its memory is on the host, with the reason."""
+    parks: int = 0
+    """How often it has been parked."""
+    cannot_park: str = ""
+    """Why it would be evicted instead, if it would."""
+    quota_ceiling_bytes: int = 0
+    """Its quota can be raised to this without a restart."""
 
 
 class TaskReport(Progress):
@@ -73,6 +83,8 @@ class TaskReport(Progress):
     """The device memory that it may use."""
     memory_bytes: int = 0
     """The device memory that it uses."""
+    parked_bytes: int = 0
+    """What of its device memory is on the host."""
     eviction: Eviction | None = None
     """Set as an eviction begins, before any signal is sent."""
     ended: bool = False
@@ -106,6 +118,8 @@ class DeviceReport(Model):
     """All of its memory."""
     offered_bytes: int = 0
     """Memory for all side tasks together."""
+    lendable_bytes: int = 0
+    """With `harvest.lendMemory`: memory for tasks that can be parked, in the trainer's long waits."""
     trainer_peak_bytes: int = 0
     """The most memory that the trainer has used."""
     free_slots: int | None = None
@@ -142,6 +156,10 @@ class DeviceReport(Model):
     """The overhead, by part: `rest`, `ration`, `margin`, `ungated` and `unused`."""
     wake_up_delay_seconds: float = 0
     """Time by which side work made the trainer late as its waits ended, likewise."""
+    recalls: int = 0
+    """The trainer's allocations that waited for side tasks to give memory back, likewise."""
+    recall_seconds: float = 0
+    """How long they waited."""
     tasks: tuple[TaskReport, ...] = ()
     """Its side tasks, those that have lately ended included."""
 

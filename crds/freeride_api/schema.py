@@ -45,6 +45,8 @@ _TASK_COLUMNS = (
     _column("Phase", "string", ".status.phase"),
     _column("Reason", "string", _condition(names.ConditionType.RUNNING, "reason")),
     _column("Completions", "string", ".status.completed"),
+    _column("Done%", "integer", ".status.progressPercent"),
+    _column("Left", "string", ".status.timeLeft"),
     _column("Job", "string", ".status.placements[0].job"),
     _column("Node", "string", ".status.placements[0].node"),
     _column("Steps", "integer", ".status.steps"),
@@ -52,6 +54,9 @@ _TASK_COLUMNS = (
     _AGE,
     _column("Device", "string", ".status.placements[0].device", wide=True),
     _column("Steps/s", "number", ".status.stepsPerSecond", wide=True),
+    _column("Free(s)", "number", ".status.freeSeconds", wide=True),
+    _column("Paid(s)", "number", ".status.paidSeconds", wide=True),
+    _column("Failed-Indexes", "string", ".status.failedIndexes", wide=True),
     _column("Message", "string", _condition(names.ConditionType.RUNNING, "message"), wide=True),
 )
 _NODE_COLUMNS = (

@@ -41,6 +41,13 @@ class SuspendMode(StrEnum):
     GPU = "GPU"
 
 
+class Parking(StrEnum):
+    """Whether a side task's device memory may be moved to the host, in place of an eviction."""
+
+    AUTO = "Auto"
+    NEVER = "Never"
+
+
 class DeviceState(OpenEnum):
     """Whether a device can be harvested, or why not."""
 
@@ -145,6 +152,10 @@ class EvictionReason(OpenEnum):
     FLOODING = "Flooding", Blame.MISCONDUCT, True
     SUSPENDED = "Suspended", Blame.NONE, False
     QUOTA_CHANGED = "QuotaChanged", Blame.NONE, False
+    EDITED = "Edited", Blame.NONE, False
+    FALLING_BACK = "FallingBack", Blame.NONE, False
+    BUBBLES_SUFFICE = "BubblesSuffice", Blame.NONE, False
+    TRAINER_NEEDS_DEVICE = "TrainerNeedsDevice", Blame.NONE, False
     SCALED_DOWN = "ScaledDown", Blame.NONE, False
     TASK_ENDED = "TaskEnded", Blame.NONE, False
     PREEMPTED = "Preempted", Blame.NONE, False

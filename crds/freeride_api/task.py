@@ -7,9 +7,10 @@ from pydantic import Field
 
 from freeride_api import names, validation
 from freeride_api.fields import Json, LabelSelector, Metadata, Model, RunStatus, Seconds
+from freeride_api.indexes import FailureLimits
 from freeride_api.node import Eviction, Progress
 from freeride_api.quantity import parse_bytes, parse_seconds
-from freeride_api.states import Gate, SuspendMode
+from freeride_api.states import Gate, Parking, SuspendMode
 from freeride_api.validation import checked_by, duration, immutable, memory, open_object, rule, rules
 
 # Of a side pod's grace period; the rest is for ending it safely, before the kubelet kills it.
@@ -67,8 +68,35 @@ _SAME_FOLDER = rule(
 )
 
 
+class Fallback(Model):
+    model_config = checked_by(
+        rule(
+            "has(self.maxWait) || has(self.finishWithin) || has(self.finishBy)",
+            "set maxWait, finishWithin or finishBy, to say when a device of its own is needed",
+        )
+    )
+
+    max_wait: Annotated[str, duration("0s", "8760h")] | None = None
+    """How long it waits for bubbles before it takes a device."""
+    finish_within: Annotated[str, duration("1s", "8760h")] | None = None
+    """It is to be complete this long after its creation. A late task goes on."""
+    finish_by: datetime | None = None
+    """It is to be complete by this time, such as `2030-01-31T08:00:00Z`. Of the two, the earlier holds."""
+    run_time: Annotated[str, duration("1s", "8760h")] | None = None
+    """How long one index takes on a device of its own. It stands in until that has been measured."""
+
+
 class TaskSpec(Model):
-    model_config = checked_by(immutable("template"), immutable("completions"), _SAME_FOLDER)
+    model_config = checked_by(
+        immutable("template"),
+        immutable("completions"),
+        _SAME_FOLDER,
+        rule(
+            "!has(self.maxFailedIndexes) || has(self.backoffLimitPerIndex)",
+            "needs backoffLimitPerIndex, without which no index is given up",
+            "maxFailedIndexes",
+        ),
+    )
 
     template: Annotated[Json, _TEMPLATE]
     """The pod to run, in at most 128Ki of JSON. Its first container gets the device. Immutable."""
@@ -88,12 +116,21 @@ class TaskSpec(Model):
     """How long it may go on using the device after a bubble ends, before eviction. Edits bind new pods."""
     suspend_mode: SuspendMode = SuspendMode.POD
     """Between bubbles, `Pod` freezes the container and `GPU` holds only GPU work. Edits bind new pods."""
+    parking: Parking = Parking.AUTO
+    """`Auto` adds `gpuMemory` to the pod's host memory, to be parked in. Edits bind new pods."""
     checkpoint: Checkpoint | None = None
     """Without it, an evicted task starts over. Its `path` is immutable; other edits bind new pods."""
+    fallback: Fallback | None = None
+    """When to go on with a device of its own, as an ordinary pod. Without it, only bubbles are used."""
     suspend: bool = False
     """Checkpoints and deletes the pods, until it is `false` again."""
-    backoff_limit: Annotated[int, Field(ge=0, le=1_000_000)] = 3
-    """How many failed pods are tried again, over all indexes. Evictions that it did not cause are free."""
+    backoff_limit: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    """How many failed pods are tried again, over all indexes: by default 3, or any number with
+    `backoffLimitPerIndex`. Evictions that it did not cause are free."""
+    backoff_limit_per_index: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    """How often one index is tried again. It is then given up, and the others go on."""
+    max_failed_indexes: Annotated[int, Field(ge=0, le=100_000)] | None = None
+    """With more indexes given up than this, the task fails at once. Otherwise it fails after the last."""
     active_deadline_seconds: Annotated[Seconds, Field(ge=1)] | None = None
     """The task fails this long after its first placement."""
     ttl_seconds_after_finished: Annotated[Seconds, Field(ge=0)] | None = None
@@ -102,6 +139,12 @@ class TaskSpec(Model):
     @property
     def gpu_memory_bytes(self) -> int | None:
         return None if self.gpu_memory is None else parse_bytes(self.gpu_memory)
+
+    @property
+    def failure_limits(self) -> FailureLimits:
+        return FailureLimits(
+            self.completions, self.backoff_limit, self.backoff_limit_per_index, self.max_failed_indexes
+        )
 
 
 class Placement(Progress):
@@ -113,8 +156,10 @@ class Placement(Progress):
     """The pod's name, unique to this attempt."""
     pod_uid: str | None = None
     """The pod's UID, once it has been created."""
+    own_device: bool = False
+    """It is an ordinary pod with a device of its own, and so has no `device`, `job`, trainer or quota."""
     node: str
-    """The trainer's node."""
+    """The trainer's node, or the one that the scheduler has chosen."""
     device: str
     """A GPU's UUID, or `cpu-CORE`."""
     device_index: int
@@ -127,6 +172,8 @@ class Placement(Progress):
     """The pipeline stages on the device."""
     quota_bytes: int
     """The device memory that it may use."""
+    host_bytes: int = 0
+    """The host memory that its pod has to be parked in."""
     thread_percent: int = 100
     """Its quota of the GPU's threads."""
     priority: int = 0
@@ -139,6 +186,18 @@ class Placement(Progress):
     """Whether the quota is a cap to be profiled under, and not a known need."""
     placed_at: datetime
     """When it was placed."""
+    started_at: datetime | None = None
+    """When its pod was first seen to run."""
+    worked_at: datetime | None = None
+    """When it was last seen to have got further."""
+    revision: str = ""
+    """`status.revision` when it was placed."""
+    runtime_class: str | None = None
+    """The runtime class that it has from a trainer."""
+    pace: Annotated[tuple[float, ...], Field(max_length=5)] = ()
+    """The operator's running sums of steps and seconds."""
+    work_pace: Annotated[tuple[float, ...], Field(max_length=5)] = ()
+    """The same, for the seconds in which it worked."""
     eviction: Eviction | None = None
     """Set while the pod is being evicted."""
 
@@ -173,8 +232,38 @@ class Retry(Model):
     """Attempts in a row that saved no progress. The delay doubles with each."""
     evictions: int = 0
     """How many of those were evicted after they had started."""
+    failures: int = 0
+    """Failures that counted against `backoffLimitPerIndex`."""
     checkpointed_steps: int = 0
     """Steps that its latest checkpoint holds."""
+    total_steps: int = 0
+    """The length of its loop, or 0 if that is not known."""
+
+
+class EndedAttempt(Model):
+    index: int
+    """Its `JOB_COMPLETION_INDEX`."""
+    pod: str
+    """The pod's name."""
+    reason: str
+    """Why it ended."""
+    message: str = ""
+    """The same in plain words."""
+    ended_at: datetime
+    """When it was counted."""
+    log: str = ""
+    """The end of its main container's log, in at most 2048 characters."""
+
+
+class Estimates(Model):
+    bubble_seconds: float | None = None
+    """How long one index takes in bubbles, by the wall clock."""
+    own_seconds: float | None = None
+    """How long it takes on a device of its own."""
+    own_measured: bool = False
+    """Whether that was measured on one, and not inferred from its work in bubbles."""
+    start_seconds: float | None = None
+    """From a placement to the first step."""
 
 
 class AvoidedNode(Model):
@@ -224,6 +313,30 @@ class TaskStatus(RunStatus):
     """Indexes that have succeeded out of all, such as `2/6`."""
     completed_indexes: str = ""
     """Which, such as `0-2,5`."""
+    failed_indexes: str = ""
+    """Those that were given up, after `backoffLimitPerIndex`."""
+    progress_percent: int | None = None
+    """How much is done, from the loops' lengths and the indexes that have ended. Absent if unknown."""
+    time_left_seconds: int | None = None
+    """Until it is complete. Absent while it waits, and until its pace is known."""
+    time_left: str | None = None
+    """The same for people, such as `4m10s`."""
+    finish_by: datetime | None = None
+    """When `spec.fallback` wants it complete."""
+    waiting_since: datetime | None = None
+    """Since when an index has been without bubbles, in a task with `spec.fallback`."""
+    free_seconds: float = 0
+    """Bubble time in which its pods have worked."""
+    paid_seconds: float = 0
+    """Time for which its pods have held devices of their own."""
+    ended_free_seconds: float = 0
+    """The part of `freeSeconds` that belongs to pods that have ended."""
+    ended_paid_seconds: float = 0
+    """Likewise of `paidSeconds`."""
+    estimates: Estimates | None = None
+    """What the time left and the fallback go by."""
+    revision: str = ""
+    """A digest of the template and `checkpoint.interval`. Pods of another are restarted."""
     active: int = 0
     """Pods that are placed."""
     succeeded: int = 0
@@ -244,6 +357,8 @@ class TaskStatus(RunStatus):
     """Where its pods are, and how far each has come."""
     last_placement: Placement | None = None
     """The placement that ended most recently."""
+    ended_attempts: tuple[EndedAttempt, ...] = ()
+    """The last 8 pods that failed or were evicted, oldest first."""
     profile: Profile | None = None
     """What its pods were measured to need."""
     retries: tuple[Retry, ...] = ()
@@ -271,4 +386,5 @@ class SideTask(Model):
 
     def placement_of(self, pod_uid: str) -> Placement | None:
         """The placement that authorises this pod. Only the operator writes status, so it cannot be forged."""
-        return next((each for each in self.status.placements if each.pod_uid == pod_uid), None)
+        in_bubbles = (each for each in self.status.placements if not each.own_device)
+        return next((each for each in in_bubbles if each.pod_uid == pod_uid), None)

@@ -3,6 +3,7 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from freeride_api.indexes import format_indexes, parse_indexes
 from freeride_api.names import Reason
 from freeride_api.node import DeviceReport, NodeStatus, TaskReport
 from freeride_api.quantity import GIB
@@ -10,7 +11,6 @@ from freeride_operator.objects.nodes import Absence
 from freeride_operator.objects.pods import Exit, Trouble
 from freeride_operator.placement.hosts import SidePod
 from freeride_operator.settings import Settings
-from freeride_operator.tasks.indexes import format_indexes, parse_indexes
 from freeride_operator.tasks.planner import plan_task
 from freeride_operator.tasks.view import TaskView
 from tests.operator.builders import START, at, exited, gpu, host, job, pod, task, template

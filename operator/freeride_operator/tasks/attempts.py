@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from freeride_api.indexes import format_indexes, parse_indexes
 from freeride_api.names import ConditionType, Reason
 from freeride_api.node import Progress
 from freeride_api.quantity import format_bytes
@@ -10,7 +11,6 @@ from freeride_api.task import AvoidedNode, Placement, Retry, StartFailure, Unfit
 from freeride_operator.plan import backoff
 from freeride_operator.tasks import checkpoints, profiling
 from freeride_operator.tasks.endings import Ending, Outcome, ending_of, eviction_of, fault_in
-from freeride_operator.tasks.indexes import format_indexes, parse_indexes
 from freeride_operator.tasks.view import TaskDraft, TaskView
 
 _ASKED_FOR = (
@@ -45,6 +45,17 @@ def follow_attempts(draft: TaskDraft) -> None:
         else:
             _account(draft, placement, ending)
     draft.set(placements=tuple(kept))
+
+
+def conclude(draft: TaskDraft, detail: str = "") -> None:
+    """Ends the task if its indexes have all ended, or too many have failed."""
+    status, spec = draft.status, draft.task.spec
+    if status.succeeded >= spec.completions:
+        draft.complete(f"{status.succeeded} of {spec.completions} indexes succeeded")
+    elif failure := spec.failure_limits.failure(
+        status.failed, parse_indexes(status.failed_indexes), status.succeeded
+    ):
+        draft.fail(failure[0], failure[1] + detail)
 
 
 def report_stalls(draft: TaskDraft) -> None:
@@ -112,7 +123,7 @@ def _account(draft: TaskDraft, placement: Placement, ending: Ending) -> None:
         searching = ending.reason == EvictionReason.CANNOT_FIT and not status.succeeded
         if repeated and ending.reason in _MISCONDUCT and not searching:
             cause = f"{ending.reason}: {ending.message}"
-            _spend_retry(draft, f"pod {placement.pod} was evicted again for {cause}")
+            _spend_retry(draft, placement.index, f"pod {placement.pod} was evicted again for {cause}")
 
 
 def _count_failure(draft: TaskDraft, placement: Placement, ending: Ending) -> None:
@@ -124,16 +135,24 @@ def _count_failure(draft: TaskDraft, placement: Placement, ending: Ending) -> No
         excuse = f"it had filled the {format_bytes(placement.quota_bytes)} chosen for it, and gets more"
         draft.event(Reason.POD_FAILED, f"{ending.message}; {excuse}")
     else:
-        _spend_retry(draft, ending.message)
+        _spend_retry(draft, placement.index, ending.message)
 
 
-def _spend_retry(draft: TaskDraft, message: str) -> None:
-    failed = draft.status.failed + 1
-    draft.set(failed=failed)
+def _spend_retry(draft: TaskDraft, index: int, message: str) -> None:
+    status, limits = draft.status, draft.task.spec.failure_limits
+    retries = {retry.index: retry for retry in status.retries}
+    failures = retries[index].failures + 1
+    retries[index] = retries[index].but(failures=failures)
     draft.event(Reason.POD_FAILED, message)
-    if failed > draft.task.spec.backoff_limit:
-        count = f"{failed} failed, and backoffLimit is {draft.task.spec.backoff_limit}"
-        draft.fail(Reason.BACKOFF_LIMIT_EXCEEDED, f"of its pods, {count}; {message}")
+    if limits.ends_index(failures):
+        del retries[index]
+        draft.set(failed_indexes=format_indexes(parse_indexes(status.failed_indexes) | {index}))
+        limit = f"backoffLimitPerIndex is {limits.backoff_limit_per_index}"
+        draft.event(
+            Reason.INDEX_FAILED, f"index {index} is given up: {failures} of its pods failed, and {limit}"
+        )
+    draft.set(failed=status.failed + 1, retries=tuple(retries.values()))
+    conclude(draft, f"; {message}")
 
 
 def _count_eviction(draft: TaskDraft, placement: Placement, ending: Ending) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
 
+from freeride_api.indexes import parse_indexes
 from freeride_api.names import ConditionType, Phase, Reason
 from freeride_api.node import Eviction
 from freeride_api.quantity import format_bytes
@@ -17,9 +18,8 @@ from freeride_operator.placement.policy import MakeRoom, Start, Wait, has_untrie
 from freeride_operator.plan import Plan
 from freeride_operator.settings import SWITCHED_OFF, Settings
 from freeride_operator.tasks import checkpoints, profiling
-from freeride_operator.tasks.attempts import follow_attempts, report_stalls
+from freeride_operator.tasks.attempts import conclude, follow_attempts, report_stalls
 from freeride_operator.tasks.endings import because
-from freeride_operator.tasks.indexes import parse_indexes
 from freeride_operator.tasks.manifests import PodBuilder
 from freeride_operator.tasks.starting import forget_start_failure, trust_in
 from freeride_operator.tasks.view import Claim, TaskDraft, TaskView
@@ -52,8 +52,7 @@ def plan_task(
         )
     forget_start_failure(draft)
     follow_attempts(draft)
-    if draft.status.succeeded >= task.spec.completions:
-        draft.complete(f"{draft.status.succeeded} of {task.spec.completions} indexes succeeded")
+    conclude(draft)
     try:
         queued = _run(draft) if draft.may_run(view.refusal) else None
     except TemplateError as error:
@@ -132,7 +131,8 @@ def _demand(draft: TaskDraft) -> Demand:
 def _unplaced_indexes(draft: TaskDraft) -> tuple[list[int], Wait | None]:
     """An index that sits out a delay keeps its turn: otherwise a fault would burn through all the others."""
     status = draft.status
-    taken = parse_indexes(status.completed_indexes) | {placement.index for placement in status.placements}
+    ended = parse_indexes(status.completed_indexes) | parse_indexes(status.failed_indexes)
+    taken = ended | {placement.index for placement in status.placements}
     open_indexes = (index for index in range(draft.task.spec.completions) if index not in taken)
     retries = {retry.index: retry for retry in status.retries}
     due, wait = [], None
