@@ -10,17 +10,19 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from freeride import data_loaders, items, random_state
+from freeride import data_loaders, items, lengths, random_state
 from freeride.items import Items, Place
 from freeride.progress import Progress, Transfer
 from freeride.random_state import States
 
 
 @contextmanager
-def framework_loop(save: Transfer, accumulation: Callable[[], int], identity: object) -> Iterator["Epochs"]:
+def framework_loop(
+    save: Transfer, accumulation: Callable[[], int], steps_left: Callable[[], float], identity: object
+) -> Iterator["Epochs"]:
     """Run the framework inside this. `accumulation` gives the number of batches in an optimizer step."""
     with Progress(save, linger=True) as progress, ExitStack() as start_up:
-        epochs = Epochs(progress, accumulation, identity, start_up.close)
+        epochs = Epochs(progress, accumulation, steps_left, identity, start_up.close)
         progress.resume(epochs.note_checkpoint, epochs)
         start_up.enter_context(progress.starting())
         with progress.leaving_if_broken(between_steps=False):
@@ -37,12 +39,13 @@ class Epochs(Items):
         self,
         progress: Progress,
         accumulation: Callable[[], int],
+        steps_left: Callable[[], float],
         identity: object,
         started: Callable[[], None],
     ) -> None:
         self.checkpoint: Path | None = None
         self._progress, self._accumulation, self._identity = progress, accumulation, identity
-        self._started = started
+        self._steps_left, self._started = steps_left, started
         self.running, self._stepping = True, False
         self._resumed: Place | None = None
         self._batches: Items = items.Collection((), 1)
@@ -96,7 +99,8 @@ class Epochs(Items):
         if self._resumed is None and trained >= 0 and trained % self._accumulation() == 0:
             self.end_step()
             self._progress.checkpoint_if_due()
-            self._progress.begin_step()
+            left = lengths.count(self._steps_left())
+            self._progress.begin_step(None if left is None else self._progress.steps + left)
             self._stepping = True
         self._fetched += 1
         return self._batches.fetch()

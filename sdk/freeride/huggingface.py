@@ -54,10 +54,13 @@ def train(trainer: Any, **options: Any) -> Any:
         epochs.skip(batches)
         return loader
 
+    def steps_left() -> float:
+        return float(trainer.state.max_steps - trainer.state.global_step)
+
     unread: list[Path] = []
     size = items.length(trainer.train_dataset)
     with (
-        framework_loop(save, lambda: trainer.args.gradient_accumulation_steps, size) as epochs,
+        framework_loop(save, lambda: trainer.args.gradient_accumulation_steps, steps_left, size) as epochs,
         ExitStack() as patches,
     ):
         patches.enter_context(patch.object(trainer, "get_train_dataloader", get_loader))

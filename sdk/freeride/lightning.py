@@ -49,9 +49,15 @@ def fit(trainer: Any, *arguments: Any, **options: Any) -> None:
         loop._restarting = False  # or ReduceLROnPlateau would miss the epoch that was resumed
         end()
 
+    def steps_left() -> float:
+        """Not by `global_step`, which counts each optimizer's steps."""
+        return float(trainer.estimated_stepping_batches - loop.epoch_loop._batches_that_stepped)
+
     size = items.length(options.get("train_dataloaders"))
     with (
-        framework_loop(partial(_save, trainer), lambda: trainer.accumulate_grad_batches, size) as epochs,
+        framework_loop(
+            partial(_save, trainer), lambda: trainer.accumulate_grad_batches, steps_left, size
+        ) as epochs,
         ExitStack() as patches,
     ):
         # Its own handler of SIGTERM would exit with status 0, before the checkpoint.

@@ -71,6 +71,16 @@ def syntax(filename: str) -> ast.AST:
         return ast.parse("")
 
 
+def is_repeated() -> bool:
+    """Whether the program has reached this call from the body of a `for` or a `while`."""
+    return any(
+        isinstance(node, ast.For | ast.While)
+        and node.lineno < node.body[0].lineno <= frame.f_lineno <= (node.body[-1].end_lineno or 0)
+        for frame in frames()
+        for node in ast.walk(syntax(frame.f_code.co_filename))
+    )
+
+
 def counter_around_steps() -> str:
     """The name of a call such as `enumerate` that is given the `steps` which the program is calling now."""
     frame = next(frames(), None)

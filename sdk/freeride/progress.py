@@ -10,13 +10,14 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from freeride import checkpoint_folders, opened_files, ownership, random_state, wire
+from freeride import checkpoint_folders, opened_files, own_code, ownership, progress_lines, random_state, wire
 from freeride.checkpoints import HOW_TO_RESUME_CHANGED, Checkpoints
 from freeride.errors import CannotResumeError
 from freeride.items import END, Items, Place, generators_of
 from freeride.outputs import Outputs, mark_unfinished
 from freeride.ownership import Owner
 from freeride.pages import ReportWord, Start, State
+from freeride.progress_lines import ProgressLines
 from freeride.random_state import Generators, States
 from freeride.step_gate import StepGate
 from freeride.stop_requests import EVICTED_STATUS, StopRequests
@@ -30,7 +31,8 @@ _POSITION_FILE = "position"
 
 
 def is_side_task() -> bool:
-    return bool(os.environ.get(wire.SOCKET_VARIABLE) or os.environ.get(ownership.DIRECTORY_VARIABLE))
+    variables = (wire.SOCKET_VARIABLE, ownership.DIRECTORY_VARIABLE, progress_lines.INTERVAL_VARIABLE)
+    return any(map(os.environ.get, variables))
 
 
 class _Loops:
@@ -39,6 +41,7 @@ class _Loops:
     def __init__(self) -> None:
         self.stop_requests = StopRequests()
         self.checkpointing_pid: int | None = None
+        self.running: list[Progress] = []
         self.begun: Counter[tuple[Path, str]] = Counter()
         self.evicted: dict[Path, object] = {}
 
@@ -73,7 +76,10 @@ class Progress:
     """
 
     def __init__(self, save: Transfer | None, *, linger: bool, counter: str = "") -> None:
-        self.steps = self._failures = 0
+        self.steps = self._failures = self._total = self._loaded_steps = self._kept_steps = 0
+        self._lines = ProgressLines()
+        # The length of a loop that is one of many says nothing of how far the task is.
+        self._is_whole = is_side_task() and not own_code.is_repeated()
         self._save, self._linger = save, linger
         self.checkpoints = Checkpoints.from_environment() if save else None
         if self.checkpoints and _loops.checkpointing_pid == os.getpid():
@@ -88,7 +94,7 @@ class Progress:
         self._outputs: Outputs | None = None
         self._before_fetch: tuple[Place, States] | None = None
         self._name: object = None
-        self._evicted = False
+        self._evicted = self._has_begun = False
         self._variables: Variables | None = None
         self._doubts: list[str] = []  # why a restart may not give the undisturbed result
         self._recount = counter and f"{counter}() around steps() begins anew at each start; put it inside"
@@ -96,6 +102,11 @@ class Progress:
 
     def __enter__(self) -> "Progress":
         self._gate = StepGate()
+        _loops.running = [*(loop for loop in _loops.running if loop._gate.pid == os.getpid()), self]
+        if len(_loops.running) > 1:
+            for loop in _loops.running:
+                loop._is_whole = False
+                loop.expect(None)
         _loops.stop_requests.listen(self._request_stop)
         if self.checkpoints:
             _loops.checkpointing_pid = os.getpid()
@@ -104,6 +115,8 @@ class Progress:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
         if os.getpid() != self._gate.pid:  # a forked child is exiting, and the loop is still its parent's
             return
+        _loops.running = [loop for loop in _loops.running if loop is not self]
+        self._write_line()
         # A `break` and an error in the loop's body both arrive as GeneratorExit.
         ended = kind in (None, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
         _loops.stop_requests.seen |= self._gate.evicting
@@ -123,6 +136,15 @@ class Progress:
     @property
     def evicting(self) -> bool:
         return self._gate.evicting
+
+    def expect(self, total: int | None) -> None:
+        """Say how many steps there are in all, those of earlier attempts included. It may change."""
+        # A task may take one more step to find that nothing is left. Any more prove the figure wrong.
+        known = max(total, self.steps) if total and self._is_whole and self.steps <= total + 1 else 0
+        is_news, self._total = bool(known) != bool(self._total), known
+        self._gate.report(ReportWord.TOTAL_STEPS, known)
+        if is_news:
+            self._write_line()
 
     def starting(self) -> AbstractContextManager[None]:
         """For start-up on the device."""
@@ -147,6 +169,7 @@ class Progress:
             # In this order, since the sidecar reads the steps once it sees the start.
             self._gate.report(ReportWord.LOADED_STEPS, self.steps)
             self._gate.report(ReportWord.START, self.checkpoints.start)
+        self._loaded_steps, self._kept_steps, self._has_begun = self.steps, self.steps, True
         self._gate.report(ReportWord.STEPS, self.steps)
         self._gate.report(ReportWord.CHECKPOINTED_STEPS, self.steps)
         self._gate.report(ReportWord.STATE, State.PAUSED)
@@ -165,7 +188,10 @@ class Progress:
                 self.leave()
         return item
 
-    def begin_step(self) -> None:
+    def begin_step(self, total: int | None) -> None:
+        self.expect(total)
+        if self._lines.due():
+            self._write_line()
         if not self._gate.await_step():
             self.leave()
 
@@ -173,6 +199,8 @@ class Progress:
         self._gate.end_step()
         self.steps += 1
         self._before_fetch = None
+        if 0 < self._total < self.steps:
+            self.expect(self._total)
         self._gate.report(ReportWord.STEPS, self.steps)
         if may_checkpoint:
             self.checkpoint_if_due()
@@ -218,8 +246,9 @@ class Progress:
             log.error("FreeRide: cannot checkpoint in %s: %s", directory, error, exc_info=in_code)
             self._failures += 1
         else:
-            self._saved_steps, self._failures = self.steps, 0
+            self._saved_steps, self._kept_steps, self._failures = self.steps, self.steps, 0
             self._gate.report(ReportWord.CHECKPOINTED_STEPS, self.steps)
+            self._write_line()
         self._generators.restore(states)  # or a `save` that draws would make the result depend on timing
         self._gate.report(ReportWord.FAILED_CHECKPOINTS, self._failures)
 
@@ -234,6 +263,10 @@ class Progress:
         self._doubts += doubts
         for doubt in sorted(set(doubts)):
             log.warning("FreeRide: the result may differ from an undisturbed run's: %s", doubt)
+
+    def _write_line(self) -> None:
+        if self._has_begun:
+            self._lines.write(self.steps, self._total, self._kept_steps, self._loaded_steps)
 
     def _request_stop(self) -> None:
         self._gate.stop_requested = True

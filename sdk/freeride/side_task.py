@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from freeride import data_loaders, own_code, wire
+from freeride import data_loaders, lengths, own_code, wire
 from freeride.items import END, over_epochs
 from freeride.ownership import DIRECTORY_VARIABLE
 from freeride.progress import Progress, Transfer, is_side_task
@@ -18,7 +18,10 @@ Item = TypeVar("Item")
 
 
 class SideTask(ABC):
-    """Work in steps. `run` calls `create`, `init`, `load` if there is a checkpoint, `step`s, and `stop`."""
+    """Work in steps. `run` calls `create`, `init`, `load` if there is a checkpoint, `step`s, and `stop`.
+
+    A task that has an attribute or a property `total_steps` is shown with a percentage and a time left.
+    """
 
     def create(self) -> None:  # noqa: B027 (optional)
         """Prepare in host memory only."""
@@ -58,7 +61,7 @@ def run(task: SideTask) -> None:
             progress.resume(task.load)
             more = True
             while more:
-                progress.begin_step()
+                progress.begin_step(lengths.count(getattr(task, "total_steps", None)))
                 more = _goes_on(task.step())
                 progress.end_step(may_checkpoint=more)
         finally:
@@ -72,24 +75,31 @@ def steps(
     resume: bool = False,
     *,
     epochs: int = 1,
+    total: int | None = None,
 ) -> Iterator[Item]:
     """Yield each item when there is time to process it. An eviction checkpoints and raises SystemExit.
 
     With `save` and `load`, which take a path, a restarted loop skips the items that are done. A loop
     with no state but plain variables asks for that with `resume=True`. Skipping is never the default, as a
     loop that silently lost its model would give a wrong result. It goes through the items `epochs` times.
+    Their length gives the task's percentage and time left; `total` is for items that have none.
     """
     if (save is None) != (load is None):
         raise TypeError("freeride.steps needs both save and load, or neither")
     if epochs < 0 or (epochs > 1 and isinstance(items, Iterator)):
         raise ValueError(f"freeride.steps cannot go through a {type(items).__name__} {epochs} times")
+    if total is not None and lengths.count(total) is None:
+        raise ValueError(f"freeride.steps has total={total!r}; give the number of items in one epoch")
     counter = own_code.counter_around_steps() if os.environ.get(DIRECTORY_VARIABLE) else ""
-    return _steps(items, save or (_save_nothing if resume else None), load or Path.stat, epochs, counter)
+    save = save or (_save_nothing if resume else None)
+    return _steps(items, save, load or Path.stat, epochs, counter, total)
 
 
 def _steps(
-    items: Iterable[Item], save: Transfer | None, load: Transfer, epochs: int, counter: str
+    items: Iterable[Item], save: Transfer | None, load: Transfer, epochs: int, counter: str, total: int | None
 ) -> Iterator[Item]:
+    length = lengths.of_items(items) if total is None and is_side_task() else total
+    total = lengths.count(length and length * epochs)
     with Progress(save, linger=is_side_task(), counter=counter) as progress:
         if progress.checkpoints is None:
             progress.resume(load)
@@ -99,7 +109,7 @@ def _steps(
             progress.resume(load, resumable, stateless=save is _save_nothing)
             fetch = partial(progress.fetch, resumable)
         while (item := fetch()) is not END:
-            progress.begin_step()
+            progress.begin_step(total)
             yield item
             progress.end_step()
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -67,6 +68,12 @@ def _environment():
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("FREERIDE_")}
     return inherited | _QUIET | {"PATH": path}
+
+
+def progress_in(log):
+    """Each line's steps, total, saved steps and loaded steps."""
+    lines = re.findall(r"FreeRide: progress steps=(\d+) total=(\d+) saved=(\d+) loaded=(\d+)\n", log)
+    return [tuple(map(int, line)) for line in lines]
 
 
 class Server(subprocess.Popen):

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.sdk.restarts import Server, Task
+from tests.sdk.restarts import Server, Task, progress_in
 
 DATA = """
 import os, random, sys, torch, freeride, disturbance
@@ -136,10 +136,16 @@ def test_three_evictions_change_nothing(framework, options, evictions, tmp_path,
     alone, task = (Task(tmp_path / name, server).write("task.py", DATA + source) for name in "ab")
     alone.complete(command, EVICT_IN="", FREERIDE_CHECKPOINT_DIR="")
 
+    task.environment["FREERIDE_PROGRESS_INTERVAL"] = "0"
+    shown = []
     for _ in range(3):
         ended = task.run(command, EVICT_IN=evictions)
         assert ended.status == 75, ended.log
+        shown += progress_in(ended.log)
     said = task.complete(command, EVICT_IN=evictions)
+    shown += progress_in(said)
+    endless = framework == "lightning" and "stream" in options
+    assert {total for _, total, _, _ in shown} == {0 if endless else shown[-1][0]}
     assert "resuming after step" in said and "differ" not in said
     assert task.read("worked") == alone.read("worked")
     assert task.read("published") == alone.read("published")
