@@ -49,6 +49,12 @@ def fit(trainer: Any, *arguments: Any, **options: Any) -> None:
         loop._restarting = False  # or ReduceLROnPlateau would miss the epoch that was resumed
         end()
 
+    def reset_epoch(reset: Any = loop.epoch_loop.reset) -> None:
+        """Lightning adds a step to its loggers' count, taking each checkpoint for one from within a step."""
+        stepped = loop.epoch_loop._batches_that_stepped
+        reset()
+        loop.epoch_loop._batches_that_stepped = stepped
+
     def steps_left() -> float:
         """Not by `global_step`, which counts each optimizer's steps."""
         return float(trainer.estimated_stepping_batches - loop.epoch_loop._batches_that_stepped)
@@ -67,6 +73,7 @@ def fit(trainer: Any, *arguments: Any, **options: Any) -> None:
         patches.enter_context(patch.object(loop, "_load_combined_loader_states", stand_in))
         if epochs.checkpoint is not None:
             patches.enter_context(patch.object(loop, "on_advance_end", end_epoch))
+            patches.enter_context(patch.object(loop.epoch_loop, "reset", reset_epoch))
             _load_metrics(trainer, epochs.checkpoint)
             _load_folders(trainer, epochs.checkpoint)
             warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before the epoch")
