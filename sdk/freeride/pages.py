@@ -85,6 +85,18 @@ class ReportWord(IntEnum):
     LOADED_STEPS = 10  # those of the checkpoint that it resumed from
     ENDED_NS = 11  # when the launch gate's latest finished work ended; final once BUSY is 0
     TOTAL_STEPS = 12  # the length of the task's loop, or 0 if that is unknown
+    UNSPLIT = 24  # why a long graph runs whole: an `Unsplit`, or 0
+
+
+class Unsplit(IntEnum):
+    """Why the launch gate cannot run a CUDA graph in pieces."""
+
+    OWNS_MEMORY = 1
+    HAS_CONDITIONS = 2
+    WAITS_OUTSIDE = 3
+    ON_DEVICE = 4
+    UNFOLLOWED_UPDATE = 5
+    DRIVER_REFUSED = 6
 
 
 class Start(IntEnum):

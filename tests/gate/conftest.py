@@ -6,6 +6,7 @@ import pytest
 
 from freeride.gate import LIBRARY_NAME
 from freeride.gate.build import build
+from tests.gate.rig import Rig
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +21,13 @@ def libraries(tmp_path_factory):
     link = "-Wl,-Bsymbolic,-soname,libcuda.so.1"
     subprocess.run(["cc", "-shared", "-fPIC", link, "-o", folder / "libcuda.so.1", source], check=True)
     return folder
+
+
+@pytest.fixture
+def rig(tmp_path, libraries):
+    rig = Rig(tmp_path, libraries)
+    yield rig
+    for process in rig.processes:
+        process.kill()
+        process.wait()
+    rig.keeper.close()

@@ -5,6 +5,7 @@ import threading
 import time
 
 from freeride.pages import GrantWord, ReportWord
+from freeride.wire import WireError
 from freeride_api.states import Gate
 from freeride_sidecar.ipc.gates import Gates
 from freeride_sidecar.ipc.server import Server
@@ -24,7 +25,8 @@ class Keeper:
         self._thread.start()
 
     def _greet(self, link, hello, descriptors, now_ns):
-        assert hello == {"version": 1, "role": "launch-gate"}
+        if hello != {"version": 1, "role": "launch-gate"}:
+            raise WireError("only launch gates are served")
         link.answer(descriptors=self.gates.connect(link, Gate.LAUNCH, link.pid))
 
     def _serve(self):
@@ -59,7 +61,8 @@ class Keeper:
     def report(self, word):
         return self.gates.most(Gate.LAUNCH, word)
 
+    def is_waiting(self):
+        return not self.report(ReportWord.BUSY) and self.report(ReportWord.NEED_NS)
+
     def await_waiting(self):
-        return until(
-            lambda: not self.report(ReportWord.BUSY) and self.report(ReportWord.NEED_NS), "a held launch"
-        )
+        return until(self.is_waiting, "a held launch")

@@ -1,5 +1,5 @@
 /* Stands for libcuda.so.1: two GPUs whose streams run their work as arithmetic on the clock.
- * A kernel takes as many microseconds as its grid is wide, a graph as its handle says, a copy one for each
+ * A kernel takes as many microseconds as its grid is wide, a copy one for each
  * kilobyte. Each piece is logged as "kind submitted start end".
  *
  * Any small number is a non-blocking stream, of the context in which it is first used. A thread begins in GPU 0's
@@ -21,7 +21,7 @@ enum { UNSUPPORTED = 900, INVALIDATED = 901, IMPLICIT = 906, WRONG_THREAD = 908 
 enum { GLOBAL, THREAD_LOCAL, RELAXED };
 enum { LEGACY = 1, PER_THREAD, STREAMS = 4096, REFUSED_STREAM = STREAMS - 1, GPUS = 2 };
 /* Kernels that do more than take time. */
-enum { SLOW_TO_LOAD = 2, FAULTY = 3 };
+enum { SLOW_TO_LOAD = 2, FAULTY = 3, DELAY = 4 };
 
 static struct context {
   int retained;
@@ -49,7 +49,7 @@ static bool torn_down;
 static __thread struct context *stack[8] = {contexts};
 static __thread int depth, capture_mode;
 static __thread struct stream *own_streams[GPUS];
-int stand_in_queries, stand_in_events;
+int stand_in_queries, stand_in_events, stand_in_timings;
 int stand_in_query_us; /* slows queries, and the calls that they must not overlap */
 
 static int64_t now(void) {
@@ -129,6 +129,7 @@ static int run(const char *kind, int64_t us, void *handle) {
 
 static int launch(const char *kind, intptr_t kernel, int64_t us, void *stream) {
   if (kernel == SLOW_TO_LOAD) usleep(100000);
+  if (kernel == DELAY) kind = "delay", us = 100000; /* as one that the host never lets go */
   int result = kernel ? run(kind, us, stream) : INVALID_VALUE;
   if (kernel == FAULTY) stream_of(stream)->context->fault_at = stream_of(stream)->free_at;
   return result;
@@ -161,8 +162,10 @@ LAUNCH(cuLaunchKernel_ptsz, "per-thread", PER_THREAD)
 int cuLaunchKernelEx(const unsigned *config, intptr_t f, void **p, void **e) {
   return launch("ex", f, config[0], *(void **)&config[8]);
 }
-int cuGraphLaunch(void *graph, void *stream) { return run("graph", (int64_t)graph, stream); }
-int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t n, void *stream) { return run("copy", n / 1000, stream); }
+static bool stand_in_copy(void *to, const void *from, size_t n);
+int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t n, void *stream) {
+  return to && stand_in_copy(to, from, n) ? 0 : run("copy", n / 1000, stream);
+}
 int cuMemcpyBatchAsync_v2(void *to, void *from, size_t *sizes, size_t count, void *a, void *b, size_t c, void *stream) {
   return run("copy", sizes[0] / 1000, stream);
 }
@@ -174,7 +177,10 @@ int cuStreamSynchronize(void *handle) {
   while (now() < free_at(stream)) usleep(50);
   return fault_of(stream->context);
 }
-int cuMemcpyDtoH_v2(void *to, void *from, size_t n) { return run("copy", n / 1000, NULL) ?: cuStreamSynchronize(NULL); }
+int cuMemcpyDtoH_v2(void *to, void *from, size_t n) {
+  if (to && from) memcpy(to, from, n);
+  return run("copy", n / 1000, NULL) ?: cuStreamSynchronize(NULL);
+}
 
 int cuCtxGetCurrent(struct context **out) { return *out = stack[depth], 0; }
 int cuCtxSetCurrent(struct context *in) { return stack[depth] = alive(in), 0; }
@@ -207,8 +213,13 @@ int cuDevicePrimaryCtxReset_v2(int device) {
 }
 int cuDevicePrimaryCtxRelease_v2(int device) { return --contexts[device].retained ? 0 : cuDevicePrimaryCtxReset_v2(device); }
 
-/* Takes a destroyed stream's number again, as the real driver does with addresses. */
-int cuStreamCreate(intptr_t *handle, unsigned flags) { return streams[*handle] = (struct stream){stack[depth]}, 0; }
+/* Given a destroyed stream's number it takes that again, as the real driver does with addresses. */
+int cuStreamCreate(intptr_t *handle, unsigned flags) {
+  static int created;
+  if (!*handle) *handle = REFUSED_STREAM - 1 - __sync_fetch_and_add(&created, 1) % 1024;
+  return streams[*handle] = (struct stream){stack[depth]}, 0;
+}
+int cuStreamGetFlags(void *handle, unsigned *flags) { return *flags = !stream_of(handle)->blocking, 0; }
 int cuStreamDestroy_v2(void *handle) { return stream_of(handle)->destroyed = true, 0; }
 int cuStreamGetCtx(void *handle, struct context **out) { return *out = stream_of(handle)->context, 0; }
 int cuStreamQuery(void *handle) {
@@ -259,10 +270,17 @@ int cuEventRecord(struct event *event, void *handle) {
   if (stream->capturing) stream->invalidated = true; /* really it would become part of the graph */
   return event->at = free_at(stream) > now() ? free_at(stream) : now(), 0;
 }
+int cuStreamWaitEvent(void *handle, struct event *event, unsigned flags) {
+  struct stream *stream = stream_of(handle);
+  if (event->at > stream->free_at) stream->free_at = event->at;
+  return 0;
+}
 int cuEventQuery(struct event *event) {
   return disturb_captures(NULL) ?: fault_of(alive(event->context)) ?: now() < event->at ? NOT_READY : 0;
 }
-int cuEventElapsedTime(float *ms, struct event *start, struct event *end) { return *ms = (end->at - start->at) / 1e6, 0; }
+int cuEventElapsedTime(float *ms, struct event *start, struct event *end) {
+  return stand_in_timings++, *ms = (end->at - start->at) / 1e6, 0;
+}
 
 /* From version 99000 on, a launch is a function with other arguments. */
 static int future_launch(int64_t us) { return run("future", us, NULL); }
@@ -279,4 +297,5 @@ int cuGetProcAddress_v2(const char *name, void **found, int version, uint64_t fl
   return 0;
 }
 
+#include "stand_in_graphs.c"
 #include "stand_in_memory.c"

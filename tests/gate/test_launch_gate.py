@@ -1,50 +1,16 @@
 """The real library against a stand-in driver, with the test in the arbiter's place."""
 
-import os
 import re
 import statistics
 import subprocess
-import time
 
 import pytest
 
 from freeride.gate import OBSERVER_NAME
 from freeride.pages import ReportWord
 from freeride_api.states import Gate
-from tests.gate import gpu
 from tests.gate.keeper import MS, Keeper
 from tests.waiting import until
-
-
-class Rig:
-    def __init__(self, folder, libraries):
-        self.folder, self.keeper, self.processes = folder, Keeper(folder), []
-        self.environment = {**os.environ, **gpu.environment(libraries, folder / "log")}
-        self.environment["FREERIDE_SOCKET"] = str(folder / "s")
-
-    def start(self, command):
-        command = gpu.program(command) if isinstance(command, str) else command
-        self.processes.append(subprocess.Popen(command, env=self.environment))
-        return self.processes[-1]
-
-    def work(self):
-        return gpu.work_in(self.folder / "log")
-
-    def bubble(self, milliseconds):
-        deadline_ns = self.keeper.grant(milliseconds)
-        until(lambda: time.monotonic_ns() > deadline_ns)
-        self.keeper.await_waiting()
-        return deadline_ns
-
-
-@pytest.fixture
-def rig(tmp_path, libraries):
-    rig = Rig(tmp_path, libraries)
-    yield rig
-    for process in rig.processes:
-        process.kill()
-        process.wait()
-    rig.keeper.close()
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,9 @@
 #define BLOCKING(symbol, name, since, size)                 \
   CALL(symbol, name, since, false, TRANSFER, NONE, size, 0) \
   CALL(symbol##_ptds, name, since, true, TRANSFER, NONE, size, 0)
+#define LINEAR(symbol, suffix, name, since, stream)               \
+  CALL(symbol, name, since, false, TRANSFER, stream, 2, LINEAR_COPY) \
+  CALL(symbol##suffix, name, since, true, TRANSFER, stream, 2, LINEAR_COPY)
 #define PLAIN(symbol, name, since, kind) CALL(symbol, name, since, false, kind, NONE, NONE, 0)
 #define OWN(symbol, name, since, kind, what, stream) CALL(symbol, name, since, false, kind, stream, NONE, what)
 #define OWN_STREAMED(symbol, name, since, kind, what, stream) \
@@ -65,9 +68,9 @@ PLAIN(cuLaunch, cuLaunch, 0, GRAPH) /* like a graph, these are known by their fi
 PLAIN(cuLaunchGrid, cuLaunchGrid, 0, GRAPH)
 CALL(cuLaunchGridAsync, cuLaunchGridAsync, 0, false, GRAPH, 3, NONE, 0)
 
-STREAMED(cuMemcpyAsync, cuMemcpyAsync, 0, TRANSFER, 3, 2)
-STREAMED(cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync, 3020, TRANSFER, 3, 2)
-STREAMED(cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync, 3020, TRANSFER, 3, 2)
+LINEAR(cuMemcpyAsync, _ptsz, cuMemcpyAsync, 0, 3)
+LINEAR(cuMemcpyHtoDAsync_v2, _ptsz, cuMemcpyHtoDAsync, 3020, 3)
+LINEAR(cuMemcpyDtoHAsync_v2, _ptsz, cuMemcpyDtoHAsync, 3020, 3)
 STREAMED(cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync, 3020, TRANSFER, 3, 2)
 STREAMED(cuMemcpyHtoAAsync_v2, cuMemcpyHtoAAsync, 3020, TRANSFER, 4, 3)
 STREAMED(cuMemcpyAtoHAsync_v2, cuMemcpyAtoHAsync, 3020, TRANSFER, 4, 3)
@@ -90,9 +93,9 @@ STREAMED(cuMemPrefetchAsync_v2, cuMemPrefetchAsync, 12020, TRANSFER, 4, 1)
 STREAMED(cuMemPrefetchBatchAsync, cuMemPrefetchBatchAsync, 0, TRANSFER, 7, 2)
 STREAMED(cuMemDiscardAndPrefetchBatchAsync, cuMemDiscardAndPrefetchBatchAsync, 0, TRANSFER, 7, 2)
 STREAMED(cuMemBatchDecompressAsync, cuMemBatchDecompressAsync, 0, TRANSFER, 4, 1)
-BLOCKING(cuMemcpy, cuMemcpy, 0, 2)
-BLOCKING(cuMemcpyHtoD_v2, cuMemcpyHtoD, 3020, 2)
-BLOCKING(cuMemcpyDtoH_v2, cuMemcpyDtoH, 3020, 2)
+LINEAR(cuMemcpy, _ptds, cuMemcpy, 0, NONE)
+LINEAR(cuMemcpyHtoD_v2, _ptds, cuMemcpyHtoD, 3020, NONE)
+LINEAR(cuMemcpyDtoH_v2, _ptds, cuMemcpyDtoH, 3020, NONE)
 BLOCKING(cuMemcpyDtoD_v2, cuMemcpyDtoD, 3020, 2)
 BLOCKING(cuMemcpyPeer, cuMemcpyPeer, 0, 4)
 BLOCKING(cuMemcpyHtoA_v2, cuMemcpyHtoA, 3020, 3)
@@ -117,5 +120,6 @@ BLOCKING(cuMemsetD2D32_v2, cuMemsetD2D32, 3020, 4)
 #undef OWN_STREAMED
 #undef STREAMED
 #undef BLOCKING
+#undef LINEAR
 #undef PLAIN
 #undef CALL

@@ -61,7 +61,7 @@ enum { NOT_INITIALIZED = 3, NOT_READY = 600, UNTIMED_EVENT = 2, RELAXED_CAPTURE 
 #define LEGACY_STREAM ((void *)1)
 #define PER_THREAD_STREAM ((void *)2)
 
-/* Each call in calls.h takes at most eleven integers or pointers, so one signature forwards them all. */
+/* But for some of the kind MEMORY, a call takes at most eleven integers or pointers. */
 typedef int driver_call(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t,
                         uint64_t, uint64_t);
 INLINE int invoke(driver_call *real, const uint64_t *x) {
@@ -81,6 +81,8 @@ enum kind {
   CAPTURE,
   CAPTURE_END,
   MEMORY,
+  EVENT,
+  GRAPH_CHANGE,
   /* From here on, a call queues something on a stream. The length of the first kind says nothing of the GPU's
    * work: a wait or a host function, say. */
   ORDERING,
@@ -90,6 +92,8 @@ enum kind {
   GRAPH,
 };
 enum { NONE = -1 };
+/* A TRANSFER that may be to or from the host, and whose arguments begin with two addresses and a size in bytes. */
+enum { LINEAR_COPY = 1 };
 
 /* A row of calls.h. */
 struct call {
@@ -111,6 +115,9 @@ INLINE void *stream_of(const struct call *call, const uint64_t *x) {
   if (call->kind == CONFIGURED_KERNEL && x[0]) stream = ((const struct launch_config *)x[0])->stream;
   return stream ? stream : call->per_thread ? PER_THREAD_STREAM : LEGACY_STREAM;
 }
+
+/* A library that defines this is told when cuGetProcAddress finds a call that has no row. */
+__attribute__((weak, visibility("hidden"))) void on_unknown_call(const char *name);
 
 /* lookup.c */
 static inline bool is_nvml(const char *symbol) {

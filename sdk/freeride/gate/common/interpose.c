@@ -38,17 +38,19 @@ INLINE int forward(int index, int which, const uint64_t *x) {
   return calls[index].kind == LOOKUP ? look_up(*real, x) : intercept(&calls[index], *real, x);
 }
 
-#define STAND_IN(function, index, which)                                                                   \
-  int function(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f, uint64_t g, uint64_t h, \
-               uint64_t i, uint64_t j, uint64_t k) {                                                       \
-    return forward(index, which, (uint64_t[]){a, b, c, d, e, f, g, h, i, j, k});                           \
+/* A few calls about memory take more than `invoke` passes on. */
+#define STAND_IN(function, index, which)                                                                           \
+  int function(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f, uint64_t g, uint64_t h,     \
+               uint64_t i, uint64_t j, uint64_t k, uint64_t l, uint64_t m, uint64_t n, uint64_t o, uint64_t p) {   \
+    if (calls[index].kind != MEMORY) return forward(index, which, (uint64_t[]){a, b, c, d, e, f, g, h, i, j, k});  \
+    return forward(index, which, (uint64_t[]){a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p});                    \
   }
 #define CALL(symbol, ...)                           \
   EXPORT STAND_IN(symbol, INDEX_##symbol, EXPORTED) \
   static STAND_IN(first_##symbol, INDEX_##symbol, 1) static STAND_IN(second_##symbol, INDEX_##symbol, 2)
 #include "calls.h"
 
-static driver_call *const stand_ins[CALLS][STAND_INS] = {
+static void *const stand_ins[CALLS][STAND_INS] = {
 #define CALL(symbol, ...) {symbol, first_##symbol, second_##symbol},
 #include "calls.h"
 };
@@ -89,8 +91,9 @@ static bool is_newer_than_known(driver_call *real, const uint64_t *x) {
 static int look_up(driver_call *real, const uint64_t *x) {
   int result = invoke(real, x);
   int index = result ? NONE : by_name((const char *)x[0], (int)x[2], x[3] & WANTS_PER_THREAD_STREAM);
-  if (index == NONE) return result;
   void **found = (void **)x[1];
+  if (index == NONE && !result && *found && on_unknown_call) on_unknown_call((const char *)x[0]);
+  if (index == NONE) return result;
   if (is_newer_than_known(real, x)) {
     on_missed_call(&calls[index]);
   } else {

@@ -14,7 +14,8 @@ int new_connection(void) {
   return connection;
 }
 
-/* Sends `page` unless that is NONE. True if the sidecar agrees, and answers with `count` pages: at most two. */
+/* Sends `page` unless that is NONE. True if the sidecar agrees, and answers with `count` pages: at most three.
+ * An older sidecar sends no third, which is then NONE. */
 bool greet(int connection, const char *path, const char *hello, int page, int *received, int count) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   strncpy(address.sun_path, path, sizeof address.sun_path - 1);
@@ -22,7 +23,7 @@ bool greet(int connection, const char *path, const char *hello, int page, int *r
 
   union {
     struct cmsghdr header;
-    char space[CMSG_SPACE(2 * sizeof(int))];
+    char space[CMSG_SPACE(3 * sizeof(int))];
   } control = {.header = {.cmsg_len = CMSG_LEN(sizeof page), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
   __builtin_memcpy(CMSG_DATA(&control.header), &page, sizeof page);
   struct iovec text = {(void *)hello, strlen(hello)};
@@ -36,7 +37,8 @@ bool greet(int connection, const char *path, const char *hello, int page, int *r
   if (recvmsg(connection, &message, MSG_CMSG_CLOEXEC) <= 0) return false;
   struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
   int came = rights ? (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int) : 0;
-  bool agreed = strstr(reply, "\"ok\": true") && came == count;
+  bool agreed = strstr(reply, "\"ok\": true") && came >= least(count, 2);
+  if (count == 3) received[2] = NONE;
   for (int i = 0; i < came; i++) {
     __builtin_memcpy(&received[i], CMSG_DATA(rights) + i * sizeof(int), sizeof(int));
     if (!agreed) close(received[i]);

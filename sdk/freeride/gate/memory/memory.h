@@ -6,4 +6,7 @@ INLINE int memory_intercept(const struct call *call, driver_call *real, const ui
   return (void)call, invoke(real, x);
 }
 INLINE void memory_start(void) {}
-INLINE void memory_before_context_ends(const struct call *call, const uint64_t *x) { (void)call, (void)x; }
+INLINE void memory_before_init(void) {}
+INLINE int memory_end_context(const struct call *call, driver_call *real, const uint64_t *x) {
+  return (void)call, invoke(real, x);
+}

@@ -1,9 +1,12 @@
 /* How long each piece of work takes on the GPU, learned from timing a sample of it. */
-#include "gate.h"
+#include "pacer.h"
 
 enum { SLOTS = 1 << 15, FAMILY_SLOTS = 1 << 12, FIRST_SAMPLES = 3, RETIME_ONE_IN = 48 };
+enum { FAMILY_SAMPLES = 8, SPARINGLY_ONE_IN = 8 };
 /* Long enough that only a few unknown kernels are ever in flight together. */
 static const int64_t UNKNOWN_NS = 3 * MS;
+/* Timing costs a few microseconds, which long work can afford every time, and brief work cannot. */
+static const int64_t LONG_NS = 2 * MS, BRIEF_NS = 100 * US;
 
 static struct slot {
   uint64_t key;
@@ -14,8 +17,8 @@ static struct slot {
 
 /* A first guess for shapes not seen before, which programs with varying inputs keep producing. */
 static struct family {
-  uint64_t family, size;
-  int64_t ns;
+  uint64_t family, size, samples;
+  int64_t ns, longest_ns; /* the second fades */
 } families[FAMILY_SLOTS];
 
 static uint64_t dice = 1;
@@ -27,20 +30,32 @@ static struct slot *slot_for(uint64_t key) {
   return first->samples <= second->samples ? first : second;
 }
 
-static int64_t guess(const struct work *work) {
-  const struct family *seen = &families[work->family % FAMILY_SLOTS];
-  if (seen->family != work->family || !seen->size) return UNKNOWN_NS;
-  double scaled = (double)seen->ns * (double)work->size / (double)seen->size;
-  return most(seen->ns, scaled < UNKNOWN_NS ? (int64_t)scaled : UNKNOWN_NS);
+int64_t durations_measured_ns(uint64_t key) {
+  const struct slot *slot = slot_for(key);
+  return slot->key == key && slot->samples ? slot->ns : 0;
 }
 
-struct estimate durations_estimate(const struct work *work) {
+static int64_t guess(const struct work *work, const struct family *family) {
+  if (work->guess_ns) return work->guess_ns;
+  if (!family || !family->size) return UNKNOWN_NS;
+  double scaled = (double)family->ns * (double)work->size / (double)family->size;
+  return most(family->ns, scaled < UNKNOWN_NS ? (int64_t)scaled : UNKNOWN_NS);
+}
+
+struct estimate durations_estimate(const struct work *work, bool sparingly) {
   const struct slot *slot = slot_for(work->key);
-  if (slot->key != work->key || !slot->samples) return (struct estimate){guess(work), false, true};
+  uint32_t samples = slot->key == work->key ? slot->samples : 0;
   dice = mix(dice, 1);
-  /* Timing costs a few microseconds, which long work can afford every time. */
-  bool wants_timing = slot->samples < FIRST_SAMPLES || slot->ns > 2 * MS || dice % RETIME_ONE_IN == 0;
-  return (struct estimate){slot->ns, slot->samples >= 2, wants_timing};
+  if (samples >= FIRST_SAMPLES)
+    return (struct estimate){slot->ns, true, true, slot->ns > LONG_NS || dice % RETIME_ONE_IN == 0};
+
+  const struct family *family = &families[work->family % FAMILY_SLOTS];
+  if (family->family != work->family) family = NULL;
+  struct estimate estimate = {samples ? slot->ns : guess(work, family), samples || family, samples >= 2, true};
+  bool always_brief = family && family->samples >= FAMILY_SAMPLES && most(family->longest_ns, estimate.ns) < BRIEF_NS;
+  if (always_brief || (sparingly && estimate.seen && estimate.ns < BRIEF_NS))
+    estimate.wants_timing = dice % SPARINGLY_ONE_IN == 0;
+  return estimate;
 }
 
 void durations_learn(const struct work *work, int64_t ns, bool host_was_slow) {
@@ -56,5 +71,10 @@ void durations_learn(const struct work *work, int64_t ns, bool host_was_slow) {
   } else {
     slot->ns += (least(ns, 2 * slot->ns + 20 * US) - slot->ns) / 4;
   }
-  families[work->family % FAMILY_SLOTS] = (struct family){work->family, work->size, slot->ns};
+  struct family *family = &families[work->family % FAMILY_SLOTS];
+  if (family->family != work->family) *family = (struct family){.family = work->family};
+  family->size = work->size;
+  family->samples++;
+  family->ns = slot->ns;
+  family->longest_ns = most(slot->ns, family->longest_ns - family->longest_ns / 64);
 }

@@ -1,44 +1,69 @@
 /* Describes each of the driver's calls to the pacer. */
 #include "intercept.h"
 
-#include "gate.h"
+#include <string.h>
+
+#include "graphs.h"
+#include "pacer.h"
 
 enum { MPS_SERVER_NOT_READY = 807, INIT_TRIES = 300 };
+/* From memory that is not pinned, a copy of this much takes 2 to 5 ms. */
+static const uint64_t COPY_PIECE_BYTES = 16 << 20;
 
-/* Another library between this one and the driver may pass a launch through here again. */
-static THREAD_LOCAL bool admitted;
+/* One kernel with one grid often serves many problem sizes; what was launched before tells them apart. */
+static THREAD_LOCAL uint64_t recent_shapes[2];
 
-static void describe_kernel(struct work *work, uint64_t function, const unsigned *dimensions) {
-  work->family = work->shape = mix(0, function);
-  for (int i = 0; i < 7; i++) work->shape = mix(work->shape, dimensions[i]);
-  work->size = (uint64_t)dimensions[0] * dimensions[1] * dimensions[2];
+static void describe(struct work *work, const struct call *call, const uint64_t *x) {
+  unsigned given[] = {x[1], x[2], x[3], x[4], x[5], x[6], x[7]};
+  const unsigned *dimensions = call->kind == KERNEL ? given : NULL;
+  if (call->kind == CONFIGURED_KERNEL && x[0]) dimensions = ((const struct launch_config *)x[0])->dimensions;
+  work->is_transfer = call->kind == TRANSFER;
+  work->family = mix(0, work->is_transfer ? (uint64_t)call : x[call->kind == CONFIGURED_KERNEL]);
+  work->size = call->size == NONE ? 0 : x[call->size];
+  uint64_t shape = mix(work->family, work->size);
+  if (dimensions) {
+    for (int i = 0; i < 7; i++) shape = mix(shape, dimensions[i]);
+    work->size = (uint64_t)dimensions[0] * dimensions[1] * dimensions[2];
+    work->is_one_thread = work->size == 1 && dimensions[3] * dimensions[4] * dimensions[5] == 1;
+  }
+  work->key = mix(mix(shape, recent_shapes[0]), recent_shapes[1]) | 1;
+  recent_shapes[1] = recent_shapes[0];
+  recent_shapes[0] = shape;
 }
 
-static struct work describe(const struct call *call, const uint64_t *x) {
-  struct work work = {.stream = stream_of(call, x), .is_transfer = call->kind == TRANSFER};
-  if (call->kind == KERNEL) {
-    describe_kernel(&work, x[0], (unsigned[]){x[1], x[2], x[3], x[4], x[5], x[6], x[7]});
-  } else if (call->kind == CONFIGURED_KERNEL && x[0]) {
-    describe_kernel(&work, x[1], ((const struct launch_config *)x[0])->dimensions);
-  } else {
-    work.family = mix(0, call->kind == GRAPH ? x[0] : (uint64_t)call);
-    work.size = call->size == NONE ? 0 : x[call->size];
-    work.shape = mix(work.family, work.size);
+/* For a call that takes no time of the GPU's, but may look at its memory. */
+static int outside_holds(driver_call *real, const uint64_t *x) {
+  pacer_enter();
+  int result = invoke(real, x);
+  pacer_leave();
+  return result;
+}
+
+static int copy_in_pieces(const struct work *whole, driver_call *real, const uint64_t *x) {
+  int result = 0;
+  for (uint64_t done = 0; !result && done < whole->size; done += COPY_PIECE_BYTES) {
+    struct work work = *whole;
+    work.size = whole->size - done < COPY_PIECE_BYTES ? whole->size - done : COPY_PIECE_BYTES;
+    work.key = mix(whole->key, work.size) | 1;
+    result = pacer_submit(&work, real, (uint64_t[11]){x[0] + done, x[1] + done, work.size, x[3]});
   }
-  return work;
+  return result;
 }
 
 static int pace(const struct call *call, driver_call *real, const uint64_t *x) {
-  struct work work = describe(call, x);
-  pacer_admit(&work);
-  admitted = true;
-  int result = invoke(real, x);
-  admitted = false;
-  pacer_submitted(&work, result == 0);
+  struct work work = {.stream = stream_of(call, x)};
+  if (!(work.context = pacer_context(work.stream))) return outside_holds(real, x);
+  describe(&work, call, x);
+  if (call->what == LINEAR_COPY && work.size > COPY_PIECE_BYTES) return copy_in_pieces(&work, real, x);
+  struct graph *graph = call->kind == GRAPH ? graph_take((void *)x[0]) : NULL;
+  if (!graph) return pacer_submit(&work, real, x);
+  int result = replay(graph, &work, real, x);
+  pthread_mutex_unlock(&graph->lock);
   return result;
 }
 
 static int initialize(driver_call *real, const uint64_t *x) {
+  memory_before_init();
   int result = invoke(real, x);
   /* While MPS recovers from another client's fault it takes no new one, and most programs would give up. */
   for (int tries = 1; result == MPS_SERVER_NOT_READY && tries < INIT_TRIES; tries++) {
@@ -51,19 +76,12 @@ static int initialize(driver_call *real, const uint64_t *x) {
   return 0;
 }
 
-/* It takes no time of the GPU's, but may touch its memory. */
-static int order(const struct call *call, driver_call *real, const uint64_t *x) {
-  if (pacer_is_captured(stream_of(call, x))) return invoke(real, x);
-  pacer_enter();
-  int result = invoke(real, x);
-  pacer_leave();
-  return result;
-}
-
 static int begin_capture(driver_call *real, const uint64_t *x) {
+  pacer_enter();
   pacer_before_capture();
   int result = invoke(real, x);
   if (result) pacer_after_capture();
+  pacer_leave();
   return result;
 }
 
@@ -76,9 +94,11 @@ static int end_capture(void *stream, driver_call *real, const uint64_t *x) {
 }
 
 int intercept(const struct call *call, driver_call *real, const uint64_t *x) {
-  if (call->kind >= ORDERING && admitted) return invoke(real, x);
+  if (call->kind >= ORDERING && pacer_is_submitting()) return invoke(real, x);
   if (call->kind > ORDERING) return pace(call, real, x);
-  if (call->kind == ORDERING) return order(call, real, x);
+  if (call->kind == ORDERING) return outside_holds(real, x);
+  if (call->kind == EVENT) return stretch_intercept(call, real, x);
+  if (call->kind == GRAPH_CHANGE) return graphs_intercept(call, real, x);
   if (call->kind == MEMORY) return memory_intercept(call, real, x);
   if (call->kind == INIT) return initialize(real, x);
   if (call->kind == CAPTURE) return begin_capture(real, x);
@@ -86,7 +106,16 @@ int intercept(const struct call *call, driver_call *real, const uint64_t *x) {
   if (call->kind == STREAM_END) pacer_before_stream_ends();
   if (call->kind >= PRIMARY_RELEASE && call->kind <= GREEN_CONTEXT_END) {
     pacer_before_context_ends();
-    memory_before_context_ends(call, x);
+    return memory_end_context(call, real, x);
   }
   return invoke(real, x);
+}
+
+/* Work that goes unseen is left to the freezer. But after an unseen update, a graph's pieces would be out of date. */
+void on_missed_call(const struct call *call) {
+  if (call->kind == GRAPH_CHANGE) graphs_give_up(UNFOLLOWED_UPDATE);
+}
+
+void on_unknown_call(const char *name) {
+  if (!strncmp(name, "cuGraphExec", strlen("cuGraphExec")) && !strstr(name, "Get")) graphs_give_up(UNFOLLOWED_UPDATE);
 }

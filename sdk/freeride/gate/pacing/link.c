@@ -14,6 +14,7 @@
 static const char *path;
 static int link_fd = -1;
 static int64_t *grant, *report;
+int64_t *task_page;
 static bool warned;
 
 int64_t grant_word(int word) { return __atomic_load_n(&grant[word], __ATOMIC_SEQ_CST); }
@@ -29,13 +30,13 @@ void await_grant_change(int64_t sequence, int64_t timeout_ns) {
 }
 
 static bool receive_pages(int fd) {
-  int pages[2];
-  if (!greet(fd, path, "{\"version\": 1, \"role\": \"launch-gate\"}", NONE, pages, 2)) return false;
+  int pages[3];
+  if (!greet(fd, path, "{\"version\": 1, \"role\": \"launch-gate\"}", NONE, pages, 3)) return false;
   int fixed = MAP_SHARED | MAP_FIXED;
   bool mapped = mmap(report, PAGE_BYTES, PROT_READ | PROT_WRITE, fixed, pages[1], 0) != MAP_FAILED &&
+                (pages[2] == NONE || mmap(task_page, PAGE_BYTES, PROT_READ | PROT_WRITE, fixed, pages[2], 0) != MAP_FAILED) &&
                 mmap(grant, PAGE_BYTES, PROT_READ, fixed, pages[0], 0) != MAP_FAILED;
-  close(pages[0]);
-  close(pages[1]);
+  for (int i = 0; i < 3 && pages[i] != NONE; i++) close(pages[i]);
   return mapped;
 }
 
@@ -65,7 +66,8 @@ bool link_open(void) {
   if (!path || !*path || !(path = strdup(path))) return false;
   grant = mmap(NULL, PAGE_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   report = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (grant == MAP_FAILED || report == MAP_FAILED) return false;
+  task_page = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (grant == MAP_FAILED || report == MAP_FAILED || task_page == MAP_FAILED) return false;
   link_keep();
   return true;
 }

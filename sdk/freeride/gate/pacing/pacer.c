@@ -1,64 +1,37 @@
 /* Holds work until there is a grant, and bounds the time in flight.
  *
- * Submitted work is tracked by fences: events, each standing for the predicted time of the work since the
- * previous one. Work after the last fence is the tail. A watcher thread fences the tail of a program that
- * has stopped launching, so that the sidecar learns when the GPU has drained. */
-#include "gate.h"
+ * A watcher thread follows a program that has stopped launching, so that the sidecar learns when the GPU has drained. */
+#include "pacer.h"
 
+#include <linux/futex.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-enum { FENCES = 512, SPARE_EVENTS = 2 * FENCES };
-/* An event after every short kernel would cost a few percent of the GPU. */
-static const int64_t FENCE_EVERY_NS = 200 * US;
+enum { NON_BLOCKING_STREAM = 1 };
 /* Work that would pass the limit in flight goes when this little is left, so that the GPU never waits for it. */
 static const int64_t LEAD_NS = 300 * US;
-/* A shorter gap between launches is part of the work: no other task could use it. */
-static const int64_t GAP_NS = 200 * US;
-/* Known work that ends this much too late was kept waiting: another context's time slice is about 2 ms. */
-static const int64_t KEPT_WAITING_NS = 1200 * US;
-/* An event on an idle stream is passed within this. */
-static const int64_t EVENT_LATENCY_NS = 100 * US;
-static const int64_t SLOW_HOST_NS = 200 * US, PATIENCE_NS = 100 * MS, HELD_NS = 2 * MS;
+static const int64_t PATIENCE_NS = 100 * MS, IDLE_NAP_NS = 2 * MS, LONGEST_NAP_NS = 300 * US;
 
-static struct {
-  int (*create_event)(void **, unsigned), (*destroy_event)(void *), (*record)(void *, void *);
-  int (*query)(void *), (*elapsed)(float *, void *, void *);
-  int (*get_context)(void **), (*set_context)(void *);
-  int (*is_capturing)(void *, int *), (*exchange_capture_mode)(int *);
-} driver;
-
-/* Launches that followed each other closely on one stream. */
-struct batch {
-  void *stream, *context;
-  int64_t cost_ns;
-  bool guessed; /* some of that cost has yet to be measured */
-  int64_t first_ns, last_ns; /* when the first could start, and when the last had been submitted */
-};
-
-static struct fence {
-  struct batch batch;
-  void *event;
-  struct work timed; /* the work that it ends, if that has a start event */
-  int64_t recorded_ns, pending_ns; /* the second is when its work was last seen unfinished */
-} fences[FENCES];
-static uint64_t oldest, next;
-
-static struct batch tail;
-
-static struct spares {
-  struct {
-    void *event, *context;
-  } events[SPARE_EVENTS];
-  int count;
-} spares[2]; /* untimed, timed */
+struct pacing_driver pacing_driver;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static bool started, enabled, exiting, has_captured, busy;
-static int submitting, entered, holds, captures;
+static bool started, enabled, exiting, has_captured;
+static int entered, holds, captures;
+static int64_t resumed_under = -1;
+static struct series *all_series;
+static int behind_series; /* the threads that wait for one to end */
+static struct work *submitting;
 static THREAD_LOCAL int entered_here;
-static int64_t in_flight_ns, ended_ns, resumed_under = -1;
-/* One kernel with one grid often serves many problem sizes; what was launched before tells them apart. */
-static THREAD_LOCAL uint64_t recent_shapes[2];
+static THREAD_LOCAL bool submitting_here, in_series;
+
+/* What a launch needs of a grant. */
+struct need {
+  int64_t work_ns;
+  int64_t room_ns;   /* before the deadline, for it and what must follow it without a pause */
+  int64_t excess_ns; /* by which it may pass the limit in flight */
+  bool is_urgent;    /* it goes at once if a delay kernel is waiting for it */
+};
 
 static void nap(int64_t ns) {
   pthread_mutex_unlock(&lock);
@@ -66,204 +39,221 @@ static void nap(int64_t ns) {
   pthread_mutex_lock(&lock);
 }
 
-/* The caller has made `context` current. */
-static void *take_event(void *context, bool timed) {
-  struct spares *pool = &spares[timed];
-  void *event = NULL;
-  while (pool->count) {
-    event = pool->events[--pool->count].event;
-    if (pool->events[pool->count].context == context) return event;
-    driver.destroy_event(event);
-  }
-  return driver.create_event(&event, timed ? 0 : UNTIMED_EVENT) ? NULL : event;
+static bool joins_legacy_stream(void *stream) {
+  unsigned flags = 0;
+  return stream == PER_THREAD_STREAM || pacing_driver.stream_flags(stream, &flags) || !(flags & NON_BLOCKING_STREAM);
 }
 
-static void return_event(void *event, void *context, bool timed) {
-  struct spares *pool = &spares[timed];
-  if (!event) return;
-  if (pool->count == SPARE_EVENTS) {
-    driver.destroy_event(event);
+/* Whether two threads' launches on these streams run one after the other. */
+static bool are_ordered(void *stream, void *other) {
+  if (stream == other) return stream != PER_THREAD_STREAM;
+  return (stream == LEGACY_STREAM && joins_legacy_stream(other)) || (other == LEGACY_STREAM && joins_legacy_stream(stream));
+}
+
+static bool would_break_series(void *stream) {
+  for (const struct series *each = in_series ? NULL : all_series; each; each = each->next)
+    if (are_ordered(stream, each->stream)) return true;
+  return false;
+}
+
+static bool is_submitting_on(void *stream) {
+  for (const struct work *each = submitting; each; each = each->next)
+    if (are_ordered(stream, each->stream)) return true;
+  return false;
+}
+
+static void await_release(void) {
+  int seen = holds;
+  pthread_mutex_unlock(&lock);
+  syscall(SYS_futex, &holds, FUTEX_WAIT_PRIVATE, seen, &(struct timespec){.tv_nsec = PATIENCE_NS});
+  pthread_mutex_lock(&lock);
+}
+
+static bool fits(const struct need *need) {
+  if ((holds && !entered_here) || flight_is_full()) return false;
+  /* Holding it would keep the GPU no freer: the delay kernel would spin until it gave up. */
+  if (need->is_urgent && flight_is_delayed()) return true;
+  int64_t now = now_ns(), ahead_ns = flight_queued_ns(now);
+  struct siblings others = siblings_at(now);
+  int64_t limit_ns = grant_word(GRANT_IN_FLIGHT_NS) / (others.count + 1) + need->excess_ns;
+  if (ahead_ns > most(limit_ns - need->work_ns, least(limit_ns, LEAD_NS))) return false;
+  /* What is ahead counts one and a half times, so the queue shortens as the deadline nears, and with
+   * it the error of the predictions. Room was set aside for what is unknown in a timed stretch. */
+  if (need->excess_ns) ahead_ns = most(ahead_ns - stretch_unseen_ns(), 0);
+  return now + ahead_ns * 3 / 2 + others.queued_ns + need->room_ns <= grant_word(GRANT_DEADLINE_NS);
+}
+
+/* Says so first, and then looks again: the sidecar and the siblings do the same, so one of each pair sees the other. */
+static bool claim(const struct need *need) {
+  bool claimed = fits(need);
+  if (!claimed && !flight_is_empty()) {
+    flight_retire();
+    if (!flight_is_fenced() && !fits(need)) flight_catch_up();
+    claimed = fits(need);
+  }
+  int64_t now = now_ns(), queued_ns = flight_queued_ns(now);
+  if (claimed) {
+    flight_set_busy(true);
+    siblings_tell(now, queued_ns + need->work_ns);
+    claimed = fits(need);
+  }
+  if (!claimed) siblings_tell(now, queued_ns);
+  return claimed;
+}
+
+/* Sleeps until the answer may be different. */
+static void wait_for(const struct need *need, int64_t sequence) {
+  int64_t now = now_ns();
+  if (!flight_is_empty()) {
+    nap(least(most(flight_queued_ns(now) / 8, 10 * US), LONGEST_NAP_NS));
     return;
   }
-  pool->events[pool->count].event = event;
-  pool->events[pool->count++].context = context;
-}
-
-/* Learns from a passed fence's timing, if it has one, and returns how long its batch took. */
-static int64_t length_ns(const struct fence *fence) {
-  const struct work *timed = &fence->timed;
-  float ms;
-  if (!timed->start_event || !fence->event || driver.elapsed(&ms, timed->start_event, fence->event))
-    return fence->batch.cost_ns;
-  int64_t ns = most((int64_t)(ms * MS), US), host_ns = fence->batch.last_ns - timed->began_ns;
-  durations_learn(timed, ns, host_ns > SLOW_HOST_NS);
-  if (host_ns > SLOW_HOST_NS && !timed->is_transfer) ns = most(ns - host_ns, 0); /* the driver was loading it */
-  return fence->batch.cost_ns - timed->cost_ns + ns;
-}
-
-/* A batch ends when its length says, within what was seen of its fence. */
-static void count_work(const struct fence *fence) {
-  const struct batch *batch = &fence->batch;
-  int64_t start_ns = most(ended_ns, batch->first_ns), end_ns = start_ns + length_ns(fence);
-  end_ns = least(most(end_ns, most(batch->last_ns, fence->pending_ns)), now_ns());
-  int64_t due_ns = most(start_ns + batch->cost_ns, batch->last_ns);
-  bool kept_waiting = !batch->guessed && end_ns - due_ns > most(KEPT_WAITING_NS, batch->cost_ns / 2);
-  int64_t since_ns = batch->first_ns - ended_ns < GAP_NS ? ended_ns : batch->first_ns;
-  report_more(REPORT_WORKED_NS, (kept_waiting ? due_ns : end_ns) - since_ns);
-  report_word(REPORT_ENDED_NS, ended_ns = end_ns);
-}
-
-/* Forget the fences that the GPU has passed. Any error means that the work will not run either. */
-static void retire(void) {
-  int mode = RELAXED_CAPTURE; /* or a query would break a capture that is under way on another stream */
-  bool relax = has_captured;
-  if (relax) driver.exchange_capture_mode(&mode);
-  for (; oldest < next; oldest++) {
-    struct fence *fence = &fences[oldest % FENCES];
-    int64_t asked_ns = now_ns();
-    if (fence->event && driver.query(fence->event) == NOT_READY) {
-      if (asked_ns - fence->recorded_ns > EVENT_LATENCY_NS) fence->pending_ns = asked_ns;
-      break;
-    }
-    count_work(fence);
-    void *start = fence->timed.start_event;
-    return_event(start, fence->batch.context, true);
-    return_event(fence->event, fence->batch.context, start != NULL);
-    in_flight_ns -= fence->batch.cost_ns;
-  }
-  if (relax) driver.exchange_capture_mode(&mode);
-}
-
-static void fence_tail(const struct work *timed) {
-  if (!tail.cost_ns) return;
-  void *current = NULL;
-  driver.get_context(&current);
-  if (current != tail.context) driver.set_context(tail.context);
-  struct fence *fence = &fences[next++ % FENCES];
-  *fence = (struct fence){.batch = tail, .event = take_event(tail.context, timed != NULL)};
-  if (timed) fence->timed = *timed;
-  if (fence->event) driver.record(fence->event, tail.stream);
-  fence->recorded_ns = now_ns();
-  if (current != tail.context) driver.set_context(current);
-  tail.cost_ns = 0;
-}
-
-static void set_busy(bool now_busy) {
-  if (busy != now_busy) report_word(REPORT_BUSY, busy = now_busy);
-}
-
-static void catch_up(void) {
-  fence_tail(NULL);
-  retire();
-  if (!in_flight_ns && !submitting) set_busy(false);
-}
-
-/* What is in flight, less the part of its oldest batch that should have run by now. */
-static int64_t queued_ns(int64_t now) {
-  const struct batch *running = oldest < next ? &fences[oldest % FENCES].batch : &tail;
-  return in_flight_ns - least(now - most(ended_ns, running->first_ns), running->cost_ns);
-}
-
-static bool fits(int64_t need_ns) {
-  if ((holds && !entered_here) || next - oldest + 2 * (submitting + 2) > FENCES) return false;
-  int64_t now = now_ns(), ahead_ns = queued_ns(now), limit_ns = grant_word(GRANT_IN_FLIGHT_NS);
-  if (ahead_ns > most(limit_ns - need_ns, least(limit_ns, LEAD_NS))) return false;
-  /* What is ahead counts one and a half times, so the queue shortens as the deadline nears, and with
-   * it the error of the predictions. */
-  return now + ahead_ns * 3 / 2 + need_ns <= grant_word(GRANT_DEADLINE_NS);
-}
-
-bool pacer_is_captured(void *stream) {
-  int status = 0;
-  return enabled && has_captured && (driver.is_capturing(stream, &status) || status);
-}
-
-void pacer_admit(struct work *work) {
-  pacer_start();
-  work->paced = enabled && !pacer_is_captured(work->stream) && !driver.get_context(&work->context) && work->context;
-  if (!work->paced) return;
-  work->key = mix(mix(work->shape, recent_shapes[0]), recent_shapes[1]) | 1;
-  recent_shapes[1] = recent_shapes[0];
-  recent_shapes[0] = work->shape;
-
+  flight_set_busy(false);
+  report_word(REPORT_NEED_NS, most(need->room_ns, 1));
+  if (holds) return await_release();
+  bool may_yet_fit = now + need->room_ns <= grant_word(GRANT_DEADLINE_NS); /* once a sibling's work has ended */
+  pthread_mutex_unlock(&lock);
+  await_grant_change(sequence, may_yet_fit ? LONGEST_NAP_NS : PATIENCE_NS);
   pthread_mutex_lock(&lock);
-  struct estimate estimate = durations_estimate(work);
+}
+
+static struct need need_of(const struct work *work, const struct estimate *estimate, enum stretch stretch) {
+  /* One bad sample must not shut work out for good: give it another try in a long bubble. */
+  int64_t ns = estimate->confirmed ? estimate->ns : least(estimate->ns, grant_word(GRANT_LONGEST_NS) * 3 / 4);
+  /* Waiting for guessed work would leave the GPU idle in a timed stretch, since a guess is mostly too long. */
+  bool hurries = stretch == GUESSED_STRETCH || (stretch == KNOWN_STRETCH && !estimate->confirmed);
+  return (struct need){.work_ns = ns,
+                       .room_ns = hurries && !estimate->seen ? 0 : most(ns, stretch_room_ns(work, estimate)),
+                       .excess_ns = hurries ? LONGEST_STRETCH_NS : 0,
+                       .is_urgent = stretch != NO_STRETCH && stretch != ENDLESS_STRETCH};
+}
+
+static void admit(struct work *work) {
+  enum stretch stretch = stretch_now();
+  bool in_short_stretch = stretch == KNOWN_STRETCH || stretch == GUESSED_STRETCH, waited = false, is_behind = false;
+  pthread_mutex_lock(&lock);
+  struct estimate estimate = durations_estimate(work, in_short_stretch);
   int64_t sequence;
-  for (bool waited = false;; waited = true) {
+  for (;; waited = true) {
+    if (would_break_series(work->stream)) {
+      behind_series += !is_behind;
+      is_behind = true;
+      nap(flight_is_empty() ? IDLE_NAP_NS : LONGEST_NAP_NS);
+      continue;
+    }
     sequence = grant_word(GRANT_SEQUENCE);
-    /* One bad sample must not shut work out for good: give it another try in a long bubble. */
-    int64_t need_ns = estimate.confirmed ? estimate.ns : least(estimate.ns, grant_word(GRANT_LONGEST_NS) * 3 / 4);
-    if (!fits(need_ns) && in_flight_ns) {
-      retire();
-      if (oldest == next && !fits(need_ns)) catch_up();
-    }
-    if (fits(need_ns)) {
-      /* Busy first, then the deadline again: the sidecar does the reverse, so one of us sees the other. */
-      set_busy(true);
-      if (fits(need_ns)) {
-        if (waited) report_word(REPORT_NEED_NS, 0);
-        break;
-      }
-    }
-    if (in_flight_ns || submitting) {
-      nap(least(most(queued_ns(now_ns()) / 8, 10 * US), 300 * US));
-    } else {
-      set_busy(false);
-      report_word(REPORT_NEED_NS, most(need_ns, 1));
-      int64_t patience_ns = holds ? HELD_NS : PATIENCE_NS;
-      pthread_mutex_unlock(&lock);
-      await_grant_change(sequence, patience_ns);
-      pthread_mutex_lock(&lock);
-    }
-    if (!estimate.confirmed) estimate = durations_estimate(work);
+    struct need need = need_of(work, &estimate, stretch);
+    if (claim(&need)) break;
+    wait_for(&need, sequence);
+    if (!estimate.confirmed) estimate = durations_estimate(work, in_short_stretch);
   }
+  behind_series -= is_behind;
+  if (waited) report_word(REPORT_NEED_NS, 0);
 
   work->began_ns = now_ns();
-  if (work->began_ns - tail.last_ns > GAP_NS) fence_tail(NULL);
   if (sequence != resumed_under) report_word(REPORT_RESUMED_NS, work->began_ns);
   resumed_under = sequence;
   work->cost_ns = most(estimate.ns, US);
   work->guessed = !estimate.confirmed;
-  in_flight_ns += work->cost_ns;
-  submitting++;
-  work->start_event = estimate.wants_timing ? take_event(work->context, true) : NULL;
-  if (work->start_event) driver.record(work->start_event, work->stream);
+  work->unseen = !estimate.seen;
+  flight_begin(work, estimate.wants_timing);
+  work->next = submitting;
+  submitting = work;
+  pthread_mutex_unlock(&lock);
+  stretch_add(work);
+}
+
+int pacer_submit(struct work *work, driver_call *real, const uint64_t *x) {
+  admit(work);
+  submitting_here = true;
+  int result = invoke(real, x);
+  submitting_here = false;
+  pthread_mutex_lock(&lock);
+  flight_end(work, result == 0);
+  struct work **link = &submitting;
+  while (*link != work) link = &(*link)->next;
+  *link = work->next;
+  pthread_mutex_unlock(&lock);
+  return result;
+}
+
+bool pacer_is_submitting(void) { return submitting_here; }
+
+/* Returns once that much work could follow without a pause. */
+void pacer_await_room(int64_t room_ns, bool behind_one_thread) {
+  pthread_mutex_lock(&lock);
+  if (behind_one_thread) flight_mark_delay();
+  bool waited = false;
+  for (;; waited = true) {
+    int64_t sequence = grant_word(GRANT_SEQUENCE);
+    struct need need = {.room_ns = least(room_ns, grant_word(GRANT_LONGEST_NS) / 2), .is_urgent = behind_one_thread};
+    if (claim(&need)) break;
+    wait_for(&need, sequence);
+  }
+  if (waited) report_word(REPORT_NEED_NS, 0);
   pthread_mutex_unlock(&lock);
 }
 
-void pacer_submitted(struct work *work, bool succeeded) {
-  if (!work->paced) return;
+int64_t pacer_measured_ns(uint64_t key) {
   pthread_mutex_lock(&lock);
-  submitting--;
-  if (succeeded) {
-    if (tail.stream != work->stream || tail.context != work->context) fence_tail(NULL);
-    tail.stream = work->stream;
-    tail.context = work->context;
-    tail.last_ns = now_ns();
-    if (!tail.cost_ns) tail.first_ns = work->is_transfer ? work->began_ns : tail.last_ns;
-    tail.guessed = (tail.cost_ns && tail.guessed) || work->guessed;
-    tail.cost_ns += work->cost_ns;
-    /* No other thread could fence this thread's own stream later. */
-    if (work->start_event || tail.cost_ns >= FENCE_EVERY_NS || work->stream == PER_THREAD_STREAM)
-      fence_tail(work->start_event ? work : NULL);
-  } else {
-    in_flight_ns -= work->cost_ns;
-    return_event(work->start_event, work->context, true);
-  }
+  if (!durations_measured_ns(key)) flight_retire();
+  int64_t ns = durations_measured_ns(key);
   pthread_mutex_unlock(&lock);
+  return ns;
+}
+
+/* Threads that waited for the last series go first, or a loop of them would shut those out. */
+void pacer_begin_series(struct series *series) {
+  pthread_mutex_lock(&lock);
+  while (behind_series && !all_series) nap(LONGEST_NAP_NS);
+  if (would_break_series(series->stream)) {
+    behind_series++;
+    while (would_break_series(series->stream)) nap(flight_is_empty() ? IDLE_NAP_NS : LONGEST_NAP_NS);
+    behind_series--;
+  }
+  series->next = all_series;
+  all_series = series;
+  in_series = true;
+  while (is_submitting_on(series->stream)) nap(50 * US);
+  pthread_mutex_unlock(&lock);
+}
+
+void pacer_end_series(struct series *series) {
+  pthread_mutex_lock(&lock);
+  struct series **link = &all_series;
+  while (*link != series) link = &(*link)->next;
+  *link = series->next;
+  in_series = false;
+  pthread_mutex_unlock(&lock);
+}
+
+bool pacer_is_enabled(void) {
+  pacer_start();
+  return enabled;
+}
+
+bool pacer_is_captured(void *stream) {
+  int status = 0;
+  return enabled && has_captured && (pacing_driver.is_capturing(stream, &status) || status);
+}
+
+void *pacer_context(void *stream) {
+  void *context = NULL;
+  return pacer_is_enabled() && !pacer_is_captured(stream) && !pacing_driver.get_context(&context) ? context : NULL;
 }
 
 void pacer_before_stream_ends(void) {
   if (!enabled) return;
   pthread_mutex_lock(&lock);
-  fence_tail(NULL);
+  flight_fence();
   pthread_mutex_unlock(&lock);
 }
 
-/* A fence recorded once the capture has begun would become part of the graph. */
 void pacer_before_capture(void) {
-  pacer_before_stream_ends();
+  pthread_mutex_lock(&lock);
+  flight_before_capture();
   has_captured = true;
+  pthread_mutex_unlock(&lock);
   __atomic_add_fetch(&captures, 1, __ATOMIC_SEQ_CST);
 }
 
@@ -272,7 +262,7 @@ void pacer_after_capture(void) { __atomic_sub_fetch(&captures, 1, __ATOMIC_SEQ_C
 int pacer_captures(void) { return __atomic_load_n(&captures, __ATOMIC_SEQ_CST); }
 
 static void drain(void) {
-  for (catch_up(); oldest < next; catch_up()) nap(50 * US);
+  for (flight_catch_up(); flight_is_fenced(); flight_catch_up()) nap(50 * US);
 }
 
 void pacer_hold(void) {
@@ -287,6 +277,7 @@ void pacer_release(void) {
   pthread_mutex_lock(&lock);
   holds--;
   pthread_mutex_unlock(&lock);
+  syscall(SYS_futex, &holds, FUTEX_WAKE_PRIVATE, INT32_MAX);
 }
 
 void pacer_enter(void) {
@@ -294,7 +285,7 @@ void pacer_enter(void) {
   pthread_mutex_lock(&lock);
   bool waits = holds && enabled;
   if (waits) report_word(REPORT_NEED_NS, 1);
-  while (holds) nap(HELD_NS);
+  while (holds) await_release();
   if (waits) report_word(REPORT_NEED_NS, 0);
   entered++;
   pthread_mutex_unlock(&lock);
@@ -311,8 +302,7 @@ void pacer_before_context_ends(void) {
   if (!enabled || exiting) return;
   pthread_mutex_lock(&lock);
   drain();
-  for (struct spares *pool = spares; pool < spares + 2; pool++)
-    while (pool->count) driver.destroy_event(pool->events[--pool->count].event);
+  flight_destroy_events();
   pthread_mutex_unlock(&lock);
 }
 
@@ -321,8 +311,11 @@ static void *watch(void *unused) {
     int64_t sequence = grant_word(GRANT_SEQUENCE), now = now_ns();
     int64_t left_ns = grant_word(GRANT_DEADLINE_NS) - now;
     pthread_mutex_lock(&lock);
-    if (busy && !exiting && (left_ns <= 0 || now - tail.last_ns > MS)) catch_up();
-    bool working = busy && !exiting;
+    if (flight_is_busy() && !exiting && (left_ns <= 0 || now - flight_last_launch_ns() > MS)) {
+      flight_catch_up();
+      siblings_tell(now, flight_queued_ns(now));
+    }
+    bool working = flight_is_busy() && !exiting;
     pthread_mutex_unlock(&lock);
     if (!working && now - kept_ns > PATIENCE_NS) {
       link_keep();
@@ -345,24 +338,28 @@ static void at_exit(void) {
 /* The child of a fork cannot use its parent's CUDA state, nor has it the watcher. */
 static void in_child(void) {
   link_forget();
+  flight_forget();
+  siblings_forget();
   lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  started = enabled = busy = false;
-  oldest = next = 0;
-  tail.cost_ns = in_flight_ns = 0;
+  started = enabled = false;
+  all_series = NULL;
+  submitting = NULL;
   entered = entered_here > 0;
-  holds = captures = submitting = spares[0].count = spares[1].count = 0;
+  holds = captures = behind_series = 0;
 }
 
 static bool find_driver(void) {
-  return (driver.create_event = driver_function("cuEventCreate")) &&
-         (driver.destroy_event = driver_function("cuEventDestroy_v2")) &&
-         (driver.record = driver_function("cuEventRecord")) &&
-         (driver.query = driver_function("cuEventQuery")) &&
-         (driver.elapsed = driver_function("cuEventElapsedTime")) &&
-         (driver.get_context = driver_function("cuCtxGetCurrent")) &&
-         (driver.set_context = driver_function("cuCtxSetCurrent")) &&
-         (driver.is_capturing = driver_function("cuStreamIsCapturing")) &&
-         (driver.exchange_capture_mode = driver_function("cuThreadExchangeStreamCaptureMode"));
+  struct pacing_driver *driver = &pacing_driver;
+  return (driver->create_event = driver_function("cuEventCreate")) &&
+         (driver->destroy_event = driver_function("cuEventDestroy_v2")) &&
+         (driver->record = driver_function("cuEventRecord")) &&
+         (driver->query = driver_function("cuEventQuery")) &&
+         (driver->elapsed = driver_function("cuEventElapsedTime")) &&
+         (driver->get_context = driver_function("cuCtxGetCurrent")) &&
+         (driver->set_context = driver_function("cuCtxSetCurrent")) &&
+         (driver->stream_flags = driver_function("cuStreamGetFlags")) &&
+         (driver->is_capturing = driver_function("cuStreamIsCapturing")) &&
+         (driver->exchange_capture_mode = driver_function("cuThreadExchangeStreamCaptureMode"));
 }
 
 /* If any of this fails the sidecar has no gate for the process, and falls back on the freezer. */
