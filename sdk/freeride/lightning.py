@@ -3,6 +3,7 @@
 import inspect
 import json
 import logging
+import math
 import sys
 import warnings
 from contextlib import ExitStack
@@ -49,16 +50,7 @@ def fit(trainer: Any, *arguments: Any, **options: Any) -> None:
         loop._restarting = False  # or ReduceLROnPlateau would miss the epoch that was resumed
         end()
 
-    def reset_epoch(reset: Any = loop.epoch_loop.reset) -> None:
-        """Lightning adds a step to its loggers' count, taking each checkpoint for one from within a step."""
-        stepped = loop.epoch_loop._batches_that_stepped
-        reset()
-        loop.epoch_loop._batches_that_stepped = stepped
-
-    def steps_left() -> float:
-        """Not by `global_step`, which counts each optimizer's steps."""
-        return float(trainer.estimated_stepping_batches - loop.epoch_loop._batches_that_stepped)
-
+    steps_left = partial(_steps_left, trainer)
     size = items.length(options.get("train_dataloaders"))
     with (
         framework_loop(
@@ -73,7 +65,6 @@ def fit(trainer: Any, *arguments: Any, **options: Any) -> None:
         patches.enter_context(patch.object(loop, "_load_combined_loader_states", stand_in))
         if epochs.checkpoint is not None:
             patches.enter_context(patch.object(loop, "on_advance_end", end_epoch))
-            patches.enter_context(patch.object(loop.epoch_loop, "reset", reset_epoch))
             _load_metrics(trainer, epochs.checkpoint)
             _load_folders(trainer, epochs.checkpoint)
             warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before the epoch")
@@ -81,6 +72,16 @@ def fit(trainer: Any, *arguments: Any, **options: Any) -> None:
             if "weights_only" in signature.parameters:  # hyperparameters may be any objects
                 options["weights_only"] = False
         trainer.fit(**options)
+
+
+def _steps_left(trainer: Any) -> float:
+    """Until `max_steps` or `max_epochs`, whichever is first. Only the first goes by `global_step`."""
+    limits = [trainer.max_steps - trainer.global_step if trainer.max_steps >= 0 else math.inf]
+    batches, together = trainer.num_training_batches, trainer.accumulate_grad_batches
+    if trainer.max_epochs not in (None, -1) and batches < math.inf:
+        done = trainer.fit_loop.epoch_loop.batch_progress.current.completed // together
+        limits.append(math.ceil(batches / together) * (trainer.max_epochs - trainer.current_epoch) - done)
+    return float(min(limits))
 
 
 def _save(trainer: Any, path: Path) -> None:
