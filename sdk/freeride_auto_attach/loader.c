@@ -1,5 +1,5 @@
-/* The loader brings the SDK and the observer into a trainer, and leaves its LD_PRELOAD and PYTHONPATH as
- * they are. LD_AUDIT names it, so glibc runs it in every program, twice:
+/* The loader brings the SDK and the observer into a trainer, or the launch gate into a side task, and leaves
+ * its LD_PRELOAD and PYTHONPATH as they are. LD_AUDIT names it, so glibc runs it in every program, twice:
  *
  * 1. As an audit module, before any other code. It starts the program again with LD_AUDIT swapped for a last
  *    LD_PRELOAD, which is the one that glibc obeys. No program may go on under LD_AUDIT: glibc then keeps too
@@ -21,6 +21,7 @@
 #define PRELOAD "LD_PRELOAD="
 #define LOADER "/libfreeride_loader.so"
 #define OBSERVER "/../freeride/gate/libfreeride_observer.so"
+#define GATE "/libfreeride_gate.so" /* only a side pod has it beside the loader */
 #define STARTUP "/startup"
 
 enum { MOST_PATH = 512, MOST_COMMAND_LINE = 1 << 20 }; /* glibc ignores an LD_AUDIT longer than 255 */
@@ -164,12 +165,14 @@ EXPORT unsigned la_version(unsigned version) {
   if (!loader) return 0;
 
   const char *own = value(variables, PRELOAD) ?: "";
-  char preload[sizeof PRELOAD + length(own) + 2 * MOST_PATH], observer[MOST_PATH];
-  bool wanted = (attaches(variables) || observes(variables)) && !is_debugger();
+  char preload[sizeof PRELOAD + length(own) + 2 * MOST_PATH], library[MOST_PATH];
+  beside(library, loader, GATE);
+  bool gates = begins_with(library, ELFMAG);
+  bool wanted = (gates || attaches(variables) || observes(variables)) && !is_debugger();
   if (wanted && !has(loader, ' ')) { /* a space would end the path */
     char *rest = append(append(append(preload, PRELOAD), own), ":");
-    beside(observer, loader, OBSERVER);
-    if (observes(variables) && begins_with(observer, ELFMAG)) rest = append(append(rest, observer), ":");
+    if (!gates) beside(library, loader, OBSERVER);
+    if (gates || (observes(variables) && begins_with(library, ELFMAG))) rest = append(append(rest, library), ":");
     append(rest, loader);
     *end++ = preload;
   }

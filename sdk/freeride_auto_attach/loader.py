@@ -1,4 +1,4 @@
-"""The loader: a C library that, named by LD_AUDIT, brings the SDK and the observer into a trainer."""
+"""The loader: a C library that, named by LD_AUDIT, preloads ours into a trainer or a side task."""
 
 from pathlib import Path
 

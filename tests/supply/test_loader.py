@@ -232,3 +232,22 @@ def test_the_observer_is_loaded_for_all_waits_only_and_if_it_is_there(
     assert not observed("All")
     shutil.copy(cc(gate.OBSERVER_NAME, "", "-shared"), tmp_path / "copy/freeride/gate")
     assert [observed(waits) for waits in ("All", "Pipeline", None)] == [True, False, False]
+
+
+@pytest.mark.parametrize("wrapper", ["", "export LD_PRELOAD={own};", "unset LD_PRELOAD;"])
+def test_a_side_task_gets_the_gate_and_keeps_its_own_preload(
+    run, library, cc, own_preload, tmp_path, wrapper
+):
+    loader = shutil.copy(library, tmp_path)
+    shutil.copy(cc(gate.LIBRARY_NAME, "", "-shared"), tmp_path)
+    script = wrapper.format(own=own_preload) + "printenv LD_PRELOAD; cat /proc/self/maps"
+    own = None if "export" in wrapper else own_preload
+    status, output, errors = run(
+        "sh", "-c", script, LD_AUDIT=loader, LD_PRELOAD=own, FREERIDE_AUTO_ATTACH=None
+    )
+    assert (status, gate.LIBRARY_NAME in output, errors) == (0, True, "")
+    assert (
+        output.startswith(f"{own_preload}\n")
+        == (output.count(own_preload.name) > 1)
+        == ("unset" not in wrapper)
+    )
