@@ -127,8 +127,20 @@ static int run(const char *kind, int64_t us, void *handle) {
   return 0;
 }
 
+/* Kernels from LAZY on are a library's, and take 100 ms to load, at the latest when they are first launched. */
+enum { LAZY = 1000, LAZY_KERNELS = 100 };
+int cuFuncIsLoaded(int *state, intptr_t function) { return function >= LAZY ? INVALID_HANDLE : (*state = 1, 0); }
+int cuFuncLoad(intptr_t function) { return function >= LAZY ? INVALID_HANDLE : 0; }
+int cuKernelGetFunction(intptr_t *function, intptr_t kernel) {
+  static bool loaded[LAZY_KERNELS];
+  if (kernel < LAZY || kernel >= LAZY + LAZY_KERNELS) return INVALID_HANDLE;
+  if (!loaded[kernel - LAZY]) usleep(100000);
+  return loaded[kernel - LAZY] = true, *function = 1, 0;
+}
+
 static int launch(const char *kind, intptr_t kernel, int64_t us, void *stream) {
   if (kernel == SLOW_TO_LOAD) usleep(100000);
+  cuKernelGetFunction(&(intptr_t){0}, kernel);
   if (kernel == DELAY) kind = "delay", us = 100000; /* as one that the host never lets go */
   int result = kernel ? run(kind, us, stream) : INVALID_VALUE;
   if (kernel == FAULTY) stream_of(stream)->context->fault_at = stream_of(stream)->free_at;

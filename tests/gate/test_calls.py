@@ -15,13 +15,18 @@ QUEUES_WORK = r"cu(Launch|Memcpy|Memset|GraphLaunch|StreamWait|StreamWrite|MemPr
 
 
 @pytest.fixture(scope="module")
-def rows():
-    """By name: the version from which each row holds, its kind, and the index of its stream."""
+def table():
     folder = Path(gate.__file__).parent
     command = ["cc", "-E", "-P", "-DCALL(...)=__VA_ARGS__;", f"-I{folder}/pacing", folder / "common/calls.h"]
+    rows = subprocess.check_output(command, text=True).split(";")[:-1]
+    return [[field.strip() for field in row.split(",")] for row in rows]
+
+
+@pytest.fixture(scope="module")
+def rows(table):
+    """By name: the version from which each row holds, its kind, and the index of its stream."""
     found = {}
-    for row in subprocess.check_output(command, text=True).split(";")[:-1]:
-        _, name, since, _, kind, stream, _, _ = (field.strip() for field in row.split(","))
+    for _, name, since, _, kind, stream, _, _ in table:
         if kind != "MEMORY":
             found.setdefault(name, []).append((int(since), kind, stream))
     return found
@@ -36,6 +41,25 @@ def revisions():
         for name, version, parameters in found
         if not (int(version) < 3020 and re.match("cu(Mem|CtxCreate)", name)) and int(version) <= 13000
     ]
+
+
+def test_every_entry_point_is_intercepted_or_listed_with_the_reason_why_not(rows):
+    listed = set(re.sub("#.*", "", Path(__file__).with_name("unintercepted.txt").read_text()).split())
+    declared = set(re.findall(r"\*PFN_(\w+?)_v\d+", HEADER.read_text()))
+    declared |= set(re.findall(r"CUresult CUDAAPI (cu[^\W_]+)", HEADER.with_name("cuda.h").read_text()))
+    assert declared - rows.keys() - listed == set(), "give each a row in calls.h, or list it"
+    assert listed & rows.keys() == set()
+
+
+@pytest.mark.parametrize("flags", [[], ["-DCUDA_API_PER_THREAD_DEFAULT_STREAM"]])
+def test_the_symbol_that_a_program_links_to_has_a_row(table, flags):
+    names = sorted({name for _, name, *_ in table if name.startswith("cu")})
+    source = f"#include <cuda.h>\nSYMBOLS {' '.join(names)}"
+    command = ["cc", "-E", "-P", f"-I{HEADER.parent}", *flags, "-"]
+    linked = subprocess.check_output(command, input=source, text=True).partition("SYMBOLS")[2].split()
+    assert len(linked) == len(names)
+    defined_in_the_header = {"cuGetProcAddress_v2_ptsz"}
+    assert set(linked) - defined_in_the_header - {symbol for symbol, *_ in table} == set()
 
 
 def test_every_call_that_queues_work_is_intercepted(rows, revisions):

@@ -1,8 +1,11 @@
 """What the launch gate does for programs that copy much, vary their shapes or time their work."""
 
 import json
+import re
 import statistics
+from pathlib import Path
 
+from freeride.pages import ReportWord
 from tests.gate.keeper import MS
 from tests.waiting import until
 
@@ -26,6 +29,28 @@ def test_shapes_that_never_repeat_are_seldom_timed_if_their_kernel_is_always_bri
         "assert driver_variable('timings').value < 1600, driver_variable('timings')"
     )
     assert process.wait() == 0
+
+
+def test_a_kernel_is_loaded_before_it_takes_a_grant(rig):
+    process = rig.start("for kernel in range(1000, 1005): launch(100, kernel=kernel)")
+    deadlines_ns = rig.bubbles_until_the_end(process, 50)
+    late_ns = [
+        work.submitted_ns - deadline_ns for work, deadline_ns in zip(rig.work(), deadlines_ns, strict=False)
+    ]
+    assert len(late_ns) == 5
+    assert statistics.median(late_ns) < 0
+
+
+def test_a_mapped_file_is_read_before_its_copy_takes_a_grant(rig):
+    weights = rig.folder / "weights"
+    weights.write_bytes(bytes(8 << 20))
+    process = rig.start(
+        f"import mmap; file = open({str(weights)!r}, 'r+b'); mapped = mmap.mmap(file.fileno(), 0)\n"
+        "cuda.cuMemcpyHtoDAsync_v2(None, byref(ctypes.c_char.from_buffer(mapped)), c_size_t(8 << 20), None)"
+    )
+    rig.keeper.await_waiting()
+    mapping = Path(f"/proc/{process.pid}/smaps").read_text().partition(str(weights))[2]
+    assert re.search(r"Rss: +(\d+)", mapping)[1] == "8192"
 
 
 def test_an_autotuner_times_no_pause(rig):
@@ -65,3 +90,14 @@ def test_a_kernel_of_one_thread_that_ends_is_no_leave_to_work_without_a_grant(ri
 
 def test_events_that_keep_no_time_need_no_grant(rig):
     assert rig.start("cuda.cuEventRecord(new_event(flags=2), None)").wait() == 0
+
+
+def test_a_program_that_times_every_step_soon_starts_steps_that_will_span_bubbles(rig):
+    rig.keeper.grant(60_000)
+    rig.start("while True: timed_ms(lambda: [launch(1000) for _ in range(10)])")
+    until(lambda: len(rig.work()) > 500)
+    needs_ns = []
+    for _ in range(10):
+        rig.bubble(40)
+        needs_ns.append(rig.keeper.report(ReportWord.NEED_NS))
+    assert statistics.median(needs_ns) < 2 * MS

@@ -8,9 +8,9 @@
 #define BLOCKING(symbol, name, since, size)                 \
   CALL(symbol, name, since, false, TRANSFER, NONE, size, 0) \
   CALL(symbol##_ptds, name, since, true, TRANSFER, NONE, size, 0)
-#define LINEAR(symbol, suffix, name, since, stream)               \
-  CALL(symbol, name, since, false, TRANSFER, stream, 2, LINEAR_COPY) \
-  CALL(symbol##suffix, name, since, true, TRANSFER, stream, 2, LINEAR_COPY)
+#define LINEAR(symbol, suffix, name, since, stream, way) \
+  CALL(symbol, name, since, false, TRANSFER, stream, 2, way) \
+  CALL(symbol##suffix, name, since, true, TRANSFER, stream, 2, way)
 #define PLAIN(symbol, name, since, kind) CALL(symbol, name, since, false, kind, NONE, NONE, 0)
 #define OWN(symbol, name, since, kind, what, stream) CALL(symbol, name, since, false, kind, stream, NONE, what)
 #define OWN_STREAMED(symbol, name, since, kind, what, stream) \
@@ -58,6 +58,10 @@ STREAMED(cuWaitExternalSemaphoresAsync, cuWaitExternalSemaphoresAsync, 0, ORDERI
 STREAMED(cuSignalExternalSemaphoresAsync, cuSignalExternalSemaphoresAsync, 0, ORDERING, 3, NONE)
 STREAMED(cuLaunchHostFunc, cuLaunchHostFunc, 0, ORDERING, 0, NONE)
 STREAMED(cuStreamAddCallback, cuStreamAddCallback, 0, ORDERING, 0, NONE)
+STREAMED(cuStreamAttachMemAsync, cuStreamAttachMemAsync, 0, ORDERING, 0, NONE)
+STREAMED(cuMemDiscardBatchAsync, cuMemDiscardBatchAsync, 0, ORDERING, 4, NONE)
+STREAMED(cuGraphicsMapResources, cuGraphicsMapResources, 0, ORDERING, 2, NONE)
+STREAMED(cuGraphicsUnmapResources, cuGraphicsUnmapResources, 0, ORDERING, 2, NONE)
 STREAMED(cuGraphUpload, cuGraphUpload, 0, ORDERING, 1, NONE)
 
 STREAMED(cuLaunchKernel, cuLaunchKernel, 0, KERNEL, 8, NONE)
@@ -68,9 +72,9 @@ PLAIN(cuLaunch, cuLaunch, 0, GRAPH) /* like a graph, these are known by their fi
 PLAIN(cuLaunchGrid, cuLaunchGrid, 0, GRAPH)
 CALL(cuLaunchGridAsync, cuLaunchGridAsync, 0, false, GRAPH, 3, NONE, 0)
 
-LINEAR(cuMemcpyAsync, _ptsz, cuMemcpyAsync, 0, 3)
-LINEAR(cuMemcpyHtoDAsync_v2, _ptsz, cuMemcpyHtoDAsync, 3020, 3)
-LINEAR(cuMemcpyDtoHAsync_v2, _ptsz, cuMemcpyDtoHAsync, 3020, 3)
+LINEAR(cuMemcpyAsync, _ptsz, cuMemcpyAsync, 0, 3, EITHER_WAY)
+LINEAR(cuMemcpyHtoDAsync_v2, _ptsz, cuMemcpyHtoDAsync, 3020, 3, FROM_HOST)
+LINEAR(cuMemcpyDtoHAsync_v2, _ptsz, cuMemcpyDtoHAsync, 3020, 3, TO_HOST)
 STREAMED(cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync, 3020, TRANSFER, 3, 2)
 STREAMED(cuMemcpyHtoAAsync_v2, cuMemcpyHtoAAsync, 3020, TRANSFER, 4, 3)
 STREAMED(cuMemcpyAtoHAsync_v2, cuMemcpyAtoHAsync, 3020, TRANSFER, 4, 3)
@@ -93,9 +97,9 @@ STREAMED(cuMemPrefetchAsync_v2, cuMemPrefetchAsync, 12020, TRANSFER, 4, 1)
 STREAMED(cuMemPrefetchBatchAsync, cuMemPrefetchBatchAsync, 0, TRANSFER, 7, 2)
 STREAMED(cuMemDiscardAndPrefetchBatchAsync, cuMemDiscardAndPrefetchBatchAsync, 0, TRANSFER, 7, 2)
 STREAMED(cuMemBatchDecompressAsync, cuMemBatchDecompressAsync, 0, TRANSFER, 4, 1)
-LINEAR(cuMemcpy, _ptds, cuMemcpy, 0, NONE)
-LINEAR(cuMemcpyHtoD_v2, _ptds, cuMemcpyHtoD, 3020, NONE)
-LINEAR(cuMemcpyDtoH_v2, _ptds, cuMemcpyDtoH, 3020, NONE)
+LINEAR(cuMemcpy, _ptds, cuMemcpy, 0, NONE, EITHER_WAY)
+LINEAR(cuMemcpyHtoD_v2, _ptds, cuMemcpyHtoD, 3020, NONE, FROM_HOST)
+LINEAR(cuMemcpyDtoH_v2, _ptds, cuMemcpyDtoH, 3020, NONE, TO_HOST)
 BLOCKING(cuMemcpyDtoD_v2, cuMemcpyDtoD, 3020, 2)
 BLOCKING(cuMemcpyPeer, cuMemcpyPeer, 0, 4)
 BLOCKING(cuMemcpyHtoA_v2, cuMemcpyHtoA, 3020, 3)

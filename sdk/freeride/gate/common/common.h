@@ -93,7 +93,7 @@ enum kind {
 };
 enum { NONE = -1 };
 /* A TRANSFER that may be to or from the host, and whose arguments begin with two addresses and a size in bytes. */
-enum { LINEAR_COPY = 1 };
+enum { FROM_HOST = 1, TO_HOST, EITHER_WAY };
 
 /* A row of calls.h. */
 struct call {

@@ -53,6 +53,7 @@ struct estimate durations_estimate(const struct work *work, bool sparingly) {
   if (family->family != work->family) family = NULL;
   struct estimate estimate = {samples ? slot->ns : guess(work, family), samples || family, samples >= 2, true};
   bool always_brief = family && family->samples >= FAMILY_SAMPLES && most(family->longest_ns, estimate.ns) < BRIEF_NS;
+  estimate.confirmed |= always_brief;
   if (always_brief || (sparingly && estimate.seen && estimate.ns < BRIEF_NS))
     estimate.wants_timing = dice % SPARINGLY_ONE_IN == 0;
   return estimate;

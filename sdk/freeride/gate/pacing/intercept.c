@@ -39,12 +39,13 @@ static int outside_holds(driver_call *real, const uint64_t *x) {
   return result;
 }
 
-static int copy_in_pieces(const struct work *whole, driver_call *real, const uint64_t *x) {
+static int copy_in_pieces(const struct work *whole, bool from_host, driver_call *real, const uint64_t *x) {
   int result = 0;
   for (uint64_t done = 0; !result && done < whole->size; done += COPY_PIECE_BYTES) {
     struct work work = *whole;
     work.size = whole->size - done < COPY_PIECE_BYTES ? whole->size - done : COPY_PIECE_BYTES;
     work.key = mix(whole->key, work.size) | 1;
+    if (from_host) load_source(x[1] + done, work.size);
     result = pacer_submit(&work, real, (uint64_t[11]){x[0] + done, x[1] + done, work.size, x[3]});
   }
   return result;
@@ -54,7 +55,8 @@ static int pace(const struct call *call, driver_call *real, const uint64_t *x) {
   struct work work = {.stream = stream_of(call, x)};
   if (!(work.context = pacer_context(work.stream))) return outside_holds(real, x);
   describe(&work, call, x);
-  if (call->what == LINEAR_COPY && work.size > COPY_PIECE_BYTES) return copy_in_pieces(&work, real, x);
+  if (call->kind == KERNEL || call->kind == CONFIGURED_KERNEL) load_kernel((void *)x[call->kind == CONFIGURED_KERNEL]);
+  if (call->what && work.size) return copy_in_pieces(&work, call->what == FROM_HOST, real, x);
   struct graph *graph = call->kind == GRAPH ? graph_take((void *)x[0]) : NULL;
   if (!graph) return pacer_submit(&work, real, x);
   int result = replay(graph, &work, real, x);

@@ -350,6 +350,8 @@ static void in_child(void) {
 
 static bool find_driver(void) {
   struct pacing_driver *driver = &pacing_driver;
+  if ((driver->is_loaded = driver_function("cuFuncIsLoaded")) && (driver->function_of = driver_function("cuKernelGetFunction")))
+    driver->load_function = driver_function("cuFuncLoad");
   return (driver->create_event = driver_function("cuEventCreate")) &&
          (driver->destroy_event = driver_function("cuEventDestroy_v2")) &&
          (driver->record = driver_function("cuEventRecord")) &&

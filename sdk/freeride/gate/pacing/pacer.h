@@ -7,6 +7,7 @@ extern struct pacing_driver {
   int (*query)(void *), (*elapsed)(float *, void *, void *);
   int (*get_context)(void **), (*set_context)(void *), (*stream_flags)(void *, unsigned *);
   int (*is_capturing)(void *, int *), (*exchange_capture_mode)(int *);
+  int (*load_function)(void *), (*is_loaded)(int *, void *), (*function_of)(void **, void *); /* NULL before CUDA 12.4 */
 } pacing_driver;
 
 /* flight.c */
@@ -37,6 +38,10 @@ struct estimate {
 struct estimate durations_estimate(const struct work *work, bool sparingly);
 int64_t durations_measured_ns(uint64_t key);
 void durations_learn(const struct work *work, int64_t ns, bool host_was_slow);
+
+/* loading.c, which needs no lock */
+void load_kernel(void *handle);
+void load_source(uint64_t address, uint64_t bytes);
 
 /* siblings.c */
 struct siblings {

@@ -10,6 +10,9 @@ enum { TIMED_EVENTS = 1 << 14 };
 /* Events keep time by default, so many programs have such events and never read them. */
 enum { MOST_UNREAD = 4096 };
 static const int64_t ENDLESS_NS = 100 * MS;
+/* An autotuner repeats a candidate for less than this. A program that times the same work for longer is timing its
+ * steps, and must not lose the end of every bubble to that. */
+static const int64_t TUNING_NS = 300 * MS;
 
 static void *timed_events[TIMED_EVENTS];
 static int unread;
@@ -19,6 +22,7 @@ static THREAD_LOCAL struct {
   bool open, guessed;
   int64_t began_ns, cost_ns, unseen_ns;
   int64_t recent_ns;     /* the room that the latest stretches needed; 0 before the first */
+  int64_t repeated_ns;   /* the length of all stretches since the last launch of new work */
   int64_t last_cost_ns;  /* of the launch before, which is often a trial of what is to be timed */
   uint64_t last_family;  /* of that launch, if it had one thread */
 } own;
@@ -35,6 +39,7 @@ enum stretch stretch_now(void) {
 }
 
 static int64_t room_ns(void) {
+  if (own.repeated_ns > TUNING_NS) return 0;
   return own.recent_ns ? least(most(own.recent_ns, own.last_cost_ns * 5 / 4), LONGEST_STRETCH_NS) : LONGEST_STRETCH_NS;
 }
 
@@ -55,6 +60,7 @@ void stretch_add(const struct work *work) {
   own.cost_ns += work->cost_ns;
   own.unseen_ns += work->unseen * work->cost_ns;
   own.guessed |= work->guessed;
+  if (work->guessed) own.repeated_ns = 0;
 }
 
 static void begin(void) {
@@ -67,10 +73,10 @@ static void begin(void) {
   own.began_ns = now_ns();
 }
 
-/* A program that times steps which never change must not lose the end of every bubble to that. */
 static void end(void) {
   int64_t ns = length_ns(), needed_ns = ns > LONGEST_STRETCH_NS ? 1 : own.guessed ? 2 * ns + 2 * MS : ns + 500 * US;
-  own.recent_ns = most(needed_ns, room_ns() * 7 / 8);
+  own.recent_ns = most(needed_ns, (own.recent_ns ?: LONGEST_STRETCH_NS) * 7 / 8);
+  own.repeated_ns += ns;
   own.open = false;
   own.last_family = own.last_cost_ns = 0;
 }
