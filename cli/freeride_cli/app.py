@@ -14,5 +14,5 @@ app.command()(demo.demo)
 app.command()(run.run)
 app.command(context_settings={"allow_interspersed_args": False})(profile.profile)
 app.command()(bench.bench)
-for command in (cluster.status, cluster.top, cluster.explain, cluster.doctor, cluster.timeline):
+for command in (cluster.status, cluster.top, cluster.explain, cluster.logs, cluster.doctor, cluster.timeline):
     app.command(rich_help_panel="On a cluster, also as kubectl freeride")(command)

@@ -22,6 +22,12 @@ def rise(fraction: float | None) -> str:
     return "within noise" if fraction is not None and fraction < 0 else percent(fraction)
 
 
+def duration(seconds: float) -> str:
+    if 0 < seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.0f} s" if seconds < 3600 else f"{seconds / 3600:.1f} h"
+
+
 def overhead(seconds: Mapping[str, float], bubble_seconds: float) -> str:
     """A sentence that names the overhead's parts, the largest first; or none, if all are negligible."""
     parts = [

@@ -10,9 +10,9 @@ from freeride_api.fields import Condition
 from freeride_api.job import JobStatus, Savings, Stage
 from freeride_api.node import Bubble, DeviceReport, HarvestNode, MpsReport, NodeStatus
 from freeride_api.quantity import GIB
-from freeride_api.task import Obstacle, TaskStatus
+from freeride_api.task import EndedAttempt, Obstacle, Placement, TaskStatus
 from freeride_cli.errors import UserError
-from freeride_cli.plugin import checks, display, explain, resources, status, top
+from freeride_cli.plugin import attempts, checks, display, explain, resources, status, top
 from freeride_cli.plugin.checks import Result
 from freeride_cli.plugin.kubectl import Kubectl
 from tests.operator.builders import START, job, task
@@ -225,3 +225,79 @@ def test_doctor_says_what_an_unready_pod_waits_for():
     }
     (finding,) = (each for each in checks.of_pods([pod]) if each.check == "sidecar")
     assert finding.message == "not ready: sidecar-a (ImagePullBackOff)"
+
+
+def placed(**fields):
+    place = {"node": "node1", "device": "GPU-a", "device_index": 0, "job": "team/gpt", "trainer_pod_uid": "t"}
+    return Placement(index=0, pod="side-0", quota_bytes=GIB, placed_at=START, **place | fields)
+
+
+def test_status_and_explain_show_progress_free_and_paid_time_and_where_each_pod_is():
+    parked = placed(steps=5, total_steps=10, parked={"reason": "Exclusive", "message": "the trainer asked"})
+    running = task().but(
+        status=TaskStatus(
+            phase="Running",
+            conditions=(condition("OnTime", False, "Late", "it needs 4m"),),
+            completed="2/6",
+            failed_indexes="1",
+            progress_percent=58,
+            time_left_seconds=250,
+            free_seconds=7200,
+            paid_seconds=90,
+            finish_by=START,
+            placements=(parked, placed(own_device=True, job="", device="")),
+        )
+    )
+
+    *_, row, failed, late = shown(status.render(status.build([], [running]), None))
+    lines = shown(explain.render(explain.build(running)))
+
+    assert "58% (2/6) 4m10s 2h/1m30s" in row
+    assert row.endswith("team/gpt on node1 (parked); own device on node1")
+    assert failed.endswith("failed indexes: 1.") and late.endswith("Late: it needs 4m.")
+    assert "Progress: 58%, 4m10s left." in lines
+    assert "Device time: 2.0 h free, in bubbles; 90 s paid, on devices of its own." in lines
+    assert "side-0 node1 GPU-a Parked 5/10 1Gi the trainer asked" in lines
+    assert any(line.startswith("side-0 node1 its own") for line in lines)
+
+
+def test_a_stage_that_is_still_learning_offers_nothing():
+    assert status.build([training(stage(0, "WarmingUp"))], [])["jobs"][0]["deviceHoursAMonth"] == 0
+
+
+@pytest.mark.parametrize(
+    ("seen", "end", "rest"),
+    [
+        ("", "a\nb\n", "a\nb\n"),
+        ("one\ntwo\n", "ne\ntwo\nsaved\n", "saved\n"),
+        ("one\ntwo\n", "two", ""),
+        ("two\n", "one\ntwo\nsaved\n", "saved\n"),
+        ("one\n", "nine\nten\n", "nine\nten\n"),
+    ],
+)
+def test_the_kept_end_of_a_log_repeats_no_line_that_was_followed(seen, end, rest):
+    assert attempts.unseen(seen, end) == rest
+
+
+def test_attempts_are_in_the_order_of_their_ends_and_only_the_tasks_own():
+    def pod(name, state, owner):
+        metadata = {"name": name, "labels": {"freeride.dev/index": "0"}, "ownerReferences": [{"uid": owner}]}
+        statuses = {"containerStatuses": [{"name": "main", "state": state}]}
+        return {"metadata": metadata, "spec": {"containers": [{"name": "main"}]}, "status": statuses}
+
+    evicted = EndedAttempt(index=0, pod="evicted", reason="TrainerEnded", ended_at=START)
+    ours, failed = task().metadata.uid, {"terminated": {"exitCode": 1, "finishedAt": "2001-01-01T00:00:00Z"}}
+    pods = [
+        pod("now", {"running": {}}, ours),
+        pod("failed", failed, ours),
+        pod("next", {"waiting": {}}, ours),
+    ]
+    pods.append(pod("forged", {"running": {}}, "another"))
+
+    found = attempts.of_task(task().but(status=TaskStatus(ended_attempts=(evicted,))), pods)
+
+    assert [(each.pod, each.running) for each in found] == [
+        ("failed", False),
+        ("evicted", False),
+        ("now", True),
+    ]

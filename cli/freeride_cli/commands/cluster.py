@@ -1,6 +1,7 @@
 """The commands that read a cluster. Only they need the resources' models, and so pydantic."""
 
 import json
+import signal
 import sys
 from dataclasses import asdict
 from functools import partial
@@ -94,6 +95,30 @@ def explain(
     reading = freshness.checked(kubectl, found.metadata.namespace, [], [found])
     report = explain.build(reading.tasks[0], reading.warnings)
     _show(output, report, explain.render(report))
+
+
+def logs(
+    task: Annotated[str, typer.Argument(help="A SideTask's name.")],
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the task has ended.")] = False,
+    index: Annotated[int | None, typer.Option(min=0, help="Only this index of a sweep.")] = None,
+    tail: Annotated[
+        int | None, typer.Option(min=-1, max=1 << 31, help="Only the last lines of each attempt.")
+    ] = None,
+    namespace: Namespace = None,
+    everywhere: Everywhere = False,
+    output: Output = "text",
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+    user: User = None,
+) -> None:
+    """Show a side task's log across its attempts, with the end of the evicted ones."""
+    kubectl, scope = _connect(Kubectl(context, kubeconfig, user), namespace, everywhere)
+    from freeride_cli.plugin import logs, resources
+
+    found = resources.named(names.TASK_KIND, task, scope, resources.tasks(kubectl, scope))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no kubectl of ours is left behind
+    request = logs.Request(follow, index, None if tail == -1 else tail, as_json=output == "json")
+    raise typer.Exit(logs.Logs(kubectl, found, request).show())
 
 
 def doctor(

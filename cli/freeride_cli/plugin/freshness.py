@@ -86,7 +86,8 @@ def _task(task: SideTask, live: Container[tuple[str, str]]) -> SideTask:
     left = tuple(each for each in status.placements if not each.pod_uid or (namespace, each.pod) in live)
     if status.phase != Phase.RUNNING or left == status.placements:
         return task
-    status = status.but(placements=left, steps_per_second=sum(each.steps_per_second for each in left))
+    rate = sum(each.steps_per_second for each in left)
+    status = status.but(placements=left, steps_per_second=rate, time_left_seconds=None, time_left=None)
     return task.but(status=status if left else _unknown(status))
 
 

@@ -1,9 +1,12 @@
 """The API server, through the user's own kubectl, so that every way of logging in works."""
 
+import atexit
 import json
 import re
 import shutil
 import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -62,12 +65,34 @@ class Kubectl:
                 " install the Helm chart, or choose another --context"
             ) from None
 
-    def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+    def lines(self, *arguments: str) -> Iterator[str]:
+        """Its output as it comes. Bytes that are not UTF-8 are kept, as surrogates."""
+        with (
+            tempfile.TemporaryFile("w+", errors="replace") as errors,
+            subprocess.Popen(self._command(arguments), stdout=subprocess.PIPE, stderr=errors) as process,
+        ):
+            atexit.register(process.kill)  # a thread that reads from it is not unwound at the end
+            try:
+                yield from (
+                    line.removesuffix(b"\n").decode(errors="surrogateescape") for line in process.stdout or ()
+                )
+                process.wait()
+            finally:
+                process.kill()
+                atexit.unregister(process.kill)
+            if process.returncode > 0:
+                errors.seek(0)
+                raise _error(errors.read())
+
+    def _command(self, arguments: Sequence[str]) -> list[str]:
         program = shutil.which("kubectl")
         if program is None:
             raise UserError("kubectl is not on PATH; install it")
         flags = {"context": self.context, "kubeconfig": self.kubeconfig, "as": self.user}
-        command = [program, *arguments, *(f"--{name}={value}" for name, value in flags.items() if value)]
+        return [program, *arguments, *(f"--{name}={value}" for name, value in flags.items() if value)]
+
+    def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        command = self._command(arguments)
         try:
             return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=_TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:

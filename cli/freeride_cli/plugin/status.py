@@ -10,7 +10,8 @@ from freeride_api.names import ConditionType
 from freeride_api.quantity import format_bytes
 from freeride_api.savings import HOURS_A_MONTH
 from freeride_api.task import SideTask
-from freeride_cli.formats import overhead, percent, rise
+from freeride_api.time_left import format_seconds
+from freeride_cli.formats import duration, overhead, percent, rise
 from freeride_cli.plugin import display, freshness, resources
 from freeride_cli.plugin.explain import summary
 from freeride_cli.plugin.kubectl import Kubectl
@@ -31,7 +32,8 @@ def build(
 def _job(job: PipelineTrainingJob) -> Json:
     status, harvesting = job.status, job.status.condition(ConditionType.HARVESTING)
     # A finished job keeps its stages as a record, but offers nothing.
-    share = sum(stage.bubble_share for stage in status.stages if stage.state != "Free")
+    # One that is still learning has seen too little to tell.
+    share = sum(stage.bubble_share for stage in status.stages if stage.state not in ("Free", "WarmingUp"))
     return {
         "namespace": job.metadata.namespace,
         "name": job.metadata.name,
@@ -49,7 +51,6 @@ def _job(job: PipelineTrainingJob) -> Json:
 def _task(task: SideTask) -> Json:
     return {
         **summary(task),
-        "completed": task.status.completed,
         "steps": task.status.steps,
         "stepsPerSecond": task.status.steps_per_second,
         "evictions": task.status.evictions,
@@ -65,8 +66,20 @@ def render(report: Json, namespace: str | None) -> Group:
         parts.append(display.text(f"No training jobs in {where}."))
     if not report["sideTasks"]:
         return Group(*parts, display.text(f"No side tasks in {where}."))
-    headers = ("SIDE TASK", "PHASE", "REASON", "DONE", "STEPS", "STEPS/S", "EVICTIONS", "RIDES")
-    return Group(*parts, display.table(headers, map(_task_row, report["sideTasks"])))
+    headers = (
+        "SIDE TASK",
+        "PHASE",
+        "REASON",
+        "DONE",
+        "LEFT",
+        "FREE/PAID",
+        "STEPS",
+        "STEPS/S",
+        "EVICTIONS",
+        "WHERE",
+    )
+    notes = (display.text(note) for task in report["sideTasks"] for note in _task_notes(task))
+    return Group(*parts, display.table(headers, map(_task_row, report["sideTasks"])), *notes)
 
 
 def _render_job(job: Json) -> Iterator[RenderableType]:
@@ -83,12 +96,12 @@ def _render_job(job: Json) -> Iterator[RenderableType]:
     if (savings := job["savings"]) and savings["harvestedSeconds"]:
         gained, offered = savings["harvestedSeconds"], savings["bubbleSeconds"]
         yield display.text(
-            f"Gained: {_duration(gained)} of device time, from {_duration(offered)} of bubbles;"
+            f"Gained: {duration(gained)} of device time, from {duration(offered)} of bubbles;"
             f" cost saving {_measured(savings.get('costSaving'), percent)}."
         )
         paid = f"time increase {_measured(savings.get('timeIncrease'), rise)}"
         if late_seconds := savings.get("wakeUpDelaySeconds"):
-            paid += f"; wake-up delays {_duration(late_seconds)}"
+            paid += f"; wake-up delays {duration(late_seconds)}"
         yield display.text(f"Paid: {paid}; budget {percent(job['maxSlowdown'])}.")
         if parts := overhead(savings.get("overheadSeconds", {}), offered):
             yield display.text(parts)
@@ -112,23 +125,39 @@ def _stage_row(stage: Json) -> Sequence[object]:
 def _task_row(task: Json) -> Sequence[object]:
     return (
         f"{task['namespace']}/{task['name']}",
-        *(task[key] for key in ("phase", "reason", "completed", "steps")),
+        task["phase"],
+        task["reason"],
+        _done(task),
+        format_seconds(task["timeLeftSeconds"]) if task["timeLeftSeconds"] else None,
+        "/".join(format_seconds(task[key]) for key in ("freeSeconds", "paidSeconds")),
+        task["steps"],
         f"{task['stepsPerSecond']:.1f}",
         task["evictions"],
-        "; ".join(map(_ride, task["placements"])),
+        "; ".join(map(_where, task["placements"])),
     )
 
 
-def _ride(placement: Json) -> str:
+def _done(task: Json) -> str | None:
+    indexes: str | None = task["completed"]
+    if task["progress"] is None:
+        return indexes
+    return percent(task["progress"], 0) + (f" ({indexes})" if indexes and not indexes.endswith("/1") else "")
+
+
+def _task_notes(task: Json) -> Iterator[str]:
+    if task["failedIndexes"]:
+        yield f"{task['name']}: failed indexes: {task['failedIndexes']}."
+    if (on_time := task["onTime"]) and on_time["status"] != "True":
+        yield f"{task['name']}: {on_time['reason']}: {on_time['message']}."
+
+
+def _where(placement: Json) -> str:
+    if placement["ownDevice"]:
+        return f"own device on {placement['node']}" if placement["node"] else "own device, not yet scheduled"
     stages = display.stages(placement["stages"])  # a trainer that marks its own bubbles may name none
-    return f"{placement['job']} " + (f"stage {stages}" if stages else f"on {placement['node']}")
+    place = f"stage {stages}" if stages else f"on {placement['node']}"
+    return f"{placement['job']} {place}" + (" (parked)" if "parked" in placement else "")
 
 
 def _measured(fraction: float | None, show: Callable[[float], str]) -> str:
     return "not yet measured" if fraction is None else show(fraction)
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.0f} s" if seconds < 3600 else f"{seconds / 3600:.1f} h"
