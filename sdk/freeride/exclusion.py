@@ -19,10 +19,10 @@ _ABSENCE_SECONDS = 35
 
 @contextmanager
 def exclusive(timeout: float = 10) -> Iterator[None]:
-    """Evict this device's side tasks, and keep new ones off it until the block ends.
+    """Park or evict this device's side tasks, and keep new ones off it until the block ends.
 
-    For work that needs more memory than training does, such as evaluation. After `timeout` seconds it
-    warns and goes on.
+    For work that needs more memory than training does, such as evaluation. A parked task keeps its CUDA
+    context, about 0.6Gi, on the GPU. After `timeout` seconds it warns and goes on.
     """
     connection = _ask(timeout)
     try:

@@ -22,6 +22,7 @@ class Foreground:
         self.pid = pid
         self.trainer_ended = threading.Event()
         self.trainer_status = 0
+        self.interrupted = threading.Event()  # the user wants the run to end
         self._connection = connection
 
     def start_trainer(self, variables: Mapping[str, str]) -> None:
@@ -33,10 +34,14 @@ class Foreground:
 
     def _listen(self) -> None:
         try:
-            self.trainer_status = self._connection.recv()
+            self.trainer_status, interrupted = self._connection.recv()
         except (EOFError, OSError):  # the command was killed, and the warden takes over
             os._exit(1)
+        if interrupted:
+            self.interrupted.set()
         self.trainer_ended.set()
+        self._connection.poll(None)  # until it says so, or is killed
+        self.interrupted.set()
 
 
 class Background:
@@ -78,14 +83,26 @@ class Background:
             self._notice = threading.Thread(target=_say_lost, daemon=True)
             self._notice.start()
 
-    def finish(self, trainer_status: int, impatient: Callable[[], bool]) -> None:
-        """Wait for side tasks' checkpoints and the report. If we grow `impatient`, they go on without us."""
+    def finish(self, trainer_status: int, told_to_end: Callable[[], int], *, runs_on: bool) -> int:
+        """Wait for side tasks and the report. Returns the signal that cut short their running on, or 0.
+
+        If we are told to end while they checkpoint, they go on without us.
+        """
+        number = 0
         with contextlib.suppress(OSError):
-            self._connection.send(trainer_status)
-            while not self._connection.poll(0.05) and not impatient():
-                pass
+            self._connection.send((trainer_status, not runs_on))
+            if runs_on and (number := self._wait(told_to_end)):
+                self._connection.send(None)
+            self._wait(told_to_end)
         if self._gone:
             self._notice.join(1)
+        return number
+
+    def _wait(self, told_to_end: Callable[[], int]) -> int:
+        while not self._connection.poll(0.05):
+            if number := told_to_end():
+                return number
+        return 0
 
 
 def _say_lost() -> None:

@@ -58,11 +58,13 @@ class Child:
         *,
         waits: bool = False,
         output: IO[bytes] | None = None,
+        working_dir: Path | None = None,
     ) -> None:
         """A command that `waits` reads a line from its input before it starts its work."""
         self.process = subprocess.Popen(
             command,
             env={**os.environ, "PATH": search_path(), **environment},
+            cwd=working_dir,
             stdin=subprocess.PIPE if waits else None,
             stdout=output,
             stderr=output,

@@ -16,12 +16,14 @@ from freeride_api.quantity import format_bytes
 from freeride_api.savings import Prices
 from freeride_api.states import Waits
 from freeride_cli.local import report as reports
-from freeride_cli.local import supply
+from freeride_cli.local import summary, supply
 from freeride_cli.local.background import Foreground
-from freeride_cli.local.launcher import Launcher, SideSettings
+from freeride_cli.local.launcher import Launcher
 from freeride_cli.local.machine import Machine, open_machine
 from freeride_cli.local.node import Node
+from freeride_cli.local.progress import ProgressLines
 from freeride_cli.local.relay import relayed_output
+from freeride_cli.local.tasks import LocalTask
 from freeride_cli.timeline import page, trace
 from freeride_cli.timeline.model import Timeline
 from freeride_cli.timeline.recorder import Recorder
@@ -52,28 +54,36 @@ class Harvesting:
     backend: str
     harvest: Harvest
     headroom_bytes: int | None  # None for the machine's default
-    commands: Sequence[str]
-    settings: SideSettings
+    tasks: Sequence[LocalTask]
     outputs: Outputs
+    finish: bool = False
+    progress_seconds: float | None = None
 
     def run(self, foreground: Foreground) -> None:
-        outputs = self.outputs
+        outputs, progress = self.outputs, ProgressLines(self.progress_seconds)
         with relayed_output():
             with (
                 open_machine(self.backend) as machine,
                 Node(machine, self._harvest_on(machine), trainer_parent=foreground.pid) as node,
             ):
-                launcher = Launcher(node, self.commands, self.settings)
+                for task in self.tasks:
+                    for note in task.notes:
+                        log.info("%s: %s", task.name, note)
+                launcher = Launcher(node, self.tasks, progress.show, self.finish)
                 recorder = Recorder(node.sidecar.spans)
                 with recorder if outputs.timeline or outputs.trace else contextlib.nullcontext():
                     foreground.start_trainer(node.trainer_environment())
-                    launcher.run(foreground.trainer_ended)
-            devices = sorted(launcher.devices.values(), key=lambda device: device.index)
-            status = foreground.trainer_status
-            result = reports.build(machine.backend.name, status, devices, launcher.sides, outputs.prices)
+                    launcher.harvest(foreground.trainer_ended)
+                if not foreground.interrupted.is_set():
+                    launcher.finish(foreground.interrupted)
+                launcher.dismiss()
+            stints, status = launcher.history.stints, foreground.trainer_status
+            result = reports.build(machine.backend.name, status, stints, launcher.sweeps, outputs.prices)
+            latest = {stint.device.id: stint.device for stint in stints}
+            devices = sorted(latest.values(), key=lambda device: device.index)
             outputs.write(result, recorder.timeline("Local run", devices))
         with contextlib.suppress(OSError):
-            reports.show(Console(stderr=True, highlight=False), result, self._advice(launcher.silence))
+            summary.show(Console(stderr=True, highlight=False), result, self._advice(launcher.silence))
 
     def _advice(self, silence: str) -> str:
         """For a run in which nothing signalled."""
@@ -91,7 +101,7 @@ class Harvesting:
         headroom_bytes = machine.headroom_bytes if self.headroom_bytes is None else self.headroom_bytes
         kept_bytes = self.harvest.trainer_memory_bytes + headroom_bytes
         most_bytes = max((device.total_bytes for device in machine.backend.devices()), default=0)
-        if self.commands and kept_bytes >= most_bytes:
+        if self.tasks and kept_bytes >= most_bytes:
             log.warning(
                 "--trainer-memory and --memory-headroom keep %s of a device's %s, so no side task will start",
                 format_bytes(kept_bytes),

@@ -10,9 +10,10 @@ from freeride_sidecar.model import TaskSnapshot
 
 
 def describe(task: TaskSnapshot, folder: Path | None, grace_ns: int) -> str:
-    if folder is not None and task.checkpointed_steps and (path := _file_at_risk(folder / task.name)):
+    """`folder` is the one for its checkpoints."""
+    if folder is not None and task.checkpointed_steps and (path := _file_at_risk(folder)):
         return (
-            f"{task.checkpointed_steps} of {task.steps} steps are in {folder / task.name}, but are lost if "
+            f"{task.checkpointed_steps} of {task.steps} steps are in {folder}, but are lost if "
             f"the next run empties {path} again: append to it, as >> does, or use freeride.output."
         )
     return _steps(task, folder, grace_ns)
@@ -32,7 +33,7 @@ def _steps(task: TaskSnapshot, folder: Path | None, grace_ns: int) -> str:
         return f"Only what it had saved by itself is kept: {cause}."
     steps, saved = task.steps, task.checkpointed_steps
     if saved and saved >= steps and folder is not None:
-        return f"All {saved} steps are kept, in {folder / task.name}."
+        return f"All {saved} steps are kept, in {folder}."
     if folder is None:
         cause = "there is no --checkpoint-dir"
     elif task.eviction is None:
@@ -44,5 +45,5 @@ def _steps(task: TaskSnapshot, folder: Path | None, grace_ns: int) -> str:
     else:
         cause = task.message or "it had no time to save, or it gives freeride.steps no save and load"
     if saved and folder is not None:
-        return f"{steps - saved} steps are lost, and {saved} are kept in {folder / task.name}: {cause}."
+        return f"{steps - saved} steps are lost, and {saved} are kept in {folder}: {cause}."
     return f"All {steps} steps are lost: {cause}." if steps else f"Nothing is kept: {cause}."

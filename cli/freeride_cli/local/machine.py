@@ -37,6 +37,17 @@ class Machine:
     def headroom_bytes(self) -> int:
         return 2 << 30 if self.has_gpus else 256 << 20
 
+    def visible_devices(self) -> set[str]:
+        """Those that the user's own programs would see."""
+        wanted = os.environ.get("CUDA_VISIBLE_DEVICES") if self.has_gpus else None
+        entries = [entry.strip() for entry in (wanted or "").split(",") if entry.strip()]
+        return {
+            device.id
+            for device in self.backend.devices()
+            if wanted is None
+            or any(str(device.index) == each or device.id.startswith(each) for each in entries)
+        }
+
     def device_environment(self, device: str) -> dict[str, str]:
         """For a program that is to see one device only."""
         if self.has_gpus:

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import IO, Self
 
 from freeride import wire
@@ -51,6 +52,7 @@ class Node:
         self._state = machine.directory / "state"
         self._children: dict[str, Child] = {}
         self._tasks: dict[str, Task] = {}
+        self._released = False
         self._serials = itertools.count()
         self._silence = Silence(lambda pid: self._identify(pid) == _TRAINER)
         self.sidecar = self._new_sidecar(tuning)
@@ -86,6 +88,11 @@ class Node:
         self.sidecar.start()
         self._assign()
 
+    def release(self) -> None:
+        """The trainer has ended for good, and side tasks may have the devices all the time."""
+        self._released = True
+        self._assign()
+
     def trainer_environment(self) -> dict[str, str]:
         """What a trainer gets on top of its own: the socket, the SDK, any observer, and its device."""
         ours = {wire.SOCKET_VARIABLE: str(self._socket), **supply.environment(self._harvest.waits)}
@@ -111,12 +118,16 @@ class Node:
         return self._children[_TRAINER]
 
     def prepare(
-        self, command: Sequence[str], environment: Mapping[str, str], output: IO[bytes] | None = None
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        output: IO[bytes] | None = None,
+        working_dir: Path | None = None,
     ) -> tuple[str, Child]:
         """Start a command that waits to be released. Returns its owner's name too."""
         owner = f"side-{next(self._serials)}"
         ours = {wire.SOCKET_VARIABLE: str(self._socket), names.AUTO_ATTACH_ENV: ""}
-        child = Child(command, {**ours, **environment}, waits=True, output=output)
+        child = Child(command, {**ours, **environment}, waits=True, output=output, working_dir=working_dir)
         child.move_to_cgroup()
         self._children[owner] = child
         return owner, child
@@ -128,7 +139,7 @@ class Node:
         self._assign()
         device = next(each for each in self.machine.backend.devices() if each.id == task.device)
         self.machine.backend.bind(device, child.group.pids(), side=True)
-        if not self.machine.has_gpus and self._harvest.max_slowdown < _AFFORDS_TICKS:
+        if not self.machine.has_gpus and self._harvest.max_slowdown < _AFFORDS_TICKS and not self._released:
             child.give_way()
         child.release()
 
@@ -192,7 +203,7 @@ class Node:
         if self.machine.mps_pipe_dir is None:  # there is no server to share
             harvest = replace(harvest, sharing=Sharing.ISOLATED)
         trainer = Trainer(_TRAINER, "local", devices, harvest)
-        self.sidecar.assign(Assignment((trainer,), tuple(self._tasks.values())))
+        self.sidecar.assign(Assignment((trainer,), tuple(self._tasks.values()), released=self._released))
 
 
 def interrupt_on_sigterm() -> None:

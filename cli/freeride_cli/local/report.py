@@ -1,141 +1,130 @@
-"""What a local run gained and cost."""
+"""What a local run gained and cost, as the JSON of `--report`."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from freeride.pages import Start
-from freeride_api.quantity import format_bytes
+from freeride_api.indexes import format_indexes
 from freeride_api.savings import HOURS_A_MONTH, Prices, cost_saving
-from freeride_api.states import Unharvested
-from freeride_cli.formats import overhead, percent, rise
-from freeride_cli.local.launcher import Side
-from freeride_sidecar.model import DeviceSnapshot
+from freeride_cli.local.history import Stint
+from freeride_cli.local.sweep import Side, Sweep
 
 FORMAT = 1
 
+_SIDE_FIELDS = (
+    "index",
+    "outcome",
+    "message",
+    "exit_status",
+    "device",
+    "kept",
+    "bubble_seconds",
+    "after_seconds",
+)
+
 
 def build(
-    backend: str, status: int, devices: Sequence[DeviceSnapshot], sides: Sequence[Side], prices: Prices
+    backend: str, status: int, stints: Sequence[Stint], sweeps: Sequence[Sweep], prices: Prices
 ) -> dict[str, Any]:
-    increases = [device.time_increase for device in devices if device.time_increase is not None]
-    increase = max(increases, default=None)
-    saving = None
-    if increase is not None:
-        saving = cost_saving(
-            prices,
-            side_seconds=sum(device.harvested_seconds for device in devices),
-            device_seconds=sum(device.training_seconds for device in devices),
-            time_increase=increase,
-        )
+    """`stints` are in the order of their trainers."""
+    trainers = [list(own) for _, own in groupby(stints, lambda stint: stint.trainer)]
+    increase, saving = _cost(trainers, prices)
     return {
         "format": FORMAT,
         "backend": backend,
         "exit_status": status,
         "time_increase": increase,
         "cost_saving": saving,
+        "unmeasured": _why_unmeasured(stints) if saving is None else "",
+        "left_out": [own[0].trainer for own in trainers if saving is not None and _increase(own) is None],
         "prices": asdict(prices),
-        "device_hours_a_month": sum(device.bubble_share for device in devices) * HOURS_A_MONTH,
-        "devices": [
-            {
-                k: v
-                for k, v in asdict(device).items()
-                if k not in ("tasks", "owner", "resume_latencies_seconds")
-            }
-            for device in devices
-        ],
-        "side_tasks": [
-            {
-                **{
-                    k: getattr(side, k)
-                    for k in ("name", "command", "outcome", "message", "exit_status", "device", "kept")
-                },
-                "attempts": [asdict(attempt) for attempt in side.attempts],
-            }
-            for side in sides
-        ],
+        "device_hours_a_month": _devices_on_offer(stints) * HOURS_A_MONTH,
+        "devices": list(map(_device, stints)),
+        "side_tasks": [_side(sweep, side) for sweep in sweeps for side in sweep.sides],
+        "manifests": [_manifest(sweep) for sweep in sweeps if sweep.task.digest],
     }
 
 
-def show(console: Console, report: dict[str, Any], advice: str) -> None:
-    """`advice` is for a run without bubbles."""
-    if not report["devices"] and report["exit_status"] not in (126, 127):  # or it never started
-        console.print(Text(f"FreeRide saw no bubbles. {advice}"))
-    measured = [device for device in report["devices"] if device["training_seconds"]]
-    if measured:
-        console.print(_table(measured))
-        for sentence in filter(None, _totals(report)):
-            console.print(Text(sentence))
-    for device in report["devices"]:
-        if device["message"]:
-            console.print(Text(f"Device {device['index']}: {device['message']}."))
-    for side in report["side_tasks"]:
-        seconds = sum(attempt["harvested_seconds"] for attempt in side["attempts"])
-        reason = f": {side['message']}" if side["message"] else ""
-        console.print(Text(f"{side['name']}: {side['outcome']} after {seconds:.1f} s of bubbles{reason}"))
-        if side["attempts"] and (beginning := _beginning(side["attempts"][0])):
-            console.print(Text(f"  {beginning}"))
-        if side["kept"]:
-            console.print(Text(f"  {side['kept']}"))
+def _increase(trainer: Sequence[Stint]) -> float | None:
+    """That of its slowest stage. It is 0 where no side task worked."""
+    measured = [stint.device.time_increase for stint in trainer if stint.device.time_increase is not None]
+    return max(measured, default=None if any(stint.device.harvested_seconds for stint in trainer) else 0)
 
 
-def _table(devices: Sequence[dict[str, Any]]) -> Table:
-    headers = (
-        "Device",
-        "Stage",
-        "Bubbles",
-        "Offered",
-        "Used",
-        "Too short",
-        "No task",
-        "Overhead",
-        "Slowdown",
+def _cost(trainers: Sequence[Sequence[Stint]], prices: Prices) -> tuple[float | None, float | None]:
+    """The time increase and the saving, over the trainers for which the first is known."""
+    known = [
+        (stint.device, increase)
+        for own in trainers
+        if (increase := _increase(own)) is not None
+        for stint in own
+    ]
+    seconds = sum(device.training_seconds for device, _ in known)
+    if not seconds or all(device.time_increase is None for device, _ in known):
+        return None, None
+    increase = sum(each * device.training_seconds for device, each in known) / seconds
+    side_seconds = sum(device.harvested_seconds for device, _ in known)
+    return increase, cost_saving(
+        prices, side_seconds=side_seconds, device_seconds=seconds, time_increase=increase
     )
-    caption = "Used, too short, no task and overhead are parts of the bubble time."
-    table = Table(*headers, caption=caption, box=None, collapse_padding=True)
-    for device in devices:
-        parts = [device["harvested_seconds"], *(device["unharvested_seconds"][why] for why in Unharvested)]
-        table.add_row(
-            str(device["index"]),
-            ",".join(map(str, device["stages"])) or "-",
-            percent(device["bubble_share"], 0),
-            format_bytes(device["offered_bytes"]),
-            *(percent(part / (sum(parts) or 1), 0) for part in parts),
-            rise(device["slowdown"]),
+
+
+def _devices_on_offer(stints: Sequence[Stint]) -> float:
+    """The devices' bubble shares, added up at each moment of training, and averaged over those moments."""
+    learned = [stint for stint in stints if stint.device.training_seconds and not stint.is_learning]
+    offered = lasted = 0.0
+    for _, group in groupby(learned, lambda stint: stint.trainer):
+        own = list(group)
+        seconds = max(stint.device.training_seconds for stint in own)
+        offered, lasted = (
+            offered + seconds * sum(stint.device.bubble_share for stint in own),
+            lasted + seconds,
         )
-    return table
+    return offered / lasted if lasted else 0
 
 
-def _totals(report: dict[str, Any]) -> Iterator[str]:
-    def total(field: str) -> float:
-        return float(sum(device[field] for device in report["devices"]))
-
-    parts: Counter[str] = Counter()
-    for device in report["devices"]:
-        parts.update(device["overhead_seconds"])
-    yield overhead(parts, total("bubble_seconds"))
-    yield f"On offer: {report['device_hours_a_month']:.0f} device-hours a month."
-    if report["cost_saving"] is not None:
-        increase, saving = rise(report["time_increase"]), percent(report["cost_saving"])
-        yield f"Time increase {increase}; cost saving {saving}, with {Prices(**report['prices'])}."
-    elif total("harvested_seconds"):
-        yield "The run was too short or too uneven to measure a time increase, and so a saving."
+def _why_unmeasured(stints: Iterable[Stint]) -> str:
+    stints = list(stints)
+    worked = [stint.device for stint in stints if stint.device.harvested_seconds]
+    if worked and (iterations := max(device.iterations for device in worked)):
+        return (
+            f"the run was too short or too uneven: {iterations} iterations did not show what side work cost"
+        )
+    if worked:
+        return "the trainer has no iterations to compare, and too few of its wake-ups were timed"
+    if stints and all(stint.is_learning for stint in stints):
+        return "the trainer ended while its bubbles were still being learned"
+    return "no side task worked in its bubbles"
 
 
-def _beginning(attempt: dict[str, Any]) -> str:
-    """What a task's first attempt made of the checkpoints that earlier runs had left."""
-    resumed = f"It resumed after step {attempt['loaded_steps']}, from"
+def _device(stint: Stint) -> dict[str, Any]:
+    hidden = ("tasks", "owner", "resume_latencies_seconds")
+    fields = {name: value for name, value in asdict(stint.device).items() if name not in hidden}
+    unmeasured = _why_unmeasured([stint]) if stint.device.slowdown is None else ""
+    return {"trainer": stint.trainer, **fields, "unmeasured": unmeasured}
+
+
+def _side(sweep: Sweep, side: Side) -> dict[str, Any]:
+    path = sweep.task.log_of(side.index)
     return {
-        Start.RESUMED.name: f"{resumed} an earlier run's checkpoint.",
-        Start.RESUMED_CHANGED.name: f"{resumed} the checkpoint of a task that differs, as asked.",
-        Start.RESUMED_UNOWNED.name: f"{resumed} a checkpoint that does not say whose it is.",
-        Start.OTHER_WORK.name: "It started afresh: the checkpoint is other work's, "
-        "or an input has changed; see --resume-changed.",
-        Start.FINISHED.name: "It started afresh: its checkpoint is of a run that finished.",
-        Start.OUTPUT_LOST.name: "It started afresh: a result file has lost what its checkpoint counts.",
-    }.get(attempt["start"], "")
+        "name": side.name,
+        "task": sweep.task.name,
+        "command": sweep.task.command,
+        **{name: getattr(side, name) for name in _SIDE_FIELDS},
+        "log": path and str(path),
+        "attempts": [asdict(attempt) for attempt in side.attempts],
+    }
+
+
+def _manifest(sweep: Sweep) -> dict[str, Any]:
+    return {
+        "name": sweep.task.name,
+        "outcome": "Failed" if sweep.failure else "Unfinished" if sweep.open else "Succeeded",
+        "message": sweep.failure,
+        "completions": sweep.task.limits.completions,
+        "succeeded": len(sweep.succeeded),
+        "completed_indexes": format_indexes(sweep.succeeded),
+        "failed_indexes": format_indexes(sweep.failed),
+        "logs": str(sweep.task.log_dir),
+    }

@@ -44,6 +44,7 @@ class Trainer:
         self._stop: int | None = None
         self._stale_witness = False
         self._is_shell = False
+        self._told_to_end = False
         started, starting = os.pipe()  # closed by the exec
         self._pid = os.fork()
         if self._pid == 0:
@@ -70,6 +71,10 @@ class Trainer:
         self._reap()
         own = [each for pid, each in self._codes.items() if pid not in self._bystanders and each != code]
         return max(own, key=abs, default=code)
+
+    def was_interrupted(self, code: int) -> bool:
+        """Whether somebody wanted the run to end, whatever status the trainer then chose."""
+        return self._told_to_end or shell_status(code) - 128 in forwarding.ENDING
 
     @property
     def _has_lost_its_shell(self) -> bool:
@@ -121,6 +126,7 @@ class Trainer:
             # Only real-time signals queue. `timeout` sends one to us, and the same to our group.
             if more.si_signo != first or first >= signal.SIGRTMIN:
                 numbers.append(more.si_signo)
+        self._told_to_end |= not _heeded().isdisjoint(numbers)
         to_group, to_all = (_with_cancelled(witness.take()) for witness in self._witnesses)
         for number in numbers:
             if number in (signal.SIGTTIN, signal.SIGTTOU) and self._terminal.is_lent:
@@ -204,10 +210,17 @@ def _become(command: str, variables: Mapping[str, str], mask: set[int | signal.S
     os.execve(words[0], words, environment)
 
 
-def told_to_end() -> bool:
-    """Whether such a signal has come since the trainer ended."""
-    heeded = {number for number in forwarding.ENDING if signal.getsignal(number) is not signal.SIG_IGN}
-    return signal.sigtimedwait(heeded, 0) is not None
+def told_to_end() -> int:
+    """The number of such a signal, if one has come since the trainer ended, or 0."""
+    received = signal.sigtimedwait(_heeded(), 0)
+    if received:  # `timeout` sends one to us, and the same to our group
+        time.sleep(_SETTLE_SECONDS)
+        signal.sigtimedwait({received.si_signo}, 0)
+    return received.si_signo if received else 0
+
+
+def _heeded() -> set[signal.Signals]:
+    return {number for number in forwarding.ENDING if signal.getsignal(number) is not signal.SIG_IGN}
 
 
 def shell_status(code: int) -> int:

@@ -1,0 +1,1 @@
+"""Reads SideTask manifests for `freeride run --side-file`, without the resources' models."""
