@@ -182,7 +182,7 @@ class Node:
 
     def _start_warden(self) -> subprocess.Popen[bytes]:
         command = [sys.executable, "-P", "-m", "freeride_sidecar.warden", "--once", "--patience", "5"]
-        command += ["--state-dir", str(self._state)]
+        command += ["--state-dir", str(self._state), "--socket", str(self._socket)]
         if self.machine.mps_pipe_dir is not None:
             command += ["--mps-pipe-dir", str(self.machine.mps_pipe_dir)]
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
