@@ -68,6 +68,10 @@ class Api:
     def read(self, path: str, query: Query | None = None, accept: str = JSON) -> Json:
         return self._exchange("GET", path, query or {}, accept, None)
 
+    def read_text(self, path: str, query: Query, seconds: float) -> str:
+        with self._expecting_answer(f"GET {path}"):
+            return str(self._open("GET", path, query, "*/*", None, seconds).data.decode(errors="replace"))
+
     def find(self, path: str) -> Json | None:
         try:
             return self.read(path)

@@ -17,7 +17,7 @@ def generated_files() -> dict[Path, str]:
         # Going through JSON unshares repeated parts, for which YAML would write anchors.
         definition = json.loads(json.dumps(definition_of(resource)))
         files[Path(f"crds/{resource.plural}.yaml")] = _NOTICE + yaml.safe_dump(
-            definition, sort_keys=False, width=110
+            definition, sort_keys=False, width=110, default_flow_style=None
         )
     return files
 

@@ -7,9 +7,10 @@ from pydantic import Field
 from freeride_api.fields import Json, LabelSelector, Metadata, Model, RunStatus, Seconds
 from freeride_api.names import Backend
 from freeride_api.node import Bubble
+from freeride_api.pod_schema import pod_template
 from freeride_api.quantity import parse_bytes
 from freeride_api.states import DeviceState, Sharing, Waits
-from freeride_api.validation import checked_by, immutable, memory, pod_template, rule
+from freeride_api.validation import checked_by, immutable, memory, rule
 
 # The API server must not fill in these fields' defaults: a selector job could not be told from one that
 # had set them.
@@ -23,6 +24,9 @@ _TEMPLATE_ONLY = (
 )
 _UNSTORED: Json = {"x-unstored-default": True}
 _NOT_WITH_SELECTOR = "needs template: the pods that a selector matches are run by their owner"
+
+# What is added to the priority of a side task that its job puts first: more than any two differ by.
+FIRST_CALL = 3_000_000
 
 Namespace = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")]
 
@@ -204,6 +208,9 @@ class PipelineTrainingJob(Model):
     metadata: Metadata
     spec: JobSpec
     status: JobStatus = JobStatus()
+
+    def puts_first(self, namespace: str) -> bool:
+        return self.spec.harvest.own_namespace_first and namespace == self.metadata.namespace
 
     def allows(self, namespace: str) -> bool:
         """Whether that namespace's side tasks may run in this job."""

@@ -20,6 +20,8 @@ RUNS_REVISION_LABEL = f"{GROUP}/runs-revision"
 
 MAIN_CONTAINER_ANNOTATION = f"{GROUP}/main-container"
 DEFAULT_CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
+# On a side pod: it changes with the pod's placement, so that the sidecar reads that again.
+PLACEMENT_ANNOTATION = f"{GROUP}/placement"
 # On a trainer pod: a digest of the spec that it was made from.
 SPEC_DIGEST_ANNOTATION = f"{GROUP}/spec-digest"
 

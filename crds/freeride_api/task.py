@@ -5,47 +5,50 @@ from typing import Annotated
 
 from pydantic import Field
 
-from freeride_api import names, validation
+from freeride_api import names
 from freeride_api.fields import Json, LabelSelector, Metadata, Model, RunStatus, Seconds
 from freeride_api.indexes import FailureLimits
 from freeride_api.node import Eviction, Progress
+from freeride_api.pod_schema import pod_template
 from freeride_api.quantity import parse_bytes, parse_seconds
-from freeride_api.states import Gate, Parking, SuspendMode
-from freeride_api.validation import checked_by, duration, immutable, memory, open_object, rule, rules
+from freeride_api.states import EvictionReason, Gate, Parking, SuspendMode
+from freeride_api.validation import checked_by, duration, immutable, memory, rule, rules
 
 # Of a side pod's grace period; the rest is for ending it safely, before the kubelet kills it.
 CHECKPOINT_SHARE = 2 / 3
 
 
-def _refused(schema: Json, why: str) -> Json:
-    return schema | rules(rule("false", f"must not be set: {why}"))
+def _refused(why: str) -> Json:
+    return rules(rule("false", f"must not be set: {why}"))
 
 
-_GPU = _refused(
-    {"x-kubernetes-int-or-string": True}, "a side task is given its trainer's GPU; use spec.gpuMemory"
+def _fields(**fields: Json) -> Json:
+    return {"properties": fields}
+
+
+_GPU = {"x-kubernetes-int-or-string": True} | _refused(
+    "a side task is given its trainer's GPU; use spec.gpuMemory, or spec.fallback"
 )
-_AMOUNTS = open_object({names.NVIDIA_RESOURCE: _GPU})
-_ENV_NAME = {"type": "string", "maxLength": 256} | rules(
+_AMOUNTS = _fields(**{names.NVIDIA_RESOURCE: _GPU})
+_ENV_NAME = {"maxLength": 256} | rules(
     rule(
         " && ".join(f"!self.startsWith('{prefix}')" for prefix in names.RESERVED_ENV_PREFIXES),
         f"must not start with {', '.join(names.RESERVED_ENV_PREFIXES)}: FreeRide sets these to keep a side"
         " task on its device and within its quota",
     )
 )
-_PROBE = _refused(open_object(), "a side task is frozen between bubbles, so the probe would kill it")
-_TEMPLATE = validation.pod_template(
-    pod={
-        "priorityClassName": _refused(
-            {"type": "string"}, "side pods must rank below every trainer; use spec.priority"
-        ),
-        "nodeName": _refused({"type": "string"}, "the operator chooses the node; use nodeSelector"),
-    },
-    container={
-        "resources": open_object({"limits": _AMOUNTS, "requests": _AMOUNTS}),
-        "env": {"type": "array", "maxItems": 512, "items": open_object({"name": _ENV_NAME})},
-        "livenessProbe": _PROBE,
-        "startupProbe": _PROBE,
-    },
+_PROBE = _refused("a side task is frozen between bubbles, so the probe would kill it")
+_TEMPLATE = pod_template(
+    pod=_fields(
+        priorityClassName=_refused("side pods must rank below every trainer; use spec.priority"),
+        nodeName=_refused("the operator chooses the node; use nodeSelector"),
+    ),
+    container=_fields(
+        resources=_fields(limits=_AMOUNTS, requests=_AMOUNTS),
+        env={"maxItems": 512, "items": _fields(name=_ENV_NAME)},
+        livenessProbe=_PROBE,
+        startupProbe=_PROBE,
+    ),
 )
 
 
@@ -88,7 +91,6 @@ class Fallback(Model):
 
 class TaskSpec(Model):
     model_config = checked_by(
-        immutable("template"),
         immutable("completions"),
         _SAME_FOLDER,
         rule(
@@ -99,13 +101,14 @@ class TaskSpec(Model):
     )
 
     template: Annotated[Json, _TEMPLATE]
-    """The pod to run, in at most 128Ki of JSON. Its first container gets the device. Immutable."""
+    """The pod to run, in at most 128Ki of JSON. Its first container gets the device.
+    An edit checkpoints and restarts the pods."""
     completions: Annotated[int, Field(ge=1, le=100_000)] = 1
     """How many indexes must each succeed once. A pod finds its own in `JOB_COMPLETION_INDEX`. Immutable."""
     parallelism: Annotated[int, Field(ge=1, le=1024)] = 1
     """The most pods at a time."""
     gpu_memory: Annotated[int | str, memory("1Mi")] | None = None
-    """Each pod's quota of device memory; profiled when absent. An edit checkpoints and restarts the pods."""
+    """Each pod's quota of device memory; profiled when absent. A raise may need no restart."""
     gpu_thread_percent: Annotated[int, Field(ge=1, le=100)] = 100
     """Each pod's quota of the GPU's threads. An edit checkpoints and restarts the pods."""
     priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = 0
@@ -119,7 +122,7 @@ class TaskSpec(Model):
     parking: Parking = Parking.AUTO
     """`Auto` adds `gpuMemory` to the pod's host memory, to be parked in. Edits bind new pods."""
     checkpoint: Checkpoint | None = None
-    """Without it, an evicted task starts over. Its `path` is immutable; other edits bind new pods."""
+    """Without it, an evicted task starts over. Its `path` is immutable; a new `interval` restarts pods."""
     fallback: Fallback | None = None
     """When to go on with a device of its own, as an ordinary pod. Without it, only bubbles are used."""
     suspend: bool = False
@@ -187,7 +190,7 @@ class Placement(Progress):
     placed_at: datetime
     """When it was placed."""
     started_at: datetime | None = None
-    """When its pod was first seen to run."""
+    """When its pod was given a device of its own."""
     worked_at: datetime | None = None
     """When it was last seen to have got further."""
     revision: str = ""
@@ -200,6 +203,22 @@ class Placement(Progress):
     """The same, for the seconds in which it worked."""
     eviction: Eviction | None = None
     """Set while the pod is being evicted."""
+
+    @property
+    def can_park(self) -> bool:
+        return bool(self.host_bytes) and not self.cannot_park
+
+    @property
+    def awaits_device(self) -> bool:
+        """Its index is about to take a device of its own, which no node counts as taken yet."""
+        if self.eviction:
+            return self.eviction.reason == EvictionReason.FALLING_BACK
+        return self.own_device and not self.node
+
+    @property
+    def notice(self) -> str:
+        """What can change of it while its pod runs."""
+        return f"{self.quota_bytes}/{self.trainer_pod_uid}"
 
     @property
     def pause_timeout_ns(self) -> int:

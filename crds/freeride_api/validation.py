@@ -52,20 +52,3 @@ def duration(minimum: str, maximum: str) -> WithJsonSchema:
         f"must be a duration from {minimum} to {maximum}, written like 500ms, 30s or 5m",
     )
     return WithJsonSchema({"type": "string", "maxLength": 32} | rules(check))
-
-
-def open_object(properties: Schema | None = None, **keywords: Any) -> Schema:
-    """An object of which we describe only some fields. Whole pod schemas would make the CRDs too large."""
-    described = {"properties": properties} if properties else {}
-    return {"type": "object", "x-kubernetes-preserve-unknown-fields": True, **described, **keywords}
-
-
-def pod_template(pod: Schema, container: Schema) -> WithJsonSchema:
-    strings = {"type": "object", "additionalProperties": {"type": "string"}}
-    containers = {"type": "array", "maxItems": 32, "items": open_object(container)}
-    spec = {"containers": containers | {"minItems": 1}, "initContainers": containers, **pod}
-    properties = {
-        "metadata": open_object({"labels": strings, "annotations": strings}),
-        "spec": open_object(spec, required=["containers"]),
-    }
-    return WithJsonSchema({"type": "object", "properties": properties, "required": ["spec"]})

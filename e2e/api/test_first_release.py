@@ -5,7 +5,8 @@ import subprocess
 import pytest
 import yaml
 
-from e2e.api.control_plane import ROOT
+from e2e.api.control_plane import ROOT, until
+from e2e.api.simulated import job, task, template
 from tests.first_release import FIRST_RELEASE
 
 
@@ -45,6 +46,30 @@ def test_every_field_of_spec_and_status_is_still_served(api):
     for old in crds:
         path = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{old['metadata']['name']}"
         assert served(old) - served(api.request("GET", path).json()) == set()
+
+
+def test_a_mistyped_template_that_it_stored_can_still_be_read_edited_and_corrected(api, tenant):
+    def takes(manifest):
+        trial = ["create", "-n", tenant.name, "--dry-run=server", "-f-"]
+        return api.kubectl(*trial, manifest=manifest, check=False).returncode == 0
+
+    mistyped = template(resources={"limits": {"memory": "1GB"}})
+    old = [task(template=template(args=["--epochs", 3])), job(template=mistyped)]
+    try:
+        api.kubectl("apply", "-f-", manifest={"apiVersion": "v1", "kind": "List", "items": released("crds")})
+        until(lambda: all(map(takes, old)))
+        for each in old:
+            tenant.apply(each)
+    finally:
+        api.kubectl("apply", "-f", ROOT / "crds")
+        until(lambda: not any(takes(each | {"metadata": {"name": "trial"}}) for each in old))
+    for each in old:
+        assert (
+            tenant.edit(each["metadata"]["name"], suspend=True)["spec"]["template"]
+            == each["spec"]["template"]
+        )
+    api.patch("sidetasks", tenant.name, "side/status", {"status": {"phase": "Failed"}})
+    assert tenant.edit("side", template=template())["spec"]["template"] == template()
 
 
 def test_its_examples_are_stored_whole_and_run(operator, new_tenant):

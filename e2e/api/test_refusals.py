@@ -73,8 +73,36 @@ REFUSED = [
     ),
     (
         "initContainers[0].env[0].name",
-        task(template=with_pod_fields(initContainers=[{"env": [{"name": "NVIDIA_X"}]}])),
+        task(template=with_pod_fields(initContainers=[{"name": "first", "env": [{"name": "NVIDIA_X"}]}])),
     ),
+    *(
+        (field, build(template=mistyped))
+        for build in (job, task)
+        for field, mistyped in [
+            ("containers[0].comand", template(comand=["python"])),
+            ("containers[0].command", template(command="python train.py")),
+            ("containers[0].args[1]", template(args=["--epochs", 3])),
+            ("containers[0].env[0].value", template(env=[{"name": "EPOCHS", "value": 3}])),
+            ("containers[0].resources.limit", template(resources={"limit": {"memory": "1Gi"}})),
+            ("resources.limits.memory", template(resources={"limits": {"memory": "1GB"}})),
+            ("resources.requests.cpu", template(resources={"requests": {"cpu": "2 cores"}})),
+            (
+                "volumeMounts[0].mountpath",
+                template(volumeMounts=[{"name": "v", "mountpath": "/v", "mountPath": "/v"}]),
+            ),
+            ("imagePullPolicy", template(imagePullPolicy="always")),
+            ("spec.template.spec.nodeselector", with_pod_fields(nodeselector={"a": "b"})),
+            (
+                "persistentVolumeClaim.name",
+                with_pod_fields(volumes=[{"name": "v", "persistentVolumeClaim": {"name": "c"}}]),
+            ),
+        ]
+    ),
+    ("spec.maxFailedIndexes", task(maxFailedIndexes=1)),
+    ("set maxWait, finishWithin or finishBy", task(fallback={})),
+    ("spec.fallback.finishWithin", task(fallback={"finishWithin": "2d"})),
+    ("spec.fallback.finishBy", task(fallback={"finishBy": "2030-01-31 08:00"})),
+    ("spec.harvest.lendMemory", job(harvest={"lendMemory": True})),
 ]
 
 
@@ -90,10 +118,10 @@ def test_ordinary_amounts_of_memory_are_accepted(try_out, amount):
     assert try_out(task(gpuMemory=amount))["spec"]["gpuMemory"] == amount
 
 
-def test_a_template_keeps_plain_numbers_and_fields_that_we_do_not_know(try_out):
-    pod = template(
-        resources={"limits": {"cpu": 1, "nvidia.com/gpu": 1}, "requests": {"cpu": 0.5}}, future=[1]
-    )
+def test_a_template_keeps_plain_numbers_nulls_and_the_parts_that_are_not_checked(try_out):
+    pod = template(resources={"limits": {"cpu": 1, "nvidia.com/gpu": 1}, "requests": {"cpu": 0.5}}, args=None)
+    pod["metadata"] = {"creationTimestamp": None}
+    pod["spec"]["volumes"] = [{"name": "a", "emptyDir": None}, {"name": "b", "csi": {"driver": "any"}}]
     assert try_out(job(template=pod))["spec"]["template"] == pod
 
 
@@ -117,7 +145,6 @@ def test_kubectl_apply_refuses_an_unknown_field(api, namespace):
         (job(), {"harvest": {"sharing": "Shared"}}, "spec.harvest.sharing"),
         (job(harvest={"sharing": "Shared"}), {"harvest": None}, "spec.harvest.sharing"),
         (job(selector=SELECTOR), {"selector": {"matchLabels": {"app": "other"}}}, "spec.selector"),
-        (task(), {"template": template(args=["--more"])}, "spec.template"),
         (task(), {"completions": 2}, "spec.completions"),
         (task(), {"checkpoint": {"path": "/ckpt"}}, "spec.checkpoint"),
         (task(checkpoint={"path": "/ckpt"}), {"checkpoint": {"path": "/other"}}, "spec.checkpoint"),

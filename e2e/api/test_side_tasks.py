@@ -31,7 +31,10 @@ def test_a_task_is_pinned_to_a_trainers_gpu_reports_progress_and_completes(api, 
         pod["metadata"]["uid"],
         trainer["metadata"]["uid"],
     )
-    assert pod["spec"]["containers"][0]["resources"]["limits"] == {"freeride.dev/gpu-1": "1", "memory": "8Gi"}
+    assert pod["spec"]["containers"][0]["resources"]["limits"] == {
+        "freeride.dev/gpu-1": "1",
+        "memory": "12Gi",
+    }
     assert environment(pod)["NVIDIA_VISIBLE_DEVICES"] == node.devices[1]["id"]
     assert environment(pod)["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] == "0=4096M"
     assert environment(pod)["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] == "50"
@@ -218,10 +221,14 @@ def test_a_template_that_pod_security_refuses_reaches_a_condition(tenant, node):
     assert tenant.status("side")["failed"] == 0
 
 
-def test_a_bad_template_fails_the_task_in_plain_words(tenant, node):
+def test_a_bad_template_fails_the_task_in_plain_words_until_it_is_corrected(tenant, node):
     tenant.train(node, [8])
-    tenant.apply(task(template=template(comand=["python"]), gpuMemory="1Gi"))
-    assert "comand" in tenant.condition("side", "Failed", "InvalidTemplate")["message"]
+    tenant.apply(
+        task(template=template(volumeMounts=[{"name": "nowhere", "mountPath": "/v"}]), gpuMemory="1Gi")
+    )
+    assert "nowhere" in tenant.condition("side", "Failed", "InvalidTemplate")["message"]
+    tenant.edit("side", template=template())
+    tenant.placed("side", attempts=2)
 
 
 def test_a_deleted_tasks_memory_is_not_given_away_until_its_pod_has_stopped(api, tenant, node):

@@ -48,6 +48,13 @@ def test_the_chart_refuses_a_large_template_and_an_older_resource_stays_usable(a
             with pytest.raises(requests.HTTPError, match="limit of 128Ki as JSON; move scripts"):
                 tenant.apply(build(template=large))
             tenant.apply(build(template=weighing(ROOM_BYTES)))
+        with pytest.raises(requests.HTTPError, match="limit of 128Ki"):
+            tenant.edit("side", template=large)
+        with pytest.raises(requests.HTTPError, match="unknown resource: memroy; use cpu"):
+            tenant.edit("side", template=template(resources={"limits": {"cpu": 0.5, "memroy": "1Gi"}}))
+        tenant.edit(
+            "side", template=template(resources={"limits": {"example.com/fpga": 1}, "requests": None})
+        )
         tenant.apply(job("watcher", selector={}))
         assert tenant.edit("older", suspend=True)["spec"]["template"] == large
         api.delete("sidetasks", tenant.name, "older")
@@ -76,7 +83,7 @@ def test_a_job_that_started_before_the_limit_restarts_and_a_new_one_fails_with_t
 def test_the_operators_memory_is_bounded_whatever_templates_are_stored(api, tenant):
     huge = weighing(1_200_000)
     # Parsed, this one takes twenty times its size.
-    intricate = template(future=[{"a": []}] * (ROOM_BYTES // len('{"a":[]},')))
+    intricate = template(resizePolicy=[{"a": []}] * (ROOM_BYTES // len('{"a":[]},')))
     for number in range(230):
         tenant.apply(task(f"huge-{number}", template=huge, suspend=True))
     for number in range(100):

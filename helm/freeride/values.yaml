@@ -44,6 +44,12 @@ sideTasks:
   slotsPerDevice: 4
   # A SideTask's spec.priority is capped at this.
   maxPriority: 100
+  # The most side pods that one namespace may have in bubbles. By default, any number.
+  maxSlots: null
+  # The most ephemeral storage that a side pod may use, such as 20Gi. By default, any amount.
+  ephemeralStorageLimit: ""
+  # Those three for single namespaces, such as {students: {maxSlots: 8, maxPriority: 0}}.
+  namespaces: {}
   # Host memory, for containers that set no limit.
   memoryLimit: 8Gi
   # The cap on a side pod's terminationGracePeriodSeconds. A trainer that needs its room may wait this long.

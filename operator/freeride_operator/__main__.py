@@ -30,12 +30,16 @@ async def operate(options: Namespace, api: Api, lease: Lease) -> None:
     reconciler = Reconciler(api, lease, options.settings)
     cluster = reconciler.cluster
     REGISTRY.register(metrics.Savings(cluster.jobs.items, options.settings.prices))
+    REGISTRY.register(metrics.Progress(cluster.tasks.items))
     watches = Watches(api, cluster.caches, options.watch_timeout)
     async with probes.serving(watches, options.address, options.port), asyncio.TaskGroup() as group:
         await watches.await_definitions()
         upgrades = mps_pods.keep_current(api, options.namespace, cluster.pods.items, watches.catch_up)
         # These are made before kopf starts, because it takes later tasks for its own.
-        tasks = [*map(group.create_task, (reconciler.run(watches.catch_up), watches.audit(), upgrades))]
+        logs = cluster.logs.follow(
+            api, lambda: (pod for pod in cluster.own_devices.holders() if cluster.can_hear(pod.node))
+        )
+        tasks = [*map(group.create_task, (reconciler.run(watches.catch_up), watches.audit(), upgrades, logs))]
         await watches.run()
         for task in tasks:
             task.cancel()

@@ -9,7 +9,7 @@ from freeride_api.fields import Json
 from freeride_api.names import Backend
 from freeride_api.quantity import parse_bytes
 from freeride_api.savings import Prices
-from freeride_operator.settings import Settings
+from freeride_operator.settings import Settings, Share
 
 
 def parse_options(arguments: Sequence[str] | None = None) -> Namespace:
@@ -36,6 +36,14 @@ def parse_options(arguments: Sequence[str] | None = None) -> Namespace:
         help="the cap on a side pod's grace period",
     )
     add("--max-priority", type=int, help="the cap on a SideTask's priority")
+    add("--max-slots", type=int, help="the most side pods that a namespace may have in bubbles")
+    add(
+        "--side-storage-limit",
+        dest="side_storage_bytes",
+        type=memory,
+        help="of a side pod's ephemeral storage",
+    )
+    add("--namespace-caps", type=json.loads, default={}, help="the chart's sideTasks.namespaces, as JSON")
     add("--training-price", type=float, default=prices.training_per_hour, help="of a device-hour")
     add("--side-price", type=float, default=prices.side_per_hour, help="of a device-hour")
     add("--address", help="to serve /healthz, /readyz and /metrics on, if not all")
@@ -45,10 +53,21 @@ def parse_options(arguments: Sequence[str] | None = None) -> Namespace:
     given = parser.parse_args(arguments)
     try:
         given.prices = Prices(given.training_price, given.side_price)
+        given.shares = {name: _share(caps, given) for name, caps in given.namespace_caps.items()}
     except ValueError as error:
         parser.error(str(error))
     given.settings = Settings(**{each.name: getattr(given, each.name) for each in fields(Settings)})
     return given
+
+
+def _share(caps: Json, given: Namespace) -> Share:
+    """What a namespace's entry leaves out is as for all namespaces."""
+    storage = caps.get("ephemeralStorageLimit")
+    return Share(
+        caps.get("maxPriority", given.max_priority),
+        caps.get("maxSlots", given.max_slots),
+        parse_bytes(storage) if storage else given.side_storage_bytes,
+    )
 
 
 def _seconds(text: str) -> int:

@@ -1,6 +1,6 @@
 """What a planner decides, and the life cycle that jobs and side tasks share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Generic, TypeVar
@@ -21,7 +21,16 @@ HURRIED_GRACE_SECONDS = 6
 _PHASE_LAG = timedelta(seconds=5)
 _MESSAGE_LIMIT = 1000
 _EVENT_TYPES = {str(reason): reason.event_type for reason in Reason}
-_UNEVENTFUL = frozenset({Reason.NOT_RUNNING, Reason.PODS_STARTING, Reason.BACKING_OFF})
+_UNEVENTFUL = frozenset(
+    {
+        Reason.NOT_RUNNING,
+        Reason.PODS_STARTING,
+        Reason.BACKING_OFF,
+        Reason.PARKED,
+        Reason.LENGTH_UNKNOWN,
+        Reason.ON_SCHEDULE,
+    }
+)
 
 
 def backoff(setbacks: int) -> timedelta:
@@ -64,10 +73,13 @@ class Plan(Generic[S]):
     hurried: tuple[Pod, ...] = ()  # those of `delete` that get a short grace period
     stop: tuple[Pod, ...] = ()  # their containers are ended, and their logs stay
     adopt: tuple[Pod | Service, ...] = ()  # they have no owner, and the resource is to be it
+    annotate: tuple[tuple[Pod, Mapping[str, str]], ...] = ()
 
     @property
     def acts(self) -> bool:
-        return bool(self.delete or self.create or self.events or self.expired or self.stop or self.adopt)
+        return any(
+            (self.delete, self.create, self.events, self.expired, self.stop, self.adopt, self.annotate)
+        )
 
 
 class Draft(Generic[S]):
@@ -113,6 +125,9 @@ class Draft(Generic[S]):
 
     def adopt(self, orphans: Iterable[Pod | Service]) -> None:
         self._plan.adopt += tuple(orphans)
+
+    def annotate(self, pod: Pod, annotations: Mapping[str, str]) -> None:
+        self._plan.annotate += ((pod, annotations),)
 
     def event(self, reason: str, message: str) -> None:
         self._plan.events += (Event(reason, message[:_MESSAGE_LIMIT]),)
@@ -206,10 +221,16 @@ class Draft(Generic[S]):
         self.set(conditions=conditions)
         for new in conditions:
             old, told = self.before.condition(new.type), {event.reason for event in plan.events}
-            if (old is None or old.reason != new.reason) and new.reason not in told | _UNEVENTFUL:
+            returned = old is not None and (old.reason, new.reason) == (Reason.PARKED, Reason.PODS_RUNNING)
+            if (
+                (old is None or old.reason != new.reason)
+                and new.reason not in told | _UNEVENTFUL
+                and not returned
+            ):
                 self.event(new.reason, new.message)
         deleted = {pod.uid: pod for pod in plan.delete}
         plan.delete = tuple(deleted.values())
+        plan.annotate = tuple(each for each in plan.annotate if each[0].uid not in deleted)
         plan.stop = tuple(pod for pod in plan.stop if pod.uid not in deleted)
         return plan
 

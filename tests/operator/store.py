@@ -17,6 +17,7 @@ from freeride_api.client import Api, ApiError
 class Store(Api):
     def __init__(self):
         self.objects, self.writes = {}, []
+        self.logs = {}  # by pod name
         self.before = lambda method, path: None  # may raise, wait, or let time pass
         self._on_write = lambda plural, verb: None
         self._versions, self._lock = itertools.count(1), threading.RLock()
@@ -32,6 +33,9 @@ class Store(Api):
 
     def written(self, method, kind):
         return [path for verb, path in self.writes if verb == method and f"/{kind.plural}" in path]
+
+    def read_text(self, path, query, seconds):
+        return self.logs.get(path.split("/")[-2], "")
 
     def _exchange(self, method, path, query, media, body):
         self.before(method, path)

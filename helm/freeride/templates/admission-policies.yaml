@@ -63,16 +63,33 @@ spec:
   # The operator checks again, by the exact size.
   failurePolicy: Ignore
   matchConstraints:
-    # Not UPDATE: a template is immutable, and a resource that is older than the limit must stay editable.
     resourceRules:
       - apiGroups: [freeride.dev]
         apiVersions: ["*"]
-        operations: [CREATE]
+        operations: [CREATE, UPDATE]
         resources: [pipelinetrainingjobs, sidetasks]
+  matchConditions:
+    # A resource that is older than these rules must stay editable.
+    - name: a-new-template
+      expression: has(object.spec.template) && (oldObject == null || object.spec.template != oldObject.spec.template)
+  variables:
+    - name: unknown
+      expression: >-
+        (object.spec.template.spec.containers + object.spec.template.spec.?initContainers.orValue([]))
+        .filter(each, has(each.resources) && each.resources != null)
+        .map(each, [each.resources.?limits.orValue(null), each.resources.?requests.orValue(null)]
+          .filter(amounts, amounts != null)
+          .map(amounts, amounts.filter(name, !name.matches('^(cpu|memory|ephemeral-storage)$|^hugepages-|/')).join(' '))
+          .join(' '))
+        .join(' ').trim()
   validations:
     # A CRD's own rules cannot see the fields that its schema leaves open. This text is JSON with spaces.
-    - expression: "!has(object.spec.template) || size('%s'.format([object.spec.template])) <= 131072"
+    - expression: "size('%s'.format([object.spec.template])) <= 131072"
       message: spec.template is over the limit of 128Ki as JSON; move scripts and data to a ConfigMap or a volume
+    - expression: variables.unknown == ''
+      messageExpression: >-
+        'spec.template asks for an unknown resource: ' + variables.unknown
+        + '; use cpu, memory, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME'
 {{- range list "freeride-pod-resources" "freeride-own-node" "freeride-template-size" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

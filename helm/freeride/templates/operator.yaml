@@ -42,6 +42,15 @@ spec:
             - --side-memory-limit={{ .Values.sideTasks.memoryLimit }}
             - --max-side-grace={{ .Values.sideTasks.maxGraceSeconds | default 60 | int }}
             - --max-priority={{ int .Values.sideTasks.maxPriority }}
+            {{- if not (kindIs "invalid" .Values.sideTasks.maxSlots) }}
+            - --max-slots={{ int .Values.sideTasks.maxSlots }}
+            {{- end }}
+            {{- with .Values.sideTasks.ephemeralStorageLimit }}
+            - --side-storage-limit={{ . }}
+            {{- end }}
+            {{- with .Values.sideTasks.namespaces }}
+            - {{ printf "--namespace-caps=%s" (toJson .) | quote }}
+            {{- end }}
             - --training-price={{ .Values.prices.training }}
             - --side-price={{ .Values.prices.side }}
             - --log-level={{ .Values.logLevel }}
@@ -75,6 +84,8 @@ rules:
   - {apiGroups: [freeride.dev], resources: [harvestnodes], verbs: [list, watch]}
   # patch is for adopting what an earlier job of the same name left, and for stopping a pod without losing its logs.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
+  # For the end of an evicted side pod's log, and the progress of one that has a device of its own.
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch]}
   - {apiGroups: [""], resources: [nodes, resourcequotas, limitranges], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}

@@ -26,6 +26,7 @@ spec:
           command: [python, -m, freeride_sidecar.warden]
           args:
             - --state-dir=/var/run/freeride-state
+            - --socket=/var/run/freeride/freeride.sock
             {{- if eq .Values.backend "nvidia" }}
             - --mps-pipe-dir=/var/run/freeride-mps
             - {{ printf "--driver-root=%s" (.Values.nvidia.driverRoot | default "") | quote }}
@@ -34,5 +35,10 @@ spec:
             # On uninstalling, the sidecar must go first: the warden's last act is to check for it.
             preStop: {sleep: {seconds: 6}}
           resources: {{ toJson .Values.warden.resources }}
-          volumeMounts: {{- include "freeride.taskMounts" . | nindent 12 }}
-      volumes: {{- include "freeride.taskVolumes" . | nindent 8 }}
+          volumeMounts:
+            {{- include "freeride.taskMounts" . | nindent 12 }}
+            - {name: socket, mountPath: /var/run/freeride}
+      volumes:
+        {{- include "freeride.taskVolumes" . | nindent 8 }}
+        - name: socket
+          hostPath: {path: /var/run/freeride, type: DirectoryOrCreate}

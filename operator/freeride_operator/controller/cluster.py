@@ -12,7 +12,9 @@ from freeride_api.job import PipelineTrainingJob
 from freeride_api.matching import job_of
 from freeride_api.node import HarvestNode, NodeStatus
 from freeride_api.task import Placement, SideTask
+from freeride_operator.controller.logs import Logs
 from freeride_operator.controller.namespaces import Namespaces
+from freeride_operator.controller.own_devices import OwnDevices
 from freeride_operator.controller.stored_templates import parse_stored
 from freeride_operator.jobs.link import Room
 from freeride_operator.jobs.view import HeldDevice, JobView
@@ -20,7 +22,7 @@ from freeride_operator.kube.cache import Cache, Handler, Parser, T
 from freeride_operator.objects.charges import ResourceQuota
 from freeride_operator.objects.events import FailedSetUp, WarningEvent, parse_event
 from freeride_operator.objects.limit_ranges import LimitRange
-from freeride_operator.objects.nodes import Absence, Amounts, Node, absence_on, remaining
+from freeride_operator.objects.nodes import Absence, Amounts, Needs, Node, absence_on, remaining
 from freeride_operator.objects.pods import Pod
 from freeride_operator.objects.services import Service
 from freeride_operator.objects.templates import TemplateError
@@ -83,9 +85,23 @@ class Cluster:
         self._failed_set_ups = events.index(
             lambda each: [each.pod_uid] if isinstance(each, FailedSetUp) else []
         )
+        self._tasks_of_job = self.tasks.index(lambda task: [each.job for each in task.status.placements])
+        self.placed_in = self.tasks.index(
+            lambda task: [task.metadata.namespace] if task.status.placements else []
+        )
+        self.own_devices = OwnDevices(
+            settings.backend.trainer_resource,
+            self.jobs,
+            self.tasks,
+            self.pods,
+            self._nodes,
+            self._pods_on,
+            lambda pod: self._job_of(pod) is not None,
+        )
+        self.logs = Logs(listener.progressed)
         self.created_pods: set[str] = set()
         self._absences: dict[str, Absence] = {}
-        self._requests: dict[str, Amounts] = {}
+        self._needs: dict[str, Needs] = {}
         self._hosts: dict[str, Host] = {}
         self._stale_hosts: set[str] = set()
 
@@ -130,7 +146,15 @@ class Cluster:
             absences=self._absences,
             allowance=self.namespaces.allowance(namespace)[0],
             limit_ranges=self.namespaces.ranges_in[namespace],
+            job_named=lambda key: self._job_named.first(tuple(key.split("/"))),
+            log_of=partial(self.logs.of, namespace),
+            spare_devices=self.own_devices.spare,
+            reclaimed=self.own_devices.going,
         )
+
+    def can_hear(self, node: str) -> bool:
+        found = self._node_named.first(node)
+        return found is not None and found.ready
 
     def _explained(self, pod: Pod) -> Pod:
         """With the trouble that only an Event tells of."""
@@ -164,20 +188,22 @@ class Cluster:
 
     def _side_pod(self, task: SideTask, placement: Placement) -> SidePod:
         uid = task.metadata.uid
-        if uid not in self._requests:
+        if uid not in self._needs:
             try:
-                self._requests[uid] = self.namespaces.builder(task).needs().requests
+                self._needs[uid] = self.namespaces.builder(task).needs()
             except TemplateError:
-                self._requests[uid] = {}
+                self._needs[uid] = Needs()
         return SidePod(
             task_uid=uid,
             pod=placement.pod,
             quota_bytes=placement.quota_bytes,
-            priority=self._settings.capped(task.spec.priority),
-            requests=self._requests[uid],
+            priority=self._settings.capped(task.spec.priority, task.metadata.namespace),
+            requests=self._needs[uid].with_memory(placement.host_bytes).requests,
             leaving=placement.eviction is not None,
             spare_bytes=spare_bytes(task, placement),
             order=placement.placed_at.timestamp(),
+            namespace=task.metadata.namespace,
+            can_park=placement.can_park,
         )
 
     def _side_pods_of(self, task: SideTask | None) -> dict[tuple[str, str, str], SidePod]:
@@ -186,6 +212,7 @@ class Cluster:
         return {
             (each.node, each.trainer_pod_uid, each.pod): self._side_pod(task, each)
             for each in task.status.placements
+            if not each.own_device
         }
 
     def _room(self) -> Room:
@@ -201,7 +228,7 @@ class Cluster:
 
     def _placements_on(self, node: str) -> list[tuple[SideTask, Placement]]:
         placed = ((task, each) for task in self._tasks_on[node] for each in task.status.placements)
-        return [(task, each) for task, each in placed if each.node == node]
+        return [(task, each) for task, each in placed if each.node == node and not each.own_device]
 
     def _job_of(self, pod: Pod) -> PipelineTrainingJob | None:
         owner = self.jobs.items.get(pod.owner.uid) if pod.owner else None
@@ -234,6 +261,11 @@ class Cluster:
     ) -> None:
         self._listener.changed(job.metadata.uid)
         self.namespaces.changed(job.metadata.namespace)
+        if not (old and new) or (old.spec, old.status.completion_time) != (
+            new.spec,
+            new.status.completion_time,
+        ):
+            self._affect(self._tasks_of_job[job.metadata.key])  # some may be parked, and have no trainer
         if old and new and (old.spec, old.metadata.labels) == (new.spec, new.metadata.labels):
             return
         namespace, selector = job.metadata.namespace, job.spec.selector
@@ -244,8 +276,11 @@ class Cluster:
 
     def _task_changed(self, task: SideTask, old: SideTask | None, new: SideTask | None) -> None:
         self._listener.changed(task.metadata.uid)
-        before, after = self._side_pods_of(old), self._side_pods_of(new)
-        if before != after:
+        before = self._side_pods_of(old)
+        if old and new and old.metadata.generation != new.metadata.generation:
+            self._needs.pop(task.metadata.uid, None)
+        after = self._side_pods_of(new)
+        if before != after or _own_pods(old) != _own_pods(new):
             self.namespaces.changed(task.metadata.namespace)
         for key in before.keys() | after.keys():
             node, trainer_pod_uid, _ = key
@@ -256,9 +291,9 @@ class Cluster:
                 if job := self._harvested_job(trainer_pod_uid):
                     self._listener.progressed(job.metadata.uid)
         if new is None:
-            self._requests.pop(task.metadata.uid, None)
+            self._needs.pop(task.metadata.uid, None)
 
-    def _pod_changed(self, _: Pod, old: Pod | None, new: Pod | None) -> None:
+    def _pod_changed(self, changed: Pod, old: Pod | None, new: Pod | None) -> None:
         if (first := old or new) and first.alive and (job := self._job_of(first)) and job.spec.selector:
             self.namespaces.watched_pod_changed(job, old, new)
         for pod in filter(None, (old, new)):
@@ -271,6 +306,13 @@ class Cluster:
             elif pod.owner:
                 self._listener.changed(pod.owner.uid)
             self._stale_hosts.update(_nodes_taken_by(pod))
+            for node in _nodes_taken_by(pod):
+                self.own_devices.node_changed(node)
+        if new:
+            self.logs.pod_changed(new)
+        for holder in self.own_devices.pod_changed(changed):
+            assert holder.owner is not None
+            self._listener.changed(holder.owner.uid)
         for node in _nodes_taken_by(old) - _nodes_taken_by(new):
             self._listener.opened(node)
         if old and new is None:
@@ -278,6 +320,7 @@ class Cluster:
 
     def _node_changed(self, node: Node, old: Node | None, new: Node | None) -> None:
         self._host_changed(node.name)
+        self.own_devices.node_changed(node.name)
         current, earlier = self._node_named.first(node.name), self._absences.pop(node.name, None)
         absence = absence_on(current, self._settings.backend, earlier, datetime.now(UTC)) if current else None
         if absence:
@@ -325,12 +368,16 @@ class Cluster:
         for task in self.namespaces.tasks_in[limit_range.namespace]:
             self._listener.changed(task.metadata.uid)
             if not task.status.placements:
-                self._requests.pop(task.metadata.uid, None)
+                self._needs.pop(task.metadata.uid, None)
 
 
 def _nodes_taken_by(pod: Pod | None) -> set[str]:
     """Room that is being cleared for a trainer is not for the side task that was just cleared out of it."""
     return {pod.node or pod.nominated_node} - {""} if pod and not pod.finished else set()
+
+
+def _own_pods(task: SideTask | None) -> list[str]:
+    return [each.pod for each in task.status.placements if each.own_device] if task else []
 
 
 def _orphaned_by(pod: Pod) -> list[tuple[str, str]]:
@@ -339,7 +386,10 @@ def _orphaned_by(pod: Pod) -> list[tuple[str, str]]:
 
 
 def _offers(status: NodeStatus) -> object:
-    devices = [(each.id, each.state, each.owner, each.offered_bytes, each.problem) for each in status.devices]
+    devices = [
+        (each.id, each.state, each.owner, each.offered_bytes, each.lendable_bytes, each.problem)
+        for each in status.devices
+    ]
     return status.mps, status.problems, devices
 
 

@@ -9,7 +9,7 @@ from freeride_api import names
 from freeride_api.job import PipelineTrainingJob
 from freeride_api.task import Placement, SideTask
 from freeride_operator.kube.cache import Cache
-from freeride_operator.objects.charges import ResourceQuota
+from freeride_operator.objects.charges import SLOTS, Cap, ResourceQuota
 from freeride_operator.objects.events import RefusedPod, WarningEvent
 from freeride_operator.objects.limit_ranges import LimitRange
 from freeride_operator.objects.pods import Pod
@@ -51,8 +51,14 @@ class Namespaces:
         return PodBuilder(task, self._settings, self.ranges_in[task.metadata.namespace])
 
     def changed(self, namespace: str) -> None:
-        if self._allowances.pop(namespace, None) or self._quotas_in.first(namespace):
+        if self._allowances.pop(namespace, None) or self._is_capped(namespace):
             self._outdated(namespace)
+
+    def _is_capped(self, namespace: str) -> bool:
+        slots = self._settings.share_of(namespace).max_slots
+        return bool(
+            self._quotas_in.first(namespace) or (slots is not None and self.tasks_in.first(namespace))
+        )
 
     def watched_pod_changed(self, job: PipelineTrainingJob, old: Pod | None, new: Pod | None) -> None:
         """A selector job's live pod that ends leaves a vacancy, and one that appears fills one."""
@@ -68,7 +74,7 @@ class Namespaces:
 
     def allowance(self, namespace: str) -> tuple[Allowance, datetime | None]:
         """Also when it will change by itself, because something stops being kept for a trainer."""
-        if not self._quotas_in.first(namespace):
+        if not self._is_capped(namespace):
             self._vacancies.pop(namespace, None)
             return Allowance(), None
         now = datetime.now(UTC)
@@ -99,6 +105,8 @@ class Namespaces:
 
         caps = [cap for quota in self._quotas_in[namespace] for cap in quota.caps]
         caps.sort(key=lambda cap: (cap.quota, cap.resource))
+        if (slots := self._settings.share_of(namespace).max_slots) is not None:
+            caps.append(Cap("", SLOTS, slots))
         side_pods = list(self._side_pods(namespace, [pod for pod in pods if _is_side_pod(pod)]))
         until = min([*(each.until for each in vacancies), *map(trainers.held_until, refusals)], default=None)
         return divide(caps, list(map(holder, others)), side_pods, wanted), until
@@ -110,7 +118,7 @@ class Namespaces:
 
         def rank(entry: tuple[SideTask, Placement]) -> tuple[bool, int, datetime, int]:
             task, each = entry
-            priority = self._settings.capped(task.spec.priority)
+            priority = self._settings.capped(task.spec.priority, namespace)
             return each.eviction is not None, -priority, each.placed_at, each.index
 
         for task, placement in sorted(placed, key=rank):
@@ -118,7 +126,9 @@ class Namespaces:
                 yield _side_holder(pod)
             elif placement.pod_uid is None and placement.eviction is None:
                 with suppress(TemplateError):
-                    charge = self.builder(task).charge(placement.quota_bytes, placement.device_index)
+                    builder = self.builder(task)
+                    shape = placement.quota_bytes, placement.device_index, placement.host_bytes
+                    charge = builder.own_charge() if placement.own_device else builder.charge(*shape)
                     yield Holder(placement.pod, charge, exists=False, task_uid=task.metadata.uid)
         for pod in sorted(unplaced.values(), key=lambda pod: pod.created_at, reverse=True):
             yield _side_holder(pod)

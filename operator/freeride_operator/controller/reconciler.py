@@ -23,7 +23,8 @@ from freeride_operator.kube.lease import Lease
 from freeride_operator.placement.policy import Start, Wait, place
 from freeride_operator.plan import Plan, Refusal, Resource, backoff
 from freeride_operator.settings import Settings
-from freeride_operator.tasks.planner import Queued, plan_task
+from freeride_operator.tasks.placing import Queued
+from freeride_operator.tasks.planner import plan_task
 from freeride_operator.tasks.view import Claim
 
 CONCURRENT_PLANS = 16
@@ -125,14 +126,19 @@ class Reconciler:
         task = self.cluster.tasks.items.get(uid)
         if task is None or task.metadata.creation_timestamp is None:
             return ()
-        return -self._settings.capped(task.spec.priority), task.metadata.creation_timestamp.timestamp()
+        namespace = task.metadata.namespace
+        priority, placed = (
+            self._settings.capped(task.spec.priority, namespace),
+            self.cluster.placed_in.count(namespace),
+        )
+        return -priority, placed, task.metadata.creation_timestamp.timestamp()
 
     def _share_quotas(self, namespace: str) -> None:
         """Wakes the side tasks that must give way to a trainer, and those for which there is room now."""
         allowance, until = self.cluster.namespaces.allowance(namespace)
         if until:
             self._wake(_NAMESPACE + namespace, (until - datetime.now(UTC)).total_seconds())
-        for pod in allowance.victims:
+        for pod in (*allowance.victims, *allowance.surplus):
             self.changed(allowance.side_pods[pod].task_uid)
         for uid, queued in self._waiting.items():
             if queued.demand.namespace == namespace and queued.charge and not self._is_held_by_quota(queued):
@@ -293,6 +299,6 @@ def _decisions(status: RunStatus) -> object:
         return common, status.ready, status.workers, [(stage.device, stage.state) for stage in status.stages]
     assert isinstance(status, TaskStatus)
     return common, [
-        (each.pod, each.pod_uid, each.eviction, bool(each.state), each.steps > 0)
+        (each.pod, each.pod_uid, each.node, each.notice, each.eviction, bool(each.state), each.steps > 0)
         for each in status.placements
     ]

@@ -56,6 +56,7 @@ def parse_stored(model: type[R], body: Json) -> R:
     else:
         at_work = bool(status.workers) and status.completion_time is None
     at_rest = resource.spec.suspend or status.completion_time is not None
+    at_rest &= status.observed_generation == resource.metadata.generation  # an edit has yet to be taken in
     # One that is over the limit and yet has started is older than the limit, and must be able to restart.
     usable = len(text) <= TEMPLATE_LIMIT_BYTES or status.start_time is not None
     packed = zlib.compress(text, level=1) if at_work or (usable and not at_rest) else None

@@ -10,7 +10,7 @@ from typing import Any
 from freeride_api import names
 from freeride_api.client import Api, ApiError
 from freeride_api.fields import Json, Metadata
-from freeride_api.kinds import EVENTS, PODS, SERVICES, Kind
+from freeride_api.kinds import EVENTS, PODS, SERVICES, TASKS, Kind
 from freeride_operator.controller.cluster import Cluster
 from freeride_operator.kube.lease import Lease
 from freeride_operator.objects.pods import STOPPING_DEADLINE_SECONDS, Pod
@@ -41,9 +41,13 @@ class Writer:
         """Does all of a plan but its status. Stops at the first object that the API server refuses."""
         try:
             for pod in plan.delete:
+                if kind is TASKS and pod not in plan.hurried and self._cluster.can_hear(pod.node):
+                    await self._cluster.logs.read(self._api, pod)
                 await self._delete(PODS, pod, HURRIED_GRACE_SECONDS if pod in plan.hurried else None)
             for pod in plan.stop:
                 await self._stop(pod)
+            for pod, annotations in plan.annotate:
+                await self._patch(PODS, pod, {"metadata": {"annotations": annotations}})
             if plan.expired:
                 await self._delete(kind, metadata)
             for manifest in plan.create:

@@ -26,6 +26,9 @@ class Index(Generic[T]):
     def __getitem__(self, key: Hashable) -> list[T]:
         return list(self._groups.get(key, {}).values())
 
+    def count(self, key: Hashable) -> int:
+        return len(self._groups.get(key, ()))
+
     def first(self, key: Hashable) -> T | None:
         """The newest: an object that was replaced under the same name may linger for a moment."""
         return next(reversed(self._groups.get(key, {}).values()), None)

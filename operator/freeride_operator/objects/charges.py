@@ -4,11 +4,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from freeride_api import names
 from freeride_api.fields import Json, Requirement
 from freeride_operator.objects.nodes import Amounts, amounts_of, limits_of, requests_of
 
 # The only count that a pod stays in after it has finished.
 _OBJECT_COUNT = "count/pods"
+# What the chart caps, and no ResourceQuota can: a pod's slot, on whichever device.
+SLOTS = "slots"
 _BARE_REQUESTS = ("cpu", "memory", "ephemeral-storage", "hugepages-")
 _REFUSAL = re.compile(r'pods "[^"]*" is forbidden: exceeded quota: [^,]+, requested: (\S+), used:')
 
@@ -30,6 +33,8 @@ class Charge:
         amounts = {"pods": requests.pop("pods"), _OBJECT_COUNT: 1.0}
         amounts |= {f"requests.{name}": amount for name, amount in requests.items()}
         amounts |= {f"limits.{name}": amount for name, amount in limits.items()}
+        if any(name.startswith(names.SLOT_RESOURCE_PREFIX) for name in requests):
+            amounts[SLOTS] = 1
         scopes = {
             "Terminating" if spec.get("activeDeadlineSeconds") else "NotTerminating": "",
             "NotBestEffort" if requests.keys() & {"cpu", "memory"} else "BestEffort": "",
@@ -48,6 +53,10 @@ class Charge:
         except ValueError:  # anyone can write an Event
             return None
         return cls({_full_name(name): amount for name, amount in amounts.items()})
+
+    @property
+    def has_device(self) -> bool:
+        return any(f"requests.{backend.trainer_resource}" in self.amounts for backend in names.Backend)
 
     def at_least(self, other: "Charge | None") -> "Charge":
         theirs = other.amounts if other else {}

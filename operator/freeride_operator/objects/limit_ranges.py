@@ -10,6 +10,7 @@ from freeride_operator.objects.templates import child, containers_of
 
 # A small request also makes the side pod the first that the kernel kills when the node runs out.
 _MEMORY_REQUEST_BYTES = 256 * MIB
+_STORAGE = "ephemeral-storage"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,12 +75,54 @@ def limit_memory(spec: Json, ranges: Sequence[LimitRange], fallback_bytes: int, 
         container["resources"]["limits"]["memory"] = _quantity(max(int(limit), 1))
 
 
+def add_memory(spec: Json, ranges: Sequence[LimitRange], more_bytes: int) -> bool:
+    """Raises the main container's request and limit, after `limit_memory`, if its bounds allow."""
+    resources = child(spec["containers"][0], "resources")
+    limits = [_amount(each, "limits", "memory") or 0 for each in containers_of(spec)]
+    too_large = any(limits[0] + more_bytes > most for most in _memory(_items(ranges, "Container"), "max"))
+    too_large |= any(sum(limits) + more_bytes > most for most in _memory(_items(ranges, "Pod"), "max"))
+    if too_large or spec.get("resources"):  # those of the whole pod would have to rise too
+        return False
+    for bound in ("requests", "limits"):
+        if (amount := _amount(spec["containers"][0], bound, "memory")) is not None:
+            resources[bound]["memory"] = _quantity(math.ceil(amount) + more_bytes)
+    return True
+
+
+def limit_storage(spec: Json, ranges: Sequence[LimitRange], most_bytes: int) -> None:
+    """Keeps the containers' limits on ephemeral storage within this sum, and their requests least.
+
+    A kubelet that is short of disk first evicts the pods that use more than they request, by priority.
+    """
+    containers, items = containers_of(spec), _items(ranges, "Container")
+    given = [_amount(each, "limits", _STORAGE) for each in containers]
+    taken, unlimited = sum(filter(None, given)), given.count(None)
+    if taken > most_bytes or (unlimited and taken == most_bytes):
+        given, taken, unlimited = [None] * len(containers), 0, len(containers)
+    share = min([(most_bytes - taken) / max(unlimited, 1), *_bounds(items, "max", _STORAGE)])
+    ratio = min([math.inf, *_bounds(items, "maxLimitRequestRatio", _STORAGE)])
+    for container, own in zip(containers, given, strict=True):
+        limit = int(own or min(share, _amount(container, "limits", _STORAGE) or math.inf))
+        request = math.ceil(min(max([limit / ratio, *_bounds(items, "min", _STORAGE)]), limit))
+        child(container, "resources", "limits")[_STORAGE] = _quantity(limit)
+        child(container, "resources", "requests")[_STORAGE] = _quantity(request)
+
+
+def _amount(container: Json, bound: str, resource: str) -> float | None:
+    amount = ((container.get("resources") or {}).get(bound) or {}).get(resource)
+    return None if amount is None else float(parse_quantity(amount))
+
+
 def _items(ranges: Sequence[LimitRange], kind: str) -> list[Json]:
     return [item for each in ranges for item in each.items if item["type"] == kind]
 
 
 def _memory(items: Iterable[Json], bound: str) -> list[float]:
-    return [float(parse_quantity(item[bound]["memory"])) for item in items if "memory" in item.get(bound, ())]
+    return _bounds(items, bound, "memory")
+
+
+def _bounds(items: Iterable[Json], bound: str, resource: str) -> list[float]:
+    return [float(parse_quantity(item[bound][resource])) for item in items if resource in item.get(bound, ())]
 
 
 def _quantity(amount_bytes: int) -> str:

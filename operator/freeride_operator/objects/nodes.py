@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from freeride_api.fields import Json
@@ -96,6 +96,10 @@ class Needs:
         if self.affinity_terms and not any(_satisfies(node, term) for term in self.affinity_terms):
             return "does not match the pod's node affinity"
         return ""
+
+    def with_memory(self, more_bytes: int) -> "Needs":
+        requests = {**self.requests, "memory": self.requests.get("memory", 0) + more_bytes}
+        return replace(self, requests=requests) if more_bytes else self
 
     def shortages(self, free: Amounts) -> list[str]:
         return [name for name, amount in self.requests.items() if amount > max(free.get(name, 0), 0) + 1e-9]

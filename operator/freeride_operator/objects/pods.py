@@ -10,7 +10,7 @@ from freeride_api.fields import Json
 from freeride_api.matching import Owner, main_container, owner_of
 from freeride_api.names import Reason
 from freeride_operator.objects.charges import Charge
-from freeride_operator.objects.nodes import Amounts, requests_of
+from freeride_operator.objects.nodes import Amounts, Needs, requests_of
 
 # A pod that outlasts its grace period by this much is on a node that no longer answers.
 LOST_AFTER = timedelta(seconds=30)
@@ -49,6 +49,7 @@ class Exit:
     message: str
     at: datetime
     before_start: bool = False  # the main container never ran
+    output: str = ""  # of a side pod: its last lines, or the message that it left
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +89,10 @@ class Pod:
     # A job's worker that nothing owns any more, and the digest of the spec that it was made from.
     orphan: bool = False
     digest: str = ""
+    main_container: str = ""
+    scheduled_at: datetime | None = None
+    needs: Needs | None = None  # while the scheduler finds no node for it
+    notice: str = ""  # of a side pod: its placement's, as its sidecar has been told
 
     @classmethod
     def from_json(cls, body: Json) -> "Pod":
@@ -109,7 +114,9 @@ class Pod:
             disruption = cause
         labels, main = metadata.get("labels", {}), main_container(body)
         init_states, states = _states(status, "initContainerStatuses"), _states(status, "containerStatuses")
-        ending = _exit(main, status, created_at)
+        ending = _exit(main, status, created_at, keep_output=names.TASK_LABEL in labels)
+        scheduled, annotations = conditions.get("PodScheduled", {}), metadata.get("annotations", {})
+        unscheduled = scheduled.get("reason") == "Unschedulable" and "deletionTimestamp" not in metadata
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
@@ -123,7 +130,7 @@ class Pod:
             requests=requests,
             linked=names.LINK_RESOURCE in requests or not host_paths.isdisjoint(_SOCKET_DIRS),
             delete_by=_time(metadata.get("deletionTimestamp")),
-            trouble=_trouble(status, conditions.get("PodScheduled", {})),
+            trouble=_trouble(status, scheduled),
             exit=ending,
             node_fault=_node_fault(status),
             rejection=cause if rejected else "",
@@ -140,7 +147,11 @@ class Pod:
             cut_short=bool(cause or disruption),
             orphan={names.JOB_LABEL, names.WORKER_LABEL} <= labels.keys()
             and not metadata.get("ownerReferences"),
-            digest=metadata.get("annotations", {}).get(names.SPEC_DIGEST_ANNOTATION, ""),
+            digest=annotations.get(names.SPEC_DIGEST_ANNOTATION, ""),
+            main_container=main,
+            scheduled_at=_time(scheduled.get("lastTransitionTime")) if "nodeName" in spec else None,
+            needs=Needs.from_pod_spec(spec) if unscheduled and "nodeName" not in spec else None,
+            notice=annotations.get(names.PLACEMENT_ANNOTATION, ""),
         )
 
     @property
@@ -221,7 +232,7 @@ def _node_fault(status: Json) -> str:
     return ""
 
 
-def _exit(main: str, status: Json, created_at: datetime) -> Exit | None:
+def _exit(main: str, status: Json, created_at: datetime, *, keep_output: bool) -> Exit | None:
     ended = {
         each["name"]: end for each in _containers(status) if (end := each.get("state", {}).get("terminated"))
     }
@@ -233,4 +244,7 @@ def _exit(main: str, status: Json, created_at: datetime) -> Exit | None:
     detail = ": ".join(filter(None, (end.get("reason"), end.get("message", "").strip()[-400:])))
     message = f"container {name} exited with code {end['exitCode']}" + (f" ({detail})" if detail else "")
     before_start = main not in ended or end.get("reason") == "StartError"
-    return Exit(end["exitCode"], message, _time(end.get("finishedAt")) or created_at, before_start)
+    # With any other reason, the words are the kubelet's or the runtime's.
+    its_own = keep_output and end.get("reason") in ("Error", "OOMKilled")
+    output = end.get("message", "") if its_own else ""
+    return Exit(end["exitCode"], message, _time(end.get("finishedAt")) or created_at, before_start, output)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from freeride_api.fields import LabelSelector
-from freeride_api.job import PipelineTrainingJob
+from freeride_api.job import FIRST_CALL, PipelineTrainingJob
 from freeride_api.names import Reason
 from freeride_operator.objects.nodes import Amounts, Needs, Node, remaining
 
@@ -25,6 +25,8 @@ class SidePod:
     # How much less it would take if it were restarted, now that it has been profiled.
     spare_bytes: int = 0
     order: float = 0  # when it was placed
+    namespace: str = ""
+    can_park: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,7 @@ class Device:
     side_pods: tuple[SidePod, ...] = ()
     # Why it takes no side task at present.
     closed: tuple[Reason, str] | None = None
+    lendable_bytes: int = 0
     free_bytes: int = field(init=False)
     usable_share: float = field(init=False)  # of the time, for a task that can pause anywhere
 
@@ -50,6 +53,9 @@ class Device:
         taken_bytes = sum(each.quota_bytes for each in self.side_pods)
         object.__setattr__(self, "free_bytes", self.offered_bytes - taken_bytes)
         object.__setattr__(self, "usable_share", self.share_in_steps_of(0))
+
+    def rank_of(self, task: "SidePod | Demand") -> int:
+        return task.priority + FIRST_CALL * self.job.puts_first(task.namespace)
 
     def share_in_steps_of(self, step_seconds: float) -> float:
         """The fraction of the time that a task would run here alone."""
@@ -71,13 +77,14 @@ class Host:
     node: Node
     free: Amounts  # after every pod and every placed side pod
     devices: tuple[Device, ...]
+    parks: bool = False  # its side pods get the launch gate, which can park them
 
     def with_side_pod(self, device_id: str, side_pod: SidePod) -> "Host":
         devices = (
             replace(device, side_pods=(*device.side_pods, side_pod)) if device.id == device_id else device
             for device in self.devices
         )
-        return Host(self.node, remaining(self.free, [side_pod.requests]), tuple(devices))
+        return replace(self, free=remaining(self.free, [side_pod.requests]), devices=tuple(devices))
 
     def without(self, gone: Sequence[SidePod]) -> "Host":
         freed = ({name: -amount for name, amount in each.requests.items()} for each in gone)
@@ -85,7 +92,7 @@ class Host:
             replace(device, side_pods=tuple(each for each in device.side_pods if each not in gone))
             for device in self.devices
         )
-        return Host(self.node, remaining(self.free, freed), tuple(devices))
+        return replace(self, free=remaining(self.free, freed), devices=tuple(devices))
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +114,12 @@ class Demand:
     # Likewise the sidecar's on devices where one could not run, by device and trainer pod UID.
     unfit_devices: dict[tuple[str, str], str] = field(default_factory=dict)
     may_evict: bool = True
+    # The host memory to be parked in, which it takes besides its needs where there is that much.
+    host_bytes: int = 0
+
+    def can_park_on(self, host: Host) -> bool:
+        wanted = self.needs.requests.get("memory", 0) + self.host_bytes
+        return bool(self.host_bytes) and host.parks and wanted <= host.free.get("memory", 0)
 
     def why_unfit(self, device: Device) -> str | None:
         return self.unfit_devices.get((device.id, device.trainer_pod_uid))

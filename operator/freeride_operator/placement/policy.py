@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from freeride_api.names import Reason
-from freeride_api.quantity import MIB, format_bytes
+from freeride_api.quantity import GIB, MIB, format_bytes
 from freeride_api.task import Obstacle
 from freeride_operator.objects.nodes import format_amount
 from freeride_operator.placement.hosts import Demand, Device, Host, SidePod
@@ -17,6 +17,8 @@ _HIGHER_RIVAL, _LOWER_RIVAL = 10.0, 0.5
 # A profiling cap leaves a margin, so that a small rise in the trainer's memory does not evict the task.
 _CAP_SHARE = 0.9
 _MAX_OBSTACLES = 8
+# A parked task keeps its context on the device.
+_MAX_TURNS, _PARKED_BYTES = 3, GIB
 _CLEARABLE = (Reason.INSUFFICIENT_MEMORY, Reason.NO_FREE_SLOT)
 # These can pass by themselves: a node that the pod itself does not object to is unsuitable only by a fault.
 _PASSING = (*_CLEARABLE, Reason.INSUFFICIENT_NODE_RESOURCES, Reason.HARVEST_DISABLED, Reason.NODE_UNSUITABLE)
@@ -72,14 +74,20 @@ _Blocked = tuple[Reason, Host, Device]
 
 def place(demand: Demand, hosts: Iterable[Host]) -> Start | MakeRoom | Wait:
     """It goes through every device of the cluster, which is most of the operator's work for a new task."""
+    hosts = list(hosts)
     fitting, blocked = _sort_out(demand, hosts)
+    if not fitting and any(device.lendable_bytes for _, _, device in blocked):
+        fitting, blocked = _sort_out(demand, (_with_lent_memory(demand, host) for host in hosts))
     if fitting:
         host, device = _best(demand, fitting)
         cap = int(device.free_bytes * _CAP_SHARE) // MIB * MIB if demand.profiling else 0
         return Start(host, device, max(demand.memory_bytes, cap))
-    full = [(host, device) for reason, host, device in blocked if reason in _CLEARABLE]
-    clearances = [found for host, device in full if (found := _clearance(demand, host, device))]
-    return min(clearances, key=_harm) if clearances else _explain(demand, blocked)
+    full = [(host, device) for reason, host, device in blocked if _may_clear(demand, reason, device)]
+    if clearances := [found for host, device in full if (found := _clearance(demand, host, device))]:
+        return min(clearances, key=_harm)
+    if turns := [(host, device) for host, device in full if _can_take_turns(demand, host, device)]:
+        return Start(*_best(demand, turns), demand.memory_bytes)
+    return _explain(demand, blocked)
 
 
 def has_untried_device(demand: Demand, hosts: Iterable[Host]) -> bool:
@@ -114,6 +122,35 @@ def _sort_out(demand: Demand, hosts: Iterable[Host]) -> tuple[list[_Option], lis
             else:
                 fitting.append((host, device))
     return fitting, blocked
+
+
+def _with_lent_memory(demand: Demand, host: Host) -> Host:
+    """The host as a pod that can be parked finds it, with what its trainers lend as part of their offers."""
+    if not demand.can_park_on(host):
+        return host
+    lending = (
+        replace(each, offered_bytes=max(each.offered_bytes, each.lendable_bytes)) for each in host.devices
+    )
+    return replace(host, devices=tuple(lending))
+
+
+def _can_take_turns(demand: Demand, host: Host, device: Device) -> bool:
+    """Whether each task there, and this one, would fit while all the others are parked."""
+    others = device.side_pods
+    if (
+        not demand.can_park_on(host)
+        or demand.needs.shortages(host.free)
+        or len(others) >= min(device.slots, _MAX_TURNS)
+    ):
+        return False
+    largest = max([demand.memory_bytes, *(each.quota_bytes for each in others)])
+    equals = all(each.can_park and device.rank_of(each) == device.rank_of(demand) for each in others)
+    return equals and largest + len(others) * _PARKED_BYTES <= device.offered_bytes
+
+
+def _may_clear(demand: Demand, reason: Reason, device: Device) -> bool:
+    first = reason is Reason.INSUFFICIENT_NODE_RESOURCES and device.job.puts_first(demand.namespace)
+    return first or reason in _CLEARABLE
 
 
 def _permitted(demand: Demand, hosts: Iterable[Host]) -> Iterator[tuple[Host, Iterable[Device]]]:
@@ -156,10 +193,10 @@ def _expected_yield(demand: Demand, device: Device) -> float:
     """The fraction of the time that the task would run on this device."""
     rivals = 0.0
     for other in device.side_pods:
-        if other.priority == demand.priority:
+        if device.rank_of(other) == device.rank_of(demand):
             rivals += 1
         else:
-            rivals += _HIGHER_RIVAL if other.priority > demand.priority else _LOWER_RIVAL
+            rivals += _HIGHER_RIVAL if device.rank_of(other) > device.rank_of(demand) else _LOWER_RIVAL
     alone = device.share_in_steps_of(demand.step_seconds) if demand.step_seconds else device.usable_share
     return alone / (1 + rivals)
 
@@ -172,31 +209,43 @@ def _clearance(demand: Demand, host: Host, device: Device) -> MakeRoom | None:
     staying = [each for each in device.side_pods if not each.leaving]
 
     def is_lower(side_pod: SidePod) -> bool:
-        return side_pod.priority < demand.priority
+        return device.rank_of(side_pod) < device.rank_of(demand)
 
     def suffices(victims: Sequence[SidePod]) -> bool:
         kept = [each for each in staying if each not in victims]
         # One that is only restarted for its spare memory must still fit when it comes back.
-        returning = [each for each in victims if not is_lower(each)]
+        returning = [each for each in victims if each in staying and not is_lower(each)]
         taken = sum(each.quota_bytes for each in kept)
         taken += sum(each.quota_bytes - each.spare_bytes for each in returning)
-        return device.offered_bytes - taken >= needed and len(kept + returning) < device.slots
+        if device.offered_bytes - taken < needed or len(kept + returning) >= device.slots:
+            return False
+        return not guests or not demand.needs.shortages(host.without([*going, *victims]).free)
 
+    # Guests also give up the node's CPU and memory, on any device whose job puts this namespace first.
+    first = [
+        each
+        for each in host.devices
+        if device.job.puts_first(demand.namespace) and each.job.puts_first(demand.namespace)
+    ]
+    guests = [pod for each in first for pod in each.side_pods if pod.namespace != demand.namespace]
+    going = [each for each in device.side_pods if each.leaving]
+    going += [each for each in guests if each.leaving and each not in going]
     others = [each for each in staying if each.task_uid != demand.task_uid and demand.may_evict]
     victims = [each for each in others if is_lower(each) or each.spare_bytes]
+    victims += [each for each in guests if demand.may_evict and not each.leaving and each not in victims]
     if not suffices(victims):
         return None
     # Spare the most important first, and among equals the one that has run longest.
-    for side_pod in sorted(victims, key=lambda each: (-each.priority, each.order)):
+    for side_pod in sorted(victims, key=lambda each: (-device.rank_of(each), each.order)):
         if suffices(fewer := [each for each in victims if each is not side_pod]):
             victims = fewer
-    leaving = tuple(each for each in device.side_pods if each.leaving or each in victims)
+    leaving = (*going, *victims)
     short = demand.needs.shortages(host.without(leaving).free)
     return None if short else MakeRoom(host, device, needed, tuple(victims), leaving)
 
 
 def _harm(clearance: MakeRoom) -> tuple[bool, int, int, int]:
-    priorities = [victim.priority for victim in clearance.victims]
+    priorities = [clearance.device.rank_of(victim) for victim in clearance.victims]
     return bool(priorities), max(priorities, default=0), len(priorities), clearance.device.offered_bytes
 
 

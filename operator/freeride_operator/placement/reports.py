@@ -36,11 +36,12 @@ def host_from(
                 bubbles=tuple((bubble.seconds, bubble.share) for bubble in report.bubbles),
                 side_pods=(*side_pods.get(report.id, ()), *_lingering(report, other_pods)),
                 closed=_closure(node, status, report, job, slots),
+                lendable_bytes=report.lendable_bytes if job.spec.harvest.lend_memory else 0,
             )
             devices.append(device)
     taken = [each.requests for group in side_pods.values() for each in group]
     taken += [pod.requests for pod in other_pods]
-    return Host(node, remaining(node.allocatable, taken), tuple(devices))
+    return Host(node, remaining(node.allocatable, taken), tuple(devices), parks=status.launch_gate)
 
 
 def _lingering(report: DeviceReport, pods: Sequence[Pod]) -> Iterator[SidePod]:

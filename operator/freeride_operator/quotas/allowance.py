@@ -1,9 +1,10 @@
 """Divides a namespace's ResourceQuotas: trainers first, and side pods get what is left."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from freeride_operator.objects.charges import Cap, Charge
+from freeride_operator.objects.charges import SLOTS, Cap, Charge
 from freeride_operator.objects.nodes import format_amount
 
 _ROUNDING = 1e-9
@@ -30,6 +31,8 @@ class Allowance:
     side_pods: Mapping[str, Holder] = field(default_factory=dict)
     # Why each side pod that has what a trainer needs must go, by the pod's name.
     victims: Mapping[str, str] = field(default_factory=dict)
+    # Likewise for each that is beyond the chart's cap on the namespace's slots, which was lowered.
+    surplus: Mapping[str, str] = field(default_factory=dict)
 
     def objection_to(self, charge: Charge) -> str:
         """Why such a pod may not be made now. It has no figure that changes, since each would be a write."""
@@ -41,6 +44,8 @@ class Allowance:
                     f" resources.{cap.resource} in the template, or a default in a LimitRange"
                 )
             if cost > max(free, 0) + _ROUNDING:
+                if cap.resource == SLOTS:
+                    return f"{_slots_in_words(cap)}, and all are taken; an admin can raise sideTasks.maxSlots"
                 unit = cap.resource.partition(".")[2]
                 needed, hard = format_amount(unit, cost), format_amount(unit, cap.hard)
                 remedy = (
@@ -52,6 +57,11 @@ class Allowance:
                     remedy += "; finished pods count too, so delete those"
                 return f"needs {needed} {cap.resource} of the {hard} in ResourceQuota {cap.quota}; {remedy}"
         return ""
+
+    def room_for(self, charge: Charge) -> float:
+        """How many such pods there is room for."""
+        costs = ((cap.cost(charge), free) for cap, free in self.free.items())
+        return min(((max(free, 0) + _ROUNDING) // cost for cost, free in costs if cost), default=math.inf)
 
     def with_pod(self, charge: Charge) -> "Allowance":
         return replace(self, free={cap: free - cap.cost(charge) for cap, free in self.free.items()})
@@ -92,7 +102,17 @@ def divide(
         cap: cap.hard - max(cap.used, _total(cap, existing)) - _total(cap, coming) - reserved[cap]
         for cap in caps
     }
-    return Allowance(free, {each.name: each for each in side_pods}, victims)
+    surplus = {
+        pod.name: _slots_in_words(cap)
+        for cap in caps
+        if cap.resource == SLOTS
+        for pod in [each for each in side_pods if cap.cost(each.charge)][int(cap.hard) :]
+    }
+    return Allowance(free, {each.name: each for each in side_pods}, victims, surplus)
+
+
+def _slots_in_words(cap: Cap) -> str:
+    return f"the chart gives this namespace {cap.hard:g} slots for side pods"
 
 
 def _total(cap: Cap, charges: Iterable[Charge]) -> float:

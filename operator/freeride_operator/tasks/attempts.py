@@ -3,19 +3,25 @@
 from datetime import timedelta
 
 from freeride_api.indexes import format_indexes, parse_indexes
-from freeride_api.names import ConditionType, Reason
-from freeride_api.node import Progress
+from freeride_api.names import PLACEMENT_ANNOTATION, ConditionType, Reason
+from freeride_api.node import Eviction
 from freeride_api.quantity import format_bytes
 from freeride_api.states import Blame, EvictionReason, Interface
-from freeride_api.task import AvoidedNode, Placement, Retry, StartFailure, UnfitDevice
+from freeride_api.task import AvoidedNode, EndedAttempt, Placement, Retry, StartFailure, UnfitDevice
+from freeride_operator.objects.pods import Pod
 from freeride_operator.plan import backoff
-from freeride_operator.tasks import checkpoints, profiling
+from freeride_operator.tasks import checkpoints, profiling, progress
+from freeride_operator.tasks.edits import with_raised_quota
 from freeride_operator.tasks.endings import Ending, Outcome, ending_of, eviction_of, fault_in
-from freeride_operator.tasks.view import TaskDraft, TaskView
+from freeride_operator.tasks.readings import refreshed
+from freeride_operator.tasks.view import TaskDraft
 
 _ASKED_FOR = (
     EvictionReason.SUSPENDED,
     EvictionReason.QUOTA_CHANGED,
+    EvictionReason.EDITED,
+    EvictionReason.FALLING_BACK,
+    EvictionReason.BUBBLES_SUFFICE,
     EvictionReason.SCALED_DOWN,
     EvictionReason.TASK_ENDED,
 )
@@ -23,28 +29,58 @@ _CANNOT_START = (EvictionReason.IMAGE_UNAVAILABLE, EvictionReason.CONTAINER_CANN
 _MISCONDUCT = tuple(reason for reason in EvictionReason if reason.blame is Blame.MISCONDUCT)
 _AVOIDANCE = timedelta(minutes=2)
 _STALLED_AFTER_EVICTIONS = 3
+_ENDED_ATTEMPTS = 8
 # A plain program's checkpoints cannot be seen. Having run this long, it is taken to have made one.
 _PRESUMED_PROGRESS_SECONDS = 30
 
 
 def follow_attempts(draft: TaskDraft) -> None:
     kept = []
-    for placement in draft.status.placements:
-        before, placement = placement, _refreshed(placement, draft.view)
+    for before in draft.status.placements:
+        placement = with_raised_quota(draft, refreshed(draft, before))
         checkpoints.announce_start(draft, before, placement)
+        if placement.parks and not before.parks:
+            draft.event(Reason.PARKED, f"pod {placement.pod} gave its device memory back, and keeps its work")
         if placement.eviction is None and (eviction := eviction_of(draft, placement)):
-            placement = placement.but(eviction=eviction)
-            where = f"pod {placement.pod} on {placement.node}"
-            draft.event(Reason.EVICTED, f"{eviction.reason}: {eviction.message} ({where})")
-        if placement.eviction and placement.pod in draft.view.pods:
-            draft.delete([draft.view.pods[placement.pod]])
+            placement = evict(draft, placement, eviction)
+        if pod := draft.view.pods.get(placement.pod):
+            _tend(draft, placement, pod)
         ending = ending_of(draft, placement)
         _profile(draft, placement, succeeded=ending is not None and ending.outcome is Outcome.SUCCEEDED)
         if ending is None:
             kept.append(placement)
         else:
             _account(draft, placement, ending)
-    draft.set(placements=tuple(kept))
+    ended = (
+        each.but(log=each.log or draft.view.log_of(each.pod).text) for each in draft.status.ended_attempts
+    )
+    draft.set(placements=tuple(kept), ended_attempts=tuple(ended))
+
+
+def evict(draft: TaskDraft, placement: Placement, eviction: Eviction) -> Placement:
+    placement = placement.but(eviction=eviction)
+    draft.set(
+        placements=tuple(placement if each.pod == placement.pod else each for each in draft.status.placements)
+    )
+    where = f"pod {placement.pod} on {placement.node or 'no node'}"
+    draft.event(Reason.EVICTED, f"{eviction.reason}: {eviction.message} ({where})")
+    if pod := draft.view.pods.get(placement.pod):
+        draft.delete([pod])
+    return placement
+
+
+def _tend(draft: TaskDraft, placement: Placement, pod: Pod) -> None:
+    if placement.eviction:
+        unsaved = placement.steps > placement.checkpointed_steps or _has_run_long(draft, placement)
+        wanted = placement.eviction.reason == EvictionReason.TRAINER_NEEDS_DEVICE
+        # A trainer does not wait out the grace of a pod that has nothing to save.
+        (draft.hurry if wanted and not (draft.task.spec.checkpoint and unsaved) else draft.delete)([pod])
+    elif pod.unended and pod.notice not in ("", placement.notice):
+        draft.annotate(pod, {PLACEMENT_ANNOTATION: placement.notice})
+
+
+def _has_run_long(draft: TaskDraft, placement: Placement) -> bool:
+    return placement.harvested_seconds + progress.held_seconds(draft, placement) >= _PRESUMED_PROGRESS_SECONDS
 
 
 def conclude(draft: TaskDraft, detail: str = "") -> None:
@@ -75,18 +111,6 @@ def report_stalls(draft: TaskDraft) -> None:
         draft.condition(ConditionType.STALLED, False, Reason.PROGRESSING, "it has saved progress again")
 
 
-def _refreshed(placement: Placement, view: TaskView) -> Placement:
-    pod = view.pods.get(placement.pod)
-    # Anyone who can read the status could have made a pod of this name first.
-    if placement.pod_uid is None and pod is not None and pod.uid in view.created:
-        placement = placement.but(pod_uid=pod.uid)
-    if report := view.report_of(placement):
-        # A sidecar that has been replaced must not cause a second announcement.
-        start = {} if report.start else {"start": placement.start, "loaded_steps": placement.loaded_steps}
-        placement = placement.but(**{name: getattr(report, name) for name in Progress.model_fields} | start)
-    return placement.but(steps_per_second=0) if placement.node in view.absences else placement
-
-
 def _profile(draft: TaskDraft, placement: Placement, *, succeeded: bool) -> None:
     before = draft.status.profile
     after = profiling.observed(before, placement, succeeded=succeeded)
@@ -101,12 +125,14 @@ def _account(draft: TaskDraft, placement: Placement, ending: Ending) -> None:
     others = tuple(retry for retry in status.retries if retry.index != placement.index)
     if ending.outcome is not Outcome.REFUSED:
         draft.set(last_placement=placement)
+        progress.account(draft, placement, succeeded=ending.outcome is Outcome.SUCCEEDED)
     if ending.outcome is Outcome.SUCCEEDED:
         done = parse_indexes(status.completed_indexes) | {placement.index}
         draft.set(
             completed_indexes=format_indexes(done),
             succeeded=len(done),
-            completed_steps=status.completed_steps + placement.steps,
+            completed_steps=status.completed_steps
+            + max(placement.steps, placement.total_steps * placement.own_device),
             retries=others,
         )
         return
@@ -114,6 +140,15 @@ def _account(draft: TaskDraft, placement: Placement, ending: Ending) -> None:
     earlier = next((retry for retry in status.retries if retry.index == placement.index), first)
     retry = _retry(draft, placement, ending, earlier)
     draft.set(retries=(*others, retry))
+    if ending.outcome is not Outcome.REFUSED:
+        ended = EndedAttempt(
+            index=placement.index,
+            pod=placement.pod,
+            reason=ending.reason,
+            message=retry.message,
+            ended_at=draft.now,
+        )
+        draft.set(ended_attempts=(*status.ended_attempts, ended)[-_ENDED_ATTEMPTS:])
     if ending.outcome is Outcome.FAILED:
         _count_failure(draft, placement, ending)
     elif ending.outcome is Outcome.EVICTED:
@@ -127,7 +162,7 @@ def _account(draft: TaskDraft, placement: Placement, ending: Ending) -> None:
 
 
 def _count_failure(draft: TaskDraft, placement: Placement, ending: Ending) -> None:
-    ours = draft.task.spec.gpu_memory is None
+    ours = draft.task.spec.gpu_memory is None and not placement.own_device
     cramped = ours and profiling.was_near_quota(placement)
     if cramped or (ours and not placement.profiling):
         draft.set(profile=profiling.outgrown(draft.status.profile, placement))
@@ -167,6 +202,8 @@ def _count_eviction(draft: TaskDraft, placement: Placement, ending: Ending) -> N
         draft.set(profile=profiling.outgrown(status.profile, placement))
     elif reason in _CANNOT_START:
         draft.set(start_failure=StartFailure(reason=reason, message=message, node=node, at=draft.now))
+    elif placement.own_device:
+        return
     elif reason == EvictionReason.UNSCHEDULABLE or (
         # A fault that the node reports keeps pods away by itself, and for no longer than it lasts.
         reason == EvictionReason.NODE_FAULT and not fault_in(draft.view.node_status(node), placement.device)
@@ -178,7 +215,9 @@ def _count_eviction(draft: TaskDraft, placement: Placement, ending: Ending) -> N
 def _retry(draft: TaskDraft, placement: Placement, ending: Ending, earlier: Retry) -> Retry:
     setbacks, evictions, saved = earlier.setbacks, earlier.evictions, earlier.checkpointed_steps
     unseen = draft.task.spec.checkpoint is not None and placement.interface == Interface.IMPERATIVE
-    presumed = unseen and placement.harvested_seconds >= _PRESUMED_PROGRESS_SECONDS
+    presumed = unseen and _has_run_long(draft, placement)
+    if checkpoints.started_afresh(placement):
+        saved = 0
     if placement.checkpointed_steps > saved or presumed:
         setbacks = evictions = 0
     elif ending.reason not in _ASKED_FOR:
@@ -199,4 +238,5 @@ def _retry(draft: TaskDraft, placement: Placement, ending: Ending, earlier: Retr
         setbacks=setbacks,
         evictions=evictions,
         checkpointed_steps=max(saved, placement.checkpointed_steps),
+        total_steps=placement.total_steps or earlier.total_steps,
     )

@@ -75,6 +75,10 @@ def warn_of_capped_grace(draft: TaskDraft) -> None:
         )
 
 
+def started_afresh(placement: Placement) -> bool:
+    return placement.start in (Start.OTHER_WORK, Start.FINISHED, Start.OUTPUT_LOST)
+
+
 def announce_start(draft: TaskDraft, before: Placement, after: Placement) -> None:
     """Says where a pod began, once its sidecar has reported that. Each loop of a pod may have its own."""
     if after.start in _STARTS and (before.start, before.loaded_steps) != (after.start, after.loaded_steps):

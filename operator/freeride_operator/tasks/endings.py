@@ -21,7 +21,7 @@ _FAULT_LAG = timedelta(seconds=5)
 _VERDICT_PATIENCE = timedelta(seconds=120)
 # Longer than the warden's. This ends what it missed: it may be away too, and knows no pod that started since.
 _ABSENCE_PATIENCE = timedelta(seconds=45)
-_SCHEDULING_PATIENCE = timedelta(seconds=20)
+SCHEDULING_PATIENCE = timedelta(seconds=20)
 # How long a pod that does not start keeps its slot: if the kubelet gives a cause that will not pass, if it
 # gives one that may, and if it gives none, as while it pulls a large image.
 _HOPELESS_START = timedelta(seconds=20)
@@ -51,7 +51,7 @@ def eviction_of(draft: TaskDraft, placement: Placement) -> Eviction | None:
     """Why this attempt's pod is to be deleted, if it is."""
     task, view = draft.task, draft.view
     pod, report = view.pods.get(placement.pod), view.report_of(placement)
-    absence = view.absences.get(placement.node)
+    absence = None if placement.own_device else view.absences.get(placement.node)
     unwatched = absence and absence.certain and pod and pod.unended
     if absence and unwatched and draft.reached(absence.since + _ABSENCE_PATIENCE):
         return because(EvictionReason.SIDECAR_LOST, absence.message)
@@ -63,7 +63,9 @@ def eviction_of(draft: TaskDraft, placement: Placement) -> Eviction | None:
     if placement.pod_uid is None and pod is not None:
         return because(EvictionReason.UNVERIFIED, "the operator cannot tell that it created this pod")
     if placement.pod_uid is not None and (pod is None or pod.uid != placement.pod_uid or pod.delete_by):
-        return because(EvictionReason.DELETED, (pod and pod.disruption) or "its pod was deleted")
+        preempted = placement.own_device and pod is not None and "preempting" in pod.disruption
+        cause = EvictionReason.TRAINER_NEEDS_DEVICE if preempted else EvictionReason.DELETED
+        return because(cause, (pod and pod.disruption) or "its pod was deleted")
     if need := view.allowance.victims.get(placement.pod):
         return because(EvictionReason.TRAINER_NEEDS_QUOTA, need)
     if pod and pod.node_fault:
@@ -71,7 +73,12 @@ def eviction_of(draft: TaskDraft, placement: Placement) -> Eviction | None:
     if pod and (pod.rejection or pod.disruption):
         cause = EvictionReason.REJECTED if pod.rejection else EvictionReason.INTERRUPTED
         return because(cause, pod.rejection or pod.disruption)
-    if pod and pod.failed and (fault := fault_in(view.node_status(placement.node), placement.device)):
+    if (
+        pod
+        and pod.failed
+        and not placement.own_device
+        and (fault := fault_in(view.node_status(placement.node), placement.device))
+    ):
         return because(EvictionReason.NODE_FAULT, f"its node has a fault ({fault}), and {pod.failure}")
     if pod and (pod.finished or pod.exit):
         return _unexplained_exit(draft, placement, pod)
@@ -79,7 +86,8 @@ def eviction_of(draft: TaskDraft, placement: Placement) -> Eviction | None:
     # The program has ended by itself, and the kubelet has yet to say how.
     if unwanted and report and report.ended and not (draft.finished or task.spec.suspend):
         return None
-    return unwanted or (_failure_to_start(draft, pod) if pod else None)
+    # A pod may queue for a device of its own for as long as it has nothing better.
+    return unwanted or (_failure_to_start(draft, pod) if pod and placement.node else None)
 
 
 def ending_of(draft: TaskDraft, placement: Placement) -> Ending | None:
@@ -99,7 +107,8 @@ def ending_of(draft: TaskDraft, placement: Placement) -> Ending | None:
         return None
     if not pod.failed:
         return Ending(Outcome.SUCCEEDED)
-    if pod.exit and view.node_status(placement.node).mps and not draft.reached(pod.exit.at + _FAULT_LAG):
+    under_mps = not placement.own_device and view.node_status(placement.node).mps
+    if pod.exit and under_mps and not draft.reached(pod.exit.at + _FAULT_LAG):
         return None
     unasked = pod.exit is not None and pod.exit.code == names.EVICTED_EXIT_CODE
     remark = "; that code says that it was evicted, and it was not" if unasked else ""
@@ -137,7 +146,7 @@ def _failure_to_start(draft: TaskDraft, pod: Pod) -> Eviction | None:
         return None
     trouble = pod.trouble
     if trouble and trouble.reason is Reason.UNSCHEDULABLE:
-        patience = _SCHEDULING_PATIENCE
+        patience = SCHEDULING_PATIENCE
     elif trouble:
         patience = _HOPELESS_START if trouble.lasting else _TROUBLED_START
     elif pod.phase == "Pending" and not pod.initializing:
@@ -156,7 +165,7 @@ def because(cause: EvictionReason, message: str) -> Eviction:
 
 def _has_verdict(placement: Placement, pod: Pod, view: TaskView) -> bool:
     """A plain program may exit 0 on an eviction's SIGTERM, so an exit code alone proves nothing."""
-    if pod.exit is None or pod.exit.before_start:
+    if pod.exit is None or pod.exit.before_start or placement.own_device:
         return True
     if report := view.report_of(placement):
         return report.ended and report.eviction is None
@@ -179,13 +188,30 @@ def _unexplained_exit(draft: TaskDraft, placement: Placement, pod: Pod) -> Evict
 
 
 def _unwanted(draft: TaskDraft, placement: Placement) -> Eviction | None:
-    spec, job = draft.task.spec, draft.view.job_of_trainer(placement.trainer_pod_uid)
+    spec = draft.task.spec
     if draft.finished:
         return because(EvictionReason.TASK_ENDED, "the task has ended")
     if spec.suspend:
         return because(EvictionReason.SUSPENDED, "spec.suspend is true")
     if not draft.settings.harvest:
         return because(EvictionReason.HARVEST_DISABLED, SWITCHED_OFF)
+    if placement.revision != draft.status.revision:
+        return because(EvictionReason.EDITED, "its template or its checkpoint.interval has changed")
+    if _is_surplus(draft.before, placement, spec.parallelism):
+        return because(EvictionReason.SCALED_DOWN, f"spec.parallelism is now {spec.parallelism}")
+    if not placement.own_device:
+        return _unwanted_in_bubbles(draft, placement)
+    if placement.pod_uid and placement.pod_uid in draft.view.reclaimed():
+        return because(EvictionReason.TRAINER_NEEDS_DEVICE, "a trainer is waiting for its device")
+    return None if spec.fallback else because(EvictionReason.EDITED, "spec.fallback was removed")
+
+
+def _unwanted_in_bubbles(draft: TaskDraft, placement: Placement) -> Eviction | None:
+    spec, job = draft.task.spec, draft.view.job_of_trainer(placement.trainer_pod_uid)
+    if job is None and placement.can_park and placement.state:
+        # It waits, parked, for the job's next trainer. Its sidecar says when that has taken too long.
+        job = draft.view.job_named(placement.job)
+        job = None if job is None or job.status.completion_time or job.spec.suspend else job
     if job is None or job.metadata.key != placement.job:
         return because(EvictionReason.TRAINER_ENDED, f"its trainer in job {placement.job} has ended")
     if not job.spec.harvest.enabled:
@@ -200,8 +226,8 @@ def _unwanted(draft: TaskDraft, placement: Placement) -> Eviction | None:
     if spec.gpu_thread_percent != placement.thread_percent:
         change = f"{placement.thread_percent}% to {spec.gpu_thread_percent}%"
         return because(EvictionReason.QUOTA_CHANGED, f"its thread quota changes from {change}")
-    if _is_surplus(draft.before, placement, spec.parallelism):
-        return because(EvictionReason.SCALED_DOWN, f"spec.parallelism is now {spec.parallelism}")
+    if cap := draft.view.allowance.surplus.get(placement.pod):
+        return because(EvictionReason.SCALED_DOWN, cap)
     victim = draft.task.metadata.uid, placement.pod
     return next((claim.victims[victim] for claim in draft.view.claims if victim in claim.victims), None)
 

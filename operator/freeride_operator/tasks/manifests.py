@@ -9,14 +9,26 @@ from freeride_api.fields import Json
 from freeride_api.names import Backend
 from freeride_api.node import NodeStatus
 from freeride_api.quantity import MIB
+from freeride_api.states import Parking
 from freeride_api.task import Placement, SideTask
 from freeride_operator.objects import templates
-from freeride_operator.objects.charges import Charge
-from freeride_operator.objects.limit_ranges import LimitRange, apply_defaults, limit_memory
+from freeride_operator.objects.charges import SLOTS, Charge
+from freeride_operator.objects.limit_ranges import (
+    LimitRange,
+    add_memory,
+    apply_defaults,
+    limit_memory,
+    limit_storage,
+)
 from freeride_operator.objects.nodes import Needs
 from freeride_operator.objects.templates import TemplateError, child
 from freeride_operator.settings import Settings
 from freeride_operator.tasks import checkpoints
+from freeride_operator.tasks.view import TaskDraft
+
+# CUDA images set the devices to "all", and NVIDIA's runtime would obey.
+_NO_DEVICE = {names.VISIBLE_DEVICES_ENV: "void"}
+_PROGRESS_SECONDS = "3"
 
 
 @dataclass(frozen=True)
@@ -34,26 +46,63 @@ class PodBuilder:
         return Needs.from_pod_spec(spec)
 
     @templates.reading_template()
-    def charge(self, quota_bytes: int, device_index: int | None = None) -> Charge:
-        """What one pod will count against the namespace's ResourceQuotas."""
-        spec = self._unplaced_spec(quota_bytes)
-        if device_index is not None:
-            templates.request(spec["containers"][0], names.slot_resource(device_index), 1)
+    def host_bytes(self, quota_bytes: int) -> int:
+        """The host memory that a pod with this quota may ask for, to be parked in."""
+        parks = self.settings.backend is Backend.NVIDIA and self.task.spec.parking is Parking.AUTO
+        return quota_bytes if parks and add_memory(self._unplaced_spec(0), self.ranges, quota_bytes) else 0
+
+    @templates.reading_template()
+    def own_needs(self) -> Needs:
+        spec = self._own_spec()
+        apply_defaults(spec, self.ranges)
+        return Needs.from_pod_spec(spec)
+
+    @templates.reading_template()
+    def own_charge(self) -> Charge:
+        spec = self._own_spec()
         apply_defaults(spec, self.ranges)
         return Charge.from_pod_spec(spec)
 
     @templates.reading_template()
+    def charge(self, quota_bytes: int, device_index: int | None = None, host_bytes: int = 0) -> Charge:
+        """What one pod in bubbles will count against the namespace's ResourceQuotas."""
+        spec = self._unplaced_spec(quota_bytes, host_bytes)
+        if device_index is not None:
+            templates.request(spec["containers"][0], names.slot_resource(device_index), 1)
+        apply_defaults(spec, self.ranges)
+        return Charge.from_pod_spec(spec).at_least(Charge({SLOTS: 1}))
+
+    @templates.reading_template()
     def pod(self, placement: Placement, node: NodeStatus) -> Json:
-        task, spec = self.task, self._unplaced_spec(placement.quota_bytes)
-        _pin_to_node(spec, placement.node)
+        task = self.task
+        spec = (
+            self._own_spec()
+            if placement.own_device
+            else self._unplaced_spec(placement.quota_bytes, placement.host_bytes)
+        )
         first, *others = templates.containers_of(spec)
-        # CUDA images set the devices to "all", and NVIDIA's runtime would obey.
-        common = {names.VISIBLE_DEVICES_ENV: "void", names.INDEX_ENV: str(placement.index)}
+        environment = {names.INDEX_ENV: str(placement.index)}
         for container in others:
-            templates.set_env(container, common)
-        templates.request(first, names.slot_resource(placement.device_index), 1)
-        environment = common | {names.SOCKET_ENV: names.SOCKET_PATH}
+            templates.set_env(container, _NO_DEVICE | environment)
         environment |= checkpoints.environment_of(task, placement.index)
+        labels = {names.TASK_LABEL: task.metadata.name, names.INDEX_LABEL: str(placement.index)}
+        metadata = templates.owned_by(task.metadata, names.TASK_KIND, placement.pod, labels)
+        if placement.own_device:
+            environment[names.PROGRESS_INTERVAL_ENV] = _PROGRESS_SECONDS
+            if placement.runtime_class:
+                spec.setdefault("runtimeClassName", placement.runtime_class)
+        else:
+            environment |= self._put_in_bubbles(spec, placement, node)
+            metadata["annotations"] = {names.PLACEMENT_ANNOTATION: placement.notice}
+        templates.set_env(first, environment)
+        return templates.pod_from(task.spec.template, metadata, spec)
+
+    def _put_in_bubbles(self, spec: Json, placement: Placement, node: NodeStatus) -> dict[str, str]:
+        """Returns the variables that this takes."""
+        first = spec["containers"][0]
+        _pin_to_node(spec, placement.node)
+        templates.request(first, names.slot_resource(placement.device_index), 1)
+        environment = _NO_DEVICE | {names.SOCKET_ENV: names.SOCKET_PATH}
         if self.settings.backend is Backend.NVIDIA:
             environment |= _gpu_environment(first, placement, node)
             device = next((each for each in node.devices if each.id == placement.device), None)
@@ -62,12 +111,14 @@ class PodBuilder:
             if device and device.runtime_class:
                 spec.setdefault("runtimeClassName", device.runtime_class)
             templates.use_mps_shared_memory(first)
-        templates.set_env(first, environment)
-        labels = {names.TASK_LABEL: task.metadata.name, names.INDEX_LABEL: str(placement.index)}
-        metadata = templates.owned_by(task.metadata, names.TASK_KIND, placement.pod, labels)
-        return templates.pod_from(task.spec.template, metadata, spec)
+        return environment
 
-    def _unplaced_spec(self, quota_bytes: int) -> Json:
+    def _own_spec(self) -> Json:
+        spec = self._unplaced_spec(self.task.spec.gpu_memory_bytes or 0)
+        templates.request(spec["containers"][0], self.settings.backend.trainer_resource, 1)
+        return spec
+
+    def _unplaced_spec(self, quota_bytes: int, host_bytes: int = 0) -> Json:
         task, settings = self.task, self.settings
         spec = templates.spec_from(task.spec.template, settings)
         _refuse_devices(spec)
@@ -82,7 +133,15 @@ class PodBuilder:
         # On the cpu back end the quota is host memory, which the container's limit must leave room for.
         host_memory_bytes = 0 if settings.backend is Backend.NVIDIA else quota_bytes
         limit_memory(spec, self.ranges, settings.side_memory_limit_bytes, host_memory_bytes)
+        if host_bytes:
+            add_memory(spec, self.ranges, host_bytes)
+        if storage_bytes := settings.share_of(task.metadata.namespace).storage_bytes:
+            limit_storage(spec, self.ranges, storage_bytes)
         return spec
+
+
+def builder_of(draft: TaskDraft) -> PodBuilder:
+    return PodBuilder(draft.task, draft.settings, draft.view.limit_ranges)
 
 
 def _refuse_devices(spec: Json) -> None:

@@ -31,7 +31,10 @@ def forget_start_failure(draft: TaskDraft) -> None:
 
 
 def trust_in(draft: TaskDraft) -> Trust:
-    placements, failure = draft.status.placements, draft.status.start_failure
+    # A pod that queues for a device of its own has shown nothing, and takes nothing.
+    placements, failure = [each for each in draft.status.placements if each.node], draft.status.start_failure
+    if failure and len(placements) < len(draft.status.placements):
+        return Trust(0, 0)
     starting = [each for each in placements if not _has_started(draft, each)]
     troubled = any(pod.trouble for each in starting if (pod := draft.view.pods.get(each.pod)))
     if failure is None and not troubled:

@@ -8,9 +8,11 @@ from freeride_api.job import PipelineTrainingJob
 from freeride_api.node import Eviction, NodeStatus, TaskReport
 from freeride_api.task import Placement, SideTask, TaskStatus
 from freeride_operator.objects.limit_ranges import LimitRange
-from freeride_operator.objects.nodes import Absence
+from freeride_operator.objects.logs import LogEnd
+from freeride_operator.objects.nodes import Absence, Needs
 from freeride_operator.objects.pods import Pod
 from freeride_operator.placement.hosts import Host, SidePod
+from freeride_operator.placement.own_devices import Spare
 from freeride_operator.plan import Draft, Refusal
 from freeride_operator.quotas.allowance import Allowance
 from freeride_operator.settings import Settings
@@ -40,6 +42,10 @@ class TaskView:
     absences: Mapping[str, Absence] = field(default_factory=dict)  # by node
     allowance: Allowance = field(default_factory=Allowance)
     limit_ranges: Sequence[LimitRange] = ()
+    job_named: Callable[[str], PipelineTrainingJob | None] = lambda key: None
+    log_of: Callable[[str], LogEnd] = lambda pod: LogEnd()
+    spare_devices: Callable[[Needs], Spare] = lambda needs: Spare()
+    reclaimed: Callable[[], Container[str]] = frozenset  # the UIDs of pods whose devices trainers wait for
 
     def report_of(self, placement: Placement) -> TaskReport | None:
         reports = (report for device in self.node_status(placement.node).devices for report in device.tasks)
@@ -52,3 +58,4 @@ class TaskDraft(Draft[TaskStatus]):
     def __init__(self, task: SideTask, view: TaskView, settings: Settings, now: datetime) -> None:
         super().__init__(task, task.status, now)
         self.task, self.view, self.settings = task, view, settings
+        self.allowance = view.allowance  # less what this plan has placed

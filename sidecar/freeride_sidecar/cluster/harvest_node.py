@@ -19,7 +19,14 @@ from freeride_sidecar.model import DeviceSnapshot
 
 _FIGURES_SECONDS = 3
 _EXISTENCE_SECONDS = 30
-_TOTALS = ("training_seconds", "bubble_seconds", "harvested_seconds", "wake_up_delay_seconds")
+_TOTALS = (
+    "training_seconds",
+    "bubble_seconds",
+    "harvested_seconds",
+    "wake_up_delay_seconds",
+    "recalls",
+    "recall_seconds",
+)
 _SPLIT_TOTALS = ("unharvested_seconds", "overhead_seconds")
 
 

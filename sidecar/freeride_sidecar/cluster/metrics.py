@@ -30,6 +30,9 @@ _OF_TRAINERS: dict[str, tuple[str, Callable[[DeviceSnapshot], float | None]]] = 
     "time_increase_ratio": ("Measured rise in iteration time.", lambda device: device.time_increase),
     "slowdown_budget_ratio": ("The most that either may rise.", lambda device: device.max_slowdown),
     "memory_offered_bytes": ("Device memory on offer to side tasks.", lambda device: device.offered_bytes),
+    "memory_lendable_bytes": ("Device memory on loan in long waits.", lambda device: device.lendable_bytes),
+    "recalls_total": ("The trainer's allocations that waited for side tasks.", lambda device: device.recalls),
+    "recall_seconds_total": ("How long they waited.", lambda device: device.recall_seconds),
     "trainer_memory_peak_bytes": (
         "The trainer's peak device memory.",
         lambda device: device.trainer_peak_bytes,
@@ -41,6 +44,8 @@ _OF_TASKS: dict[str, tuple[str, Callable[[TaskSnapshot], float]]] = {
     "overruns_total": ("Times that it ran past the end of a grant.", lambda task: task.overruns),
     "memory_used_bytes": ("Device memory in use.", lambda task: task.memory_bytes),
     "memory_quota_bytes": ("Device memory that it may use.", lambda task: task.quota_bytes),
+    "parks_total": ("Times that its memory was moved to the host.", lambda task: task.parks),
+    "parked_bytes": ("What of its device memory is on the host.", lambda task: task.parked_bytes),
 }
 
 

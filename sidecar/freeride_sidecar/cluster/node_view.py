@@ -59,7 +59,8 @@ class NodeView:
             if pods is None or jobs is None:
                 return
             trainers = self._trainers.resolve(pods, jobs)
-            tasks = self._side_pods.resolve(pods, trainers, partial(self._trainers.holders, pods))
+            holders = partial(self._trainers.holders, pods)
+            tasks = self._side_pods.resolve(pods, trainers, holders, self._trainers.first_call)
             assignment = Assignment(trainers, tasks)
             if self._gpus:
                 assignment = self._gpus.prepare(assignment, self._trainers.holds, pods)

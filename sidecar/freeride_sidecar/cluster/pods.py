@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from freeride_api import names
 from freeride_api.fields import Json
 from freeride_api.matching import Owner, main_container, owner_of
 
@@ -25,6 +26,7 @@ class Pod:
     deleting: bool
     grace_seconds: int
     runtime_class: str | None = None
+    notice: str = ""  # it changes when the pod's placement has
 
     @classmethod
     def from_json(cls, pod: Json) -> Self:
@@ -50,6 +52,7 @@ class Pod:
             grace_seconds=metadata.get("deletionGracePeriodSeconds")
             or spec.get("terminationGracePeriodSeconds", 30),
             runtime_class=spec.get("runtimeClassName"),
+            notice=metadata.get("annotations", {}).get(names.PLACEMENT_ANNOTATION, ""),
         )
 
     @property

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from freeride_api import kinds, names
 from freeride_api.client import Api
+from freeride_api.job import FIRST_CALL
 from freeride_api.states import SuspendMode
 from freeride_api.task import CHECKPOINT_SHARE, Placement, SideTask
 from freeride_sidecar.cluster.cgroups import container_cgroup
@@ -40,6 +41,7 @@ class _SidePod:
     """What has been found out about one side pod."""
 
     placement: Placement | None
+    notice: str  # the pod's, when the placement was read
     group: ProcessGroup | None = None
     recheck_at: float | None = None
 
@@ -53,38 +55,46 @@ class SidePods:
         self.problems: tuple[str, ...] = ()
 
     def admit(self, pod: Pod, placement: Placement) -> None:
-        self._by_uid[pod.uid] = _SidePod(placement)
+        self._by_uid[pod.uid] = _SidePod(placement, pod.notice)
 
     def resolve(
         self,
         pods: Sequence[Pod],
         trainers: Iterable[Trainer],
         holders: Callable[[], Mapping[str, str]] = dict,
+        first_call: Mapping[str, str] | None = None,
     ) -> tuple[Task, ...]:
-        """Raises ApiError rather than answer in part. `holders` is asked about devices with no trainer."""
+        """Raises ApiError rather than answer in part. `holders` is asked about devices with no trainer.
+
+        `first_call` has, by device, the namespace that its job puts first.
+        """
         holders = cache(holders)
         self._by_uid = {pod.uid: self._by_uid[pod.uid] for pod in pods if pod.uid in self._by_uid}
-        trained_by = {device: trainer.owner for trainer in trainers for device in trainer.devices}
+        trained_by = {device: trainer for trainer in trainers for device in trainer.devices}
+        side_pods = {pod.uid for pod in pods if pod.owner and pod.owner.kind == names.TASK_KIND}
         tasks, problems = [], []
         for pod in pods:
             if pod.owner is None or pod.owner.kind != names.TASK_KIND:
                 continue
             if pod.uid not in self._by_uid and (pod.running or pod.exited):
                 # An earlier sidecar admitted it, if any did.
-                self._by_uid[pod.uid] = _SidePod(read_placement(self._api, pod))
+                self._by_uid[pod.uid] = _SidePod(read_placement(self._api, pod), pod.notice)
             side = self._by_uid.get(pod.uid)
             if side is None or side.placement is None:
                 continue
+            if pod.notice != side.notice:
+                side.placement, side.notice = read_placement(self._api, pod) or side.placement, pod.notice
             self._follow_container(pod, side)
             if (placement := side.placement) is None:
                 continue
             if side.group is None and pod.main_container in pod.running:
                 problems.append(f"pod {pod.key} cannot be frozen: its cgroup is not under /sys/fs/cgroup")
-            holder = trained_by.get(placement.device) or (
-                None if pod.exited else holders().get(placement.device)
-            )
-            # The device's next holder, whoever it is, must not wait for a checkpoint.
-            handed_on = holder not in (None, placement.trainer_pod_uid)
+            trainer = trained_by.get(placement.device)
+            holder = trainer.owner if trainer else None if pod.exited else holders().get(placement.device)
+            # The device's next holder must not wait for a checkpoint, unless it is only another side task.
+            handed_on = holder not in (None, placement.trainer_pod_uid, *side_pods)
+            may_stay = bool(placement.host_bytes and trainer and trainer.job == placement.job)
+            first = (first_call or {}).get(placement.device) == pod.namespace
             window_seconds = 0 if handed_on else pod.grace_seconds * CHECKPOINT_SHARE
             task = Task(
                 owner=pod.uid,
@@ -92,11 +102,13 @@ class SidePods:
                 device=placement.device,
                 memory_bytes=placement.quota_bytes,
                 group=side.group,
-                priority=placement.priority,
+                priority=placement.priority + FIRST_CALL * first,
                 pause_timeout_ns=placement.pause_timeout_ns,
                 suspend_mode=SuspendMode(placement.suspend_mode),
                 checkpoint_window_ns=round(window_seconds * 1e9),
-                leaving=pod.deleting or handed_on,
+                leaving=pod.deleting or (handed_on and not may_stay),
+                namespace=pod.namespace,
+                host_bytes=placement.host_bytes,
             )
             tasks.append(task)
         self.problems = tuple(problems)

@@ -65,6 +65,7 @@ class Trainers:
         self._held: dict[str, tuple[Holding, ...]] | None = None
         self.problems: tuple[str, ...] = ()
         self.holds: Mapping[str, Hold] = {}  # by device
+        self.first_call: Mapping[str, str] = {}  # by device, the namespace that its job puts first
 
     def resolve(self, pods: Sequence[Pod], versions: Iterable[JobVersion]) -> tuple[Trainer, ...]:
         """Raises ApiError or KubeletError rather than answer in part."""
@@ -77,6 +78,7 @@ class Trainers:
 
         trainers, problems = [], []
         holds: dict[str, Hold] = {}
+        first_call: dict[str, str] = {}
         for pod, job in members:
             # The kubelet hands a device on once its container has ended, whatever else runs in the pod.
             holdings = [each for each in held[pod.uid] if each.container in pod.running]
@@ -91,8 +93,9 @@ class Trainers:
                 harvest = _harvest(job, self._backend)
                 trainers.append(Trainer(pod.uid, job.metadata.key, tuple(sorted(whole)), harvest))
             holds |= whole
+            first_call |= dict.fromkeys(whole if job.puts_first(pod.namespace) else (), pod.namespace)
             problems += [_why_not(pod, each) for each in devices if each.id not in whole][:1]
-        self.problems, self.holds = tuple(problems), holds
+        self.problems, self.holds, self.first_call = tuple(problems), holds, first_call
 
         # Of two claims to one device, one is out of date. Until that shows, neither counts.
         claims = Counter(device for trainer in trainers for device in trainer.devices)
@@ -164,6 +167,7 @@ def _harvest(job: PipelineTrainingJob, backend: names.Backend) -> Harvest:
         headroom_bytes=harvest.headroom_bytes,
         sharing=Sharing(harvest.sharing),
         waits=harvest.waits_on(backend),
+        lend_memory=harvest.lend_memory and backend is names.Backend.NVIDIA,
     )
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from freeride_sidecar.cluster.admission import authorise, claimant
@@ -123,3 +125,38 @@ def test_a_finished_pod_is_reported_until_the_operator_has_counted_it(tmp_path):
 
     api.resources, now = [TASK | {"status": {}}], now + 60
     assert side_pods.resolve(pods, []) == ()
+
+
+def assigned(cgroups, trainers=(TRAINER,), holder=None, first_call=None, **placement):
+    stored = side_task(placed_pod_number=5)
+    stored["status"]["placements"][0] |= placement
+    pods = [pod("side", 5, owner=TASK), pod("own", 7, owner=TASK)]
+    (task,) = SidePods(Stored(stored), cgroups).resolve(pods, trainers, lambda: {"GPU-a": holder}, first_call)
+    return task
+
+
+def test_only_a_task_that_can_be_parked_stays_for_its_jobs_next_trainer(cgroups):
+    successor, stranger = (Trainer(uid(2), job, ("GPU-a",)) for job in ("team/gpt", "team/other"))
+    assert not assigned(cgroups, [successor], hostBytes=1).leaving
+    assert assigned(cgroups, [successor]).leaving
+    assert assigned(cgroups, [stranger], hostBytes=1).leaving
+
+
+def test_a_side_task_that_takes_the_device_for_its_own_does_not_cut_a_checkpoint_short(cgroups):
+    assert assigned(cgroups, [], holder=uid(7)).checkpoint_window_ns > 0
+
+
+def test_the_namespace_that_a_job_puts_first_outranks_any_priority(cgroups):
+    owner = assigned(cgroups, first_call={"GPU-a": "team"}, priority=-1_000_000)
+    assert owner.priority > assigned(cgroups, first_call={"GPU-a": "other"}, priority=1_000_000).priority
+
+
+def test_a_placement_is_read_again_only_when_its_pod_says_that_it_has_changed(cgroups):
+    api, running = Stored(side_task(placed_pod_number=5)), pod("side", 5, owner=TASK)
+    side_pods = SidePods(api, cgroups)
+    side_pods.resolve([running], [TRAINER])
+    api.resources[0]["status"]["placements"][0]["quotaBytes"] = 2 << 30
+    quotas = [
+        side_pods.resolve([replace(running, notice=each)], [TRAINER])[0].memory_bytes for each in ("", "new")
+    ]
+    assert quotas == [1 << 30, 2 << 30]
