@@ -35,6 +35,7 @@ SLOT_RESOURCE_PREFIX = f"{GROUP}/gpu-"
 SOCKET_DIR = "/var/run/freeride"
 SOCKET_PATH = f"{SOCKET_DIR}/freeride.sock"
 GATE_LIBRARY = "/opt/freeride/libfreeride_gate.so"
+GATE_LOADER = "/opt/freeride/libfreeride_loader.so"  # it preloads the gate that it finds beside it
 SDK_DIR = "/.freeride"  # at the top, since a mount cannot be made inside a read-only volume
 MPS_PIPE_DIR = "/var/run/freeride-mps"
 MPS_SHM_DIR = "/dev/shm"

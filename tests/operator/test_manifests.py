@@ -88,6 +88,12 @@ def test_under_cdi_the_environment_gives_no_gpu():
     assert environment(side(NodeStatus(cdi=True))["containers"][0])[names.VISIBLE_DEVICES_ENV] == "void"
 
 
+def test_an_images_own_preload_is_not_replaced_unless_the_template_switches_the_loader_off():
+    assert "LD_PRELOAD" not in environment(side()["containers"][0])
+    spec = side(template=template(env=[{"name": "LD_AUDIT", "value": ""}]))
+    assert environment(spec["containers"][0])["LD_PRELOAD"] == names.GATE_LIBRARY
+
+
 def test_the_launch_gate_is_preloaded_ahead_of_the_templates_own_library():
     spec = side(template=template(env=[{"name": "LD_PRELOAD", "value": "/lib/tcmalloc.so"}]))
     assert environment(spec["containers"][0])["LD_PRELOAD"] == f"{names.GATE_LIBRARY}:/lib/tcmalloc.so"

@@ -27,7 +27,7 @@ _OVERUSE = re.compile(
 # How runtimes and NVIDIA's toolkit say that the node could not put a GPU, or our files, into a container.
 _NODE_FAULT = re.compile(
     r"CDI device|nvidia-container-|nvidia-ctk|nvidia-cdi-hook|error running \w+ hook|/dev/nvidia|libnvidia-"
-    rf"|libcuda\.so|/run/nvidia|/run/freeride|{re.escape(names.GATE_LIBRARY)}"
+    rf"|libcuda\.so|/run/nvidia|/run/freeride|{re.escape(names.GATE_LIBRARY)}|{re.escape(names.GATE_LOADER)}"
 )
 
 

@@ -179,9 +179,10 @@ def _gpu_environment(container: Json, placement: Placement, node: NodeStatus) ->
         names.MPS_MEMORY_ENV: f"0={placement.quota_bytes // MIB}M",
         names.MPS_THREADS_ENV: str(placement.thread_percent),
     }
-    if node.launch_gate:
-        theirs = [
-            each.get("value") for each in container.get("env") or () if each["name"] == names.PRELOAD_ENV
-        ]
-        environment[names.PRELOAD_ENV] = ":".join(filter(None, [names.GATE_LIBRARY, *theirs]))
+    # The node's loader adds the gate to whatever the image preloads. A template's own LD_AUDIT displaces the
+    # loader, and its own LD_PRELOAD the variable that an older node sets.
+    theirs = {each["name"]: each.get("value") for each in container.get("env") or ()}
+    if node.launch_gate and (names.AUDIT_ENV in theirs or theirs.get(names.PRELOAD_ENV) is not None):
+        preloads = [names.GATE_LIBRARY, theirs.get(names.PRELOAD_ENV)]
+        environment[names.PRELOAD_ENV] = ":".join(filter(None, preloads))
     return environment

@@ -10,11 +10,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from freeride.gate import LIBRARY_NAME, library_path
+from freeride import gate
 from freeride_api import names
 from freeride_api.client import Api
 from freeride_api.node import DeviceReport, NodeStatus
 from freeride_api.states import Sharing
+from freeride_auto_attach import loader
 from freeride_sidecar.cluster import resources
 from freeride_sidecar.cluster.delivery import Deliveries, Delivery, Way
 from freeride_sidecar.cluster.gpu_names import GpuNames
@@ -113,8 +114,11 @@ class GpuNode:
             raise Refusal(delivery.problem or f"no job that is harvested trains on {device.id}")
         ours = Allocation(environment={names.MPS_PIPE_ENV: names.MPS_PIPE_DIR})
         if self._gate:
-            ours.environment[names.PRELOAD_ENV] = names.GATE_LIBRARY
-            ours.mounts.add(container_path=names.GATE_LIBRARY, host_path=str(self._gate), read_only=True)
+            ours.environment[names.AUDIT_ENV] = names.GATE_LOADER
+            for path in (names.GATE_LIBRARY, names.GATE_LOADER):
+                ours.mounts.add(
+                    container_path=path, host_path=str(self._gate / Path(path).name), read_only=True
+                )
         visible = Allocation(environment={names.VISIBLE_DEVICES_ENV: delivery.visible_devices})
         return merged(ours, delivery.allocation, visible, _mps_mounts(control.pipe_dir))
 
@@ -184,16 +188,18 @@ def _mps_mounts(pipe_dir: Path | None) -> Allocation:
 
 
 def _install_gate(directory: Path) -> tuple[Path | None, str]:
-    """Copies the launch gate to the node. Returns its path there, or else why there is none."""
+    """Copies the launch gate and its loader to the node. Returns their folder, or else why there is none."""
     limit = "side pods get no launch gate, so plain programs pause late"
     try:
         # A pod's mount of the file keeps the flags that its file system has on the node.
         if os.statvfs(directory).f_flag & os.ST_NOEXEC:
             return None, f"{limit}: {directory} is mounted noexec; {GATE_DIR_REMEDY}"
-        if (library := library_path()) is None:
-            return None, f"{limit}; build the image with `make images`"
-        copy = shutil.copyfile(library, directory / f"{LIBRARY_NAME}.new")
-        copy.chmod(0o755)
-        return copy.replace(directory / LIBRARY_NAME), ""  # running pods keep the file that they mounted
+        for library in (gate.library_path(), loader.library_path()):
+            if library is None:
+                return None, f"{limit}; build the image with `make images`"
+            copy = shutil.copyfile(library, directory / f"{library.name}.new")
+            copy.chmod(0o755)
+            copy.replace(directory / library.name)  # running pods keep the file that they mounted
+        return directory, ""
     except OSError as error:
         return None, f"{limit}: cannot write to {directory} ({error.strerror}); {GATE_DIR_REMEDY}"
