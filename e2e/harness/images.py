@@ -39,7 +39,8 @@ def build_trainer(builder, base, registry, tag, *, with_torch=False):
     with tempfile.TemporaryDirectory() as context:
         shutil.copytree(ROOT / "workloads", f"{context}/app", ignore=shutil.ignore_patterns("__pycache__"))
         shutil.copytree(ROOT / "e2e/image/programs", f"{context}/programs")
-        shutil.copy(ROOT / "tests/gate/stand_in_driver.c", context)
+        for source in ROOT.glob("tests/gate/stand_in_*.c"):
+            shutil.copy(source, context)
         arguments = {"BASE_IMAGE": base, "TORCH": torch if with_torch else ""}
         builder.build(name, "e2e/image/trainer.Dockerfile", context, **arguments)
     return name

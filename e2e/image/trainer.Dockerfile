@@ -4,7 +4,7 @@ ARG BASE_IMAGE
 
 FROM ${BASE_IMAGE} AS driver
 RUN command -v cc || (apt-get update -qq && apt-get install -y -qq --no-install-recommends gcc libc6-dev)
-COPY stand_in_driver.c /
+COPY stand_in_*.c /
 RUN cc -shared -fPIC -Wl,-Bsymbolic,-soname,libcuda.so.1 -o /libcuda.so.1 /stand_in_driver.c
 
 FROM ${BASE_IMAGE}
