@@ -60,9 +60,8 @@ def test_a_shared_trainer_and_its_side_pod_reach_mps_and_only_the_first_containe
         " && test -e /dev/shm/made-by-mps && test -w /dev/shm"
     )
     kube("exec", trainer, "--", "sh", "-c", reaches_mps)
-    kube(
-        "exec", placement["pod"], "--", "sh", "-c", f"{reaches_mps} && grep -q libfreeride_gate /proc/1/maps"
-    )
+    preloads = "grep -q libfreeride_gate /proc/1/maps && grep -q libanl /proc/1/maps"  # and the image's
+    kube("exec", placement["pod"], "--", "sh", "-c", f"{reaches_mps} && {preloads}")
 
 
 def test_the_observer_lets_any_trainer_be_harvested_and_status_says_why_another_is_not(

@@ -3,4 +3,4 @@ ARG BASE_IMAGE
 FROM ${BASE_IMAGE}
 COPY programs /programs
 COPY nvidia /nvidia
-ENV PYTHONPATH=/nvidia
+ENV PYTHONPATH=/nvidia LD_PRELOAD=libanl.so.1
