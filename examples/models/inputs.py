@@ -1,0 +1,47 @@
+"""What the examples read: a text file, and a model from a hub, a folder or a bare configuration."""
+
+import sys
+from pathlib import Path
+
+
+def read_lines(path):
+    """The lines that are not blank, each with its number."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            lines = [(number, line.rstrip("\n")) for number, line in enumerate(file, 1) if line.strip()]
+    except OSError as error:
+        sys.exit(f"{path}: cannot read it: {error.strerror}")
+    except UnicodeDecodeError:
+        lines = None
+    if lines is None or any("\0" in line for _, line in lines):
+        sys.exit(f"{path}: is not UTF-8 text; save it as that")
+    if not lines:
+        sys.exit(f"{path}: has no text")
+    return lines
+
+
+def in_batches(items, size):
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def load_model(kind, name):
+    """The model, on the GPU if there is one, and its tokenizer.
+
+    For a config.json, the weights are random but always the same, and the tokens are bytes.
+    """
+    import torch
+    import transformers
+
+    device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
+    torch.manual_seed(0)
+    try:
+        if Path(name).is_file():
+            model = kind.from_config(transformers.AutoConfig.from_pretrained(name), dtype=dtype)
+            tokenizer = transformers.ByT5Tokenizer()
+        else:
+            model = kind.from_pretrained(name, dtype=dtype)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    except (OSError, ValueError) as error:
+        sys.exit(f"--model {name}: give a model's name on Hugging Face, its folder or a config.json\n{error}")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return model.to(device).eval(), tokenizer

@@ -1,0 +1,95 @@
+"""The examples of examples/models, on a CPU. Those with a public model download it."""
+
+import importlib.util
+import subprocess
+
+import numpy as np
+import pytest
+
+from freeride_api.task import SideTask
+from tests.examples.programs import NAMES, Example, manifest
+
+_NEEDS = {"generate": "transformers", "embed": "transformers", "lora": "peft", "jax_model": "jax"}
+_CHAT_MODEL = "--model=HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def example(name, folder, lines):
+    if not importlib.util.find_spec(_NEEDS[name]):
+        pytest.skip(f"needs {_NEEDS[name]}")
+    return Example(name, folder, lines)
+
+
+def losses(printed):
+    return [float(line.removeprefix("loss ")) for line in printed]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_manifest_is_a_side_task_with_its_checkpoints_on_its_volume(name):
+    task = manifest(name)
+    (mount,) = task["spec"]["template"]["spec"]["containers"][0]["volumeMounts"]
+    assert SideTask.model_validate(task).spec.checkpoint.path.startswith(mount["mountPath"] + "/")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(None, "No such file"), (b" \r\n", "has no text"), ("été".encode("utf-16"), "is not UTF-8")],
+)
+def test_bad_input_is_refused_with_its_name_and_the_cause(tmp_path, content, cause):
+    embed, corpus = Example("embed", tmp_path, []), tmp_path / "corpus.txt"
+    corpus.unlink() if content is None else corpus.write_bytes(content)
+    done = subprocess.run(embed.command(), capture_output=True, text=True)
+    assert (done.returncode, done.stderr.startswith(f"{corpus}: "), cause in done.stderr) == (1, True, True)
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_a_public_model_answers_each_prompt(tmp_path):
+    prompts = ["\ufeffWhat is the capital of France?\r", "", "Name the capital city of Japan, please."]
+    generate = example("generate", tmp_path, prompts)
+    assert generate.run(_CHAT_MODEL, "--new-tokens=12")[0] == 0
+    france, japan = generate.rows()
+    assert (france["line"], france["prompt"], japan["line"]) == (1, "What is the capital of France?", 3)
+    assert "Paris" in france["answer"]
+    assert "Tokyo" in japan["answer"]
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_a_public_model_puts_lines_of_like_meaning_close_together(tmp_path):
+    lines = ["A cat sleeps on the sofa.", "Shares fell sharply.", "The kitten is napping on a couch."]
+    embed = example("embed", tmp_path, [*lines, lines[1]])
+    assert embed.run("--batch=3")[0] == 0
+    cat, shares, kitten, unpadded = (np.array(row["vector"]) for row in embed.rows())
+    assert cat @ kitten > 0.5 > 0.2 > cat @ shares
+    assert shares @ unpadded == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_lora_teaches_a_public_model_its_text(tmp_path):
+    lora = example("lora", tmp_path, ["Bubbles are idle time.", "A side task runs in bubbles."])
+    status, printed = lora.run(_CHAT_MODEL, "--epochs=6", "--rate=2e-3")
+    assert (status, len(printed), lora.result.exists()) == (0, 6, True)
+    assert losses(printed)[-1] < losses(printed)[0] * 0.7
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_the_jax_model_learns_its_text(tmp_path):
+    job = example("jax_model", tmp_path, ["A side task runs in bubbles."] * 20)
+    status, printed = job.run(*job.offline(), "--batch=4")
+    assert status == 0
+    assert losses(printed)[-1] < 1 < 4 < losses(printed)[0]
+    assert np.load(job.result)["bytes"].shape == (256, 64)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_an_evicted_example_goes_on_and_gives_the_result_of_an_undisturbed_run(tmp_path, name):
+    lines = [f"Line {number} of the text, {'and more ' * (number % 5)}" for number in range(200)]
+    undisturbed, evicted = (example(name, tmp_path / each, lines) for each in ("undisturbed", "evicted"))
+    _, expected = undisturbed.run(*undisturbed.offline(), "--batch=2")
+    first_status, before = evicted.run(*evicted.offline(), "--batch=2", evict=True)
+    second_status, after = evicted.run(*evicted.offline(), "--batch=2")
+    assert (first_status, second_status, before + after) == (75, 0, expected)
+    assert evicted.result.read_bytes() == undisturbed.result.read_bytes()
