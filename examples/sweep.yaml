@@ -65,7 +65,7 @@ data:
     class Trial(freeride.SideTask):
         def __init__(self, index, steps, output):
             self.rate, self.width = GRID[index]
-            self.steps, self.done = steps, 0
+            self.total_steps, self.done = steps, 0
             self.result = output / f"{index}.json"
 
         def create(self):
@@ -82,7 +82,7 @@ data:
             return nn.functional.mse_loss(self.model(inputs), inputs.sin().sum(dim=1, keepdim=True))
 
         def step(self):
-            if self.done < self.steps:
+            if self.done < self.total_steps:
                 self.done += 1
                 self.optimizer.zero_grad()
                 self.loss(seed=self.done).backward()
