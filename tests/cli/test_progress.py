@@ -1,7 +1,6 @@
 """What `freeride run` says of a task's progress, and where it writes that."""
 
 import contextlib
-import logging
 import os
 import random
 import re
@@ -11,9 +10,10 @@ from types import SimpleNamespace
 import pytest
 
 from freeride_api.indexes import FailureLimits
-from freeride_cli.local import progress
+from freeride_cli.local import progress, relay
 from freeride_cli.local.sweep import Attempt, Sweep
 from freeride_cli.local.tasks import LocalTask, SideSettings
+from tests.waiting import until
 
 
 def sweep_of(completions=1, parallelism=1):
@@ -67,71 +67,68 @@ def test_the_time_left_is_within_a_fifth_from_a_quarter_of_the_way_on(completion
 
 
 @contextlib.contextmanager
-def lines_to(descriptor):
-    """Gives a function that shows one line of progress, with `descriptor` as the standard error."""
-    saved, sweep = os.dup(2), sweep_of()
-    os.dup2(descriptor, 2)
-    with open(2, "w", closefd=False) as stream:
-        handler, level = logging.StreamHandler(stream), progress.log.level
-        progress.log.addHandler(handler)
-        progress.log.setLevel(logging.INFO)
-        try:
-            lines = progress.ProgressLines(1e-9)
-            work(sweep, 0, 1, 10)
-            lines.show([sweep])
-            yield lambda steps: (work(sweep, 0, steps, 10), lines.show([sweep]))
-        finally:
-            progress.log.removeHandler(handler)
-            progress.log.setLevel(level)
-            os.dup2(saved, 2)
-            os.close(saved)
+def notices_to(descriptor):
+    """Gives a function that writes one line of ours."""
+    ours = os.dup(descriptor)
+    notices = relay._Notices(ours)
+    try:
+        yield lambda line: os.write(ours, line + b"\n"), notices
+    finally:
+        notices.close()
+        os.close(ours)
 
 
-def test_in_a_file_it_waits_for_the_end_of_the_trainers_line_but_not_of_its_bar(tmp_path):
-    with open(tmp_path / "log", "wb", buffering=0) as log, lines_to(log.fileno()) as show:
+def test_in_a_file_a_line_waits_for_the_end_of_the_trainers_but_not_of_its_bar(tmp_path):
+    path = tmp_path / "log"
+    with open(path, "wb", buffering=0) as log, notices_to(log.fileno()) as (say, notices):
         log.write(b"loss ")
-        show(2)
+        say(b"one")
+        until(lambda: notices._held)
         log.write(b"0.5\n")
-        show(3)
-        show(3)
+        until(lambda: b"one" in path.read_bytes())
         log.write(b"\r 10%|#  |")
-        show(4)
-    assert (
-        tmp_path / "log"
-    ).read_bytes() == b"loss 0.5\njob: 30%, step 3 of 10\n\r 10%|#  |\njob: 40%, step 4 of 10\n"
+        say(b"two")
+        until(lambda: b"two" in path.read_bytes())
+        log.write(b"the end")
+        say(b"three")
+    assert path.read_bytes() == b"loss 0.5\none\n\r 10%|#  |\ntwo\nthe end\nthree\n"
 
 
-def screen_of(output):
+def screen_of(output, width):
     """The rows of a terminal, as ECMA-48 defines the few controls that are used."""
     rows, row, column = [""], 0, 0
-    for token in re.findall(r"\x1b\[?.|.", output, re.DOTALL):
-        if token in ("\n", "\x1bD", "\x1b[B", "\x1b[A"):
-            row += -1 if token == "\x1b[A" else 1
-            rows += [""] * (row + 1 - len(rows))
+    for token in re.findall(r"\x1b\[\d*.|\x1b.|.", output, re.DOTALL):
+        if token in ("\n", "\x1bD"):
+            row += 1
+        elif token == "\r":
+            column = 0
         elif token == "\x1b7":
             saved = row, column
         elif token == "\x1b8":
             row, column = saved
-        elif token == "\x1b[L":
-            rows.insert(row, "")
-        elif token == "\r":
-            column = 0
-        elif token != "\x1b[m":
+        elif len(token) > 1:
+            count = int(token[2:-1] or 0)
+            rows[row:row] = [""] * count * (token[-1] == "L")
+            row += count * {"A": -1, "B": 1}.get(token[-1], 0)
+        else:
+            row, column = (row + 1, 0) if column == width else (row, column)
             rows[row], column = rows[row].ljust(column)[:column] + token + rows[row][column + 1 :], column + 1
+        rows += [""] * (row + 1 - len(rows))
     return [row for row in rows if row]
 
 
-def test_on_a_terminal_it_goes_above_the_line_that_the_trainer_is_writing(monkeypatch):
+def test_on_a_terminal_a_line_goes_above_the_one_that_the_trainer_is_writing(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     master, slave = os.openpty()
-    termios.tcsetwinsize(slave, (24, 21))
-    with lines_to(slave) as show:
-        os.write(slave, b"epoch 1\nloss ")
-        show(5)
-        os.write(slave, b"0.5\n")
+    termios.tcsetwinsize(slave, (24, 10))
+    os.write(slave, b"epoch 1\nloss ")
+    with notices_to(slave) as (say, _):
+        say(b"job: 50%, step 5")
+        say(b"0123456789")
+    os.write(slave, b"0.5\n")
     output = b""
     while not output.endswith(b"0.5\r\n"):
         output += os.read(master, 4096)
     for descriptor in (master, slave):
         os.close(descriptor)
-    assert screen_of(output.decode()) == ["epoch 1", "freeride: job: 50%, ", "step 5 of 10", "loss 0.5"]
+    assert screen_of(output.decode(), 10) == ["epoch 1", "job: 50%, ", "step 5", "0123456789", "loss 0.5"]

@@ -40,6 +40,8 @@ def _steps(task: TaskSnapshot, folder: Path | None, grace_ns: int) -> str:
         cause = "it failed before its next checkpoint"
     elif late:
         cause = late
+    elif 0 < task.total_steps <= steps:
+        cause = "it had done its last step, but not yet exited, so its results may be incomplete"
     elif not steps:
         cause = "it had not finished a step"
     else:

@@ -1,11 +1,7 @@
-"""Shows how far side tasks are while `freeride run` lasts, without breaking a line of the trainer's."""
+"""Says how far side tasks are while `freeride run` lasts."""
 
-import contextlib
 import logging
 import math
-import os
-import select
-import stat
 import time
 from collections.abc import Sequence
 
@@ -16,9 +12,6 @@ log = logging.getLogger(__name__)
 
 # Without an interval, lines thin out as the run gets longer.
 _SHORTEST_SECONDS, _AGE_SHARE, _LONGEST_SECONDS = 5, 0.1, 300
-# Make room below, open a line above the cursor's and write there, then put the cursor back in its own line.
-_ABOVE_THE_CURSOR = "\x1bD\x1b[A\x1b7\x1b[L\r\x1b[m{}\x1b8\x1b[B"
-_LAST_LINE_BYTES = 4096
 
 
 def describe(sweep: Sweep, now: float) -> str:
@@ -54,13 +47,11 @@ def _work(side: Side) -> str:
 
 
 class ProgressLines:
-    """A line for each task on the standard error, from time to time. Make it before that is relayed."""
+    """A line for each task in our log, from time to time."""
 
     def __init__(self, interval_seconds: float | None) -> None:
         """An interval of 0 shows nothing."""
         self._interval_seconds = interval_seconds
-        self._terminal = os.dup(2) if os.isatty(2) and os.environ.get("TERM", "dumb") != "dumb" else None
-        self._is_file = stat.S_ISREG(os.fstat(2).st_mode)
         self._began_at: float | None = None
         self._shown_at = 0.0
         self._shown: list[str] = []
@@ -72,43 +63,13 @@ class ProgressLines:
         lines = [line for sweep in sweeps if (line := describe(sweep, now))]
         if self._began_at is None:
             self._began_at, self._shown_at = (now, now) if lines else (None, 0)
-        elif self._write([line for line in lines if line not in self._shown]):
-            self._shown, self._shown_at = lines, now
+            return
+        for line in lines:
+            if line not in self._shown:
+                log.info("%s", line)
+        self._shown, self._shown_at = lines, now
 
     def _is_due(self, now: float) -> bool:
         age = now - (self._began_at or now)
         usual = min(max(age * _AGE_SHARE, _SHORTEST_SECONDS), _LONGEST_SECONDS)
         return self._began_at is None or now >= self._shown_at + (self._interval_seconds or usual)
-
-    def _write(self, lines: Sequence[str]) -> bool:
-        """False if it is not the moment."""
-        if self._terminal is not None:
-            return all(_insert(self._terminal, f"freeride: {line}") for line in lines)
-        if lines and self._is_file and not _end_line():
-            return False
-        for line in lines:
-            log.info("%s", line)
-        return True
-
-
-def _insert(terminal: int, line: str) -> bool:
-    """The line that the trainer is writing, such as a progress bar, moves down whole."""
-    with contextlib.suppress(OSError):  # it has hung up
-        if not select.select([], [terminal], [], 0)[1]:
-            return False
-        width = (os.get_terminal_size(terminal).columns or 80) - 1
-        text = line.encode("ascii", "replace").decode()
-        rows = (text[start : start + width] for start in range(0, len(text), max(width, 1)))
-        os.write(terminal, "".join(map(_ABOVE_THE_CURSOR.format, rows)).encode())
-    return True
-
-
-def _end_line() -> bool:
-    """Whether the file that is our standard error is at a line's start. A progress bar is ended for it."""
-    with contextlib.suppress(OSError), open("/proc/self/fd/2", "rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - _LAST_LINE_BYTES, 0))
-        begun = file.read().rpartition(b"\n")[2]
-        if b"\r" in begun:  # it is written whole each time
-            os.write(2, b"\n")
-        return not begun or b"\r" in begun
-    return True

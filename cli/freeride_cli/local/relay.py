@@ -1,4 +1,4 @@
-"""Keeps side tasks' output, and ours, from filling the pipe or terminal that the trainer writes to."""
+"""Keeps side tasks' output, and ours, from filling what the trainer writes to, or breaking its lines."""
 
 import contextlib
 import fcntl
@@ -11,12 +11,15 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 
+from rich.cells import cell_len
+
 _MOST_HELD_BYTES = 64 << 20
 # A terminal does not tell how much of its output is unread.
 _TERMINAL_BYTES_A_SECOND = 2048
 # At the end somebody is waiting for the prompt. The last lines are those that say why a task failed.
 _TERMINAL_CLOSING_SECONDS = 2
 _TERMINAL_LAST_BYTES = 4096
+_LAST_LINE_BYTES = 4096
 
 
 class _Relay:
@@ -92,7 +95,7 @@ class _Relay:
         # Whole lines in one atomic write, so that none of the trainer's is cut in two.
         piece = self._held[: _TERMINAL_BYTES_A_SECOND // 2 if self._is_terminal else select.PIPE_BUF]
         try:
-            written = os.write(self._target, piece[: piece.rfind(b"\n") + 1] or piece)
+            written = self._write(bytes(piece[: piece.rfind(b"\n") + 1] or piece))
         except BlockingIOError:
             select.select([], [self._target], [], 0.1)
         except OSError:  # the reader has gone
@@ -100,6 +103,47 @@ class _Relay:
         else:
             del self._held[:written]
             self._next_at = time.monotonic() + written / _TERMINAL_BYTES_A_SECOND
+
+    def _write(self, piece: bytes) -> int:
+        return os.write(self._target, piece)
+
+
+class _Notices(_Relay):
+    """Relays our own lines, so that none lands in a line that the trainer has begun. A pipe cannot tell."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
+        self._has_cursor = os.isatty(descriptor) and os.environ.get("TERM", "dumb") != "dumb"
+        super().__init__([descriptor])
+
+    def _has_caught_up(self) -> bool:
+        if not self._is_file:
+            return super()._has_caught_up()
+        begun = self._begun_line()
+        return not begun or b"\r" in begun  # a progress bar, which is written whole each time
+
+    def _write(self, piece: bytes) -> int:
+        if self._has_cursor and piece.endswith(b"\n"):
+            size = os.get_terminal_size(self._target)
+            text = b"".join(_above_the_cursor(line, size) for line in piece.splitlines(keepends=True))
+        else:
+            text = b"\n" + piece if self._is_file and self._begun_line() else piece
+        os.write(self._target, text)
+        return len(piece)
+
+    def _begun_line(self) -> bytes:
+        with contextlib.suppress(OSError), open(f"/proc/self/fd/{self._target}", "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _LAST_LINE_BYTES, 0))
+            return file.read().rpartition(b"\n")[2]
+        return b""
+
+
+def _above_the_cursor(line: bytes, size: os.terminal_size) -> bytes:
+    """Opens rows for `line` above the cursor's, which moves down whole, and puts the cursor back in it."""
+    rows = max(-(-cell_len(line.decode(errors="replace").rstrip("\n")) // (size.columns or 80)), 1)
+    if rows >= (size.lines or 24):
+        return line
+    return b"\x1bD" * rows + b"\x1b[%dA\x1b7\x1b[%dL\r\x1b[m%b\x1b8\x1b[%dB" % (rows, rows, line, rows)
 
 
 @contextlib.contextmanager
@@ -114,8 +158,7 @@ def relayed_output() -> Iterator[None]:
         os.environ.setdefault("PYTHONUNBUFFERED", "1")
     # Our own messages have a queue to themselves, or a talkative task would hold them back.
     ours = os.dup(2)
-    queues = [*readers.values(), *([ours] for descriptors in readers.values() if 2 in descriptors)]
-    relays = [_Relay(descriptors) for descriptors in queues]
+    relays = [*map(_Relay, readers.values()), _Notices(ours)]
     stream = open(ours, "w", errors="backslashreplace")  # noqa: SIM115 (it lasts as long as the process)
     logging.basicConfig(level=logging.INFO, format="freeride: %(message)s", stream=stream)
     try:
