@@ -81,7 +81,7 @@ def test_status_puts_what_was_paid_beside_what_was_gained():
     lines = shown(status.render(status.build([training(stage(0), savings=savings)], [task()]), None))
 
     assert "Gained: 2.0 h of device time, from 2.5 h of bubbles; cost saving 20.0%." in lines
-    assert "Paid: time increase 0.4%; budget 1.0%." in lines
+    assert "Paid: time increase 0.4%; budget 1%." in lines
 
 
 def test_status_names_the_overheads_parts_and_calls_a_faster_trainer_noise():
@@ -93,7 +93,7 @@ def test_status_names_the_overheads_parts_and_calls_a_faster_trainer_noise():
 
     lines = shown(status.render(status.build([training(stage(0), savings=savings)], [task()]), None))
 
-    assert "Paid: time increase within noise; budget 1.0%." in lines
+    assert "Paid: time increase within noise; budget 1%." in lines
     assert "Overhead, of all bubble time: 30% ration (to keep the budget), 10% new." in lines
 
 
@@ -300,4 +300,19 @@ def test_attempts_are_in_the_order_of_their_ends_and_only_the_tasks_own():
         ("failed", False),
         ("evicted", False),
         ("now", True),
+    ]
+
+
+def test_a_finished_job_shows_its_gains_its_exact_budget_and_why_a_figure_is_missing():
+    savings = Savings(bubble_seconds=9, harvested_seconds=7, training_price_per_hour=2, side_price_per_hour=2)
+    stopped = (condition("Harvesting", False, "NotRunning"),)
+    ended = job().but(status=JobStatus(phase="Complete", conditions=stopped, savings=savings))
+    ended = ended.but(spec=ended.spec.but(harvest=ended.spec.harvest.but(max_slowdown_percent=0.01)))
+
+    lines = shown(status.render(status.build([ended], []), None))
+
+    assert lines[1].startswith("Gained: 7 s")
+    assert lines[2:4] == [
+        "Paid: time increase unknown; budget 0.01%.",
+        "Its iterations were too few or too uneven to show what side work costs.",
     ]

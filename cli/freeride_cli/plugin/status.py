@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 
 from freeride_api.fields import Json
 from freeride_api.job import PipelineTrainingJob
-from freeride_api.names import ConditionType
+from freeride_api.names import ConditionType, Phase
 from freeride_api.quantity import format_bytes
 from freeride_api.savings import HOURS_A_MONTH
 from freeride_api.task import SideTask
@@ -84,9 +84,10 @@ def render(report: Json, namespace: str | None) -> Group:
 
 def _render_job(job: Json) -> Iterator[RenderableType]:
     yield display.text(f"Job {job['namespace']}/{job['name']}: {job['phase'] or 'Pending'}", "bold")
-    if job["reason"] and not job["harvesting"]:
+    has_ended = job["phase"] in (Phase.COMPLETE, Phase.FAILED)
+    if job["reason"] and not job["harvesting"] and not has_ended:
         yield display.text(f"Not harvested, {job['reason']}: {job['message']}")
-    elif caveats := (job["message"] or "").partition("; ")[2]:
+    elif job["harvesting"] and (caveats := (job["message"] or "").partition("; ")[2]):
         yield display.text(f"Note: {caveats}.")
     if job["stages"]:
         headers = ("STAGE", "NODE", "STATE", "BUBBLES", "LONGEST", "FREE/OFFERED", "TASKS", "SLOWDOWN")
@@ -102,7 +103,10 @@ def _render_job(job: Json) -> Iterator[RenderableType]:
         paid = f"time increase {_measured(savings.get('timeIncrease'), rise)}"
         if late_seconds := savings.get("wakeUpDelaySeconds"):
             paid += f"; wake-up delays {duration(late_seconds)}"
-        yield display.text(f"Paid: {paid}; budget {percent(job['maxSlowdown'])}.")
+        yield display.text(f"Paid: {paid}; budget {job['maxSlowdown'] * 100:.6g}%.")
+        if savings.get("timeIncrease") is None:
+            tense = "were" if has_ended else "are, so far,"
+            yield display.text(f"Its iterations {tense} too few or too uneven to show what side work costs.")
         if parts := overhead(savings.get("overheadSeconds", {}), offered):
             yield display.text(parts)
     yield ""
@@ -160,4 +164,4 @@ def _where(placement: Json) -> str:
 
 
 def _measured(fraction: float | None, show: Callable[[float], str]) -> str:
-    return "not yet measured" if fraction is None else show(fraction)
+    return "unknown" if fraction is None else show(fraction)
