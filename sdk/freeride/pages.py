@@ -19,6 +19,8 @@ PAGE_BYTES = 4096
 # whoever reaches the marker, the GPU or the host, then stores its 32-bit sequence number in REACHED.
 SIGNAL_BYTES = 16 * PAGE_BYTES
 REACHED = 0
+# Written by the sidecar: the device's memory that side tasks hold; at least 1 while any is there.
+SIDE_BYTES = 1
 # Written by the sidecar: (iteration << 8) | a bit for that iteration and each of the next, set if its
 # waits may be deferred. So the advice of a dead sidecar runs out by itself.
 DEFERRAL_PLAN = 8
@@ -97,6 +99,53 @@ class Unsplit(IntEnum):
     ON_DEVICE = 4
     UNFOLLOWED_UPDATE = 5
     DRIVER_REFUSED = 6
+
+
+class OrderWord(IntEnum):
+    """The orders page, about memory: one for each side task, which can only read it. Amounts are in bytes."""
+
+    SEQUENCE = 0  # a futex, woken on every move
+    MOVE = 1  # (a serial number << 2) | the `Place` to go to; 0 to stay as it is
+    QUOTA = 2  # for all of its processes together
+    CEILING = 3  # for MPS, which bounds a process from its start
+    HOST = 4  # how much they may pin on the host
+    UNCOUNTED = 5  # what they hold on the device outside their accounts: contexts and code
+    MEASUREMENTS = 6  # how often that has been measured
+
+
+ACCOUNTS, ACCOUNT_WORDS = 32, 16
+
+
+class AccountWord(IntEnum):
+    """One process's part of the accounts page, which all processes of a side task share."""
+
+    TOKEN = 0  # from its greeting, by which it finds its part
+    TAKEN = 1  # what it has allocated, wherever that is now
+    RESIDENT = 2  # how much of that is on the device
+    PINNED = 3  # on the host
+    CHANGES = 4  # counts before and after each change to RESIDENT, so it is odd during one
+    DONE = 5  # the last move that it has finished or failed
+    PLACE = 6
+    OBSTACLE = 7
+    CEILING = 8  # the one that it started with
+
+
+class Place(IntEnum):
+    """Where a process's memory is."""
+
+    DEVICE = 1
+    HOST = 2
+    MOVING = 3
+
+
+class Obstacle(IntEnum):
+    """Why a process cannot be parked."""
+
+    FAILED = 1
+    HOST = 2
+    UNBACKED = 3
+    MANAGED = 4
+    EXPORTED = 5
 
 
 class Start(IntEnum):

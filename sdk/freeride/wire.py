@@ -23,6 +23,12 @@ OBSERVER = "observer"  # likewise, for each GPU of a training process: its marke
 EXCLUSIVE = "exclusive"  # answered once the device holds no side task; lasts until it hangs up
 STEP_GATE = "step-gate"  # receives a grant page and a report page
 LAUNCH_GATE = "launch-gate"  # likewise
+MEMORY = "memory"  # a launch gate's second connection: receives the orders page and the accounts page
+# An observer's question about a "gpu". With "bytes" (0 if unknown), "failed_ns" and "tries", an allocation
+# has failed, and the answer's "next" is one of the three below. Without, "free" is what would be free alone.
+RECALL = "recall"
+RETRY, WAIT, GIVE_UP = "retry", "wait", "give-up"  # after each the observer tries again; a wait is no try
+WARDEN_SUFFIX = ".warden"  # of the socket that takes recalls while the sidecar does not answer
 
 # Sent by a trainer after each marker that the host writes, so that the sidecar need not poll.
 DOORBELL = b"\0"

@@ -54,13 +54,14 @@ class Sidecar:
         """`identify` gives the owner of a caller's pid. It runs on the fast loop."""
         self._backend, self._socket_path, self._identify = backend, socket_path, identify
         self._ledger, self._heartbeat = Ledger(state_dir), Heartbeat(state_dir)
+        self._sampler = Sampler(backend, self._exchange)
         self._harvesters = [
-            Harvester(d, backend, self._ledger, tuning or Tuning()) for d in backend.devices()
+            Harvester(d, backend, self._ledger, tuning or Tuning(), self._sampler.hurry)
+            for d in backend.devices()
         ]
         self._clients = Clients(self._harvesters, backend.queues_work)
         self._calls: queue.SimpleQueue[tuple[Callable[[int], Any], Future[Any]]] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="sidecar", daemon=True)
-        self._sampler = Sampler(backend, self._exchange)
         self._assignment: Assignment | None = None
         self._running = False
 
@@ -142,7 +143,8 @@ class Sidecar:
                 unwanted = harvester.training.observers
             for connection in [each for each in self._server.connections.values() if each in unwanted]:
                 self._server.drop(connection, now_ns)
-            harvester.assign(trainer, [task for task in assignment.tasks if task.device == device], now_ns)
+            tasks = [task for task in assignment.tasks if task.device == device]
+            harvester.assign(trainer, tasks, now_ns, assignment.released)
 
     def _exchange(self, readings: Sequence[Reading]) -> Sequence[Subject]:
         def review(now_ns: int) -> list[Subject]:

@@ -9,7 +9,7 @@ from freeride_sidecar.host.cgroup import Cgroup
 from freeride_sidecar.host.mps import MpsControl
 from freeride_sidecar.host.mps_pipes import MpsPipes
 from freeride_sidecar.recovery.ledger import Ledger
-from freeride_sidecar.recovery.warden import PATIENCE_SECONDS, watch
+from freeride_sidecar.recovery.warden import PATIENCE_SECONDS, take_recalls, watch
 
 
 def main() -> None:
@@ -31,6 +31,8 @@ def main() -> None:
             driver.adopt(arguments.driver_root)
         return not arguments.mps_pipe_dir or MpsPipes(arguments.mps_pipe_dir).release(pids)
 
+    if arguments.socket:
+        take_recalls(arguments.state_dir, release, arguments.socket)
     away = watch(arguments.state_dir, release, arguments.patience, stopping, arguments.once)
     if away and arguments.once:
         for group in (entry.group() for entry in Ledger(arguments.state_dir).entries()):

@@ -155,7 +155,10 @@ static void tear_down(void) {
 
 static void in_child(void) { inside_queries = 0; }
 
+static void stand_in_init(void), finish_copies(int64_t until);
+
 int cuInit(unsigned flags) {
+  stand_in_init();
   static int refused;
   if (getenv("MPS_NOT_READY_TIMES") && refused++ < atoi(getenv("MPS_NOT_READY_TIMES"))) return 807;
   log_fd = open(getenv("GPU_LOG"), O_WRONLY | O_APPEND | O_CREAT, 0644);
@@ -185,6 +188,7 @@ int cuMemcpyBatchAsync_v2(void *to, void *from, size_t *sizes, size_t count, voi
 int cuStreamWaitValue32_v2(void *stream, void *address, unsigned value, unsigned flags) { return run("wait", value, stream); }
 
 int cuStreamSynchronize(void *handle) {
+  finish_copies(INT64_MAX);
   struct stream *stream = stream_of(handle);
   while (now() < free_at(stream)) usleep(50);
   return fault_of(stream->context);

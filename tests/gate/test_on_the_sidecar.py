@@ -121,6 +121,27 @@ def test_one_kernel_longer_than_any_bubble_stops_the_task_with_that_reason(rig):
     assert "one kernel, graph or copy takes 200 ms" in eviction.message
 
 
+def test_a_graph_longer_than_any_bubble_runs_unless_it_cannot_be_cut_and_then_status_says_why(rig):
+    statements = "graph = Graph([2000] * 100); {}; replay(graph.instantiate(), {})"
+    side = rig.cuda(statements.format("pass", 2))
+    assert (side.await_eviction(), side.child.status) == (None, 0)
+    assert share_in_bubbles([work.end_ns for work in rig.work()], rig.bubbles()) > 0.9
+
+    side = rig.cuda(statements.format("graph.add(0, 0, kind=13)", 100), pause_timeout_ns=10**10)
+    until(lambda: "cannot run in pieces: it has a conditional node" in side.snapshot().message)
+    assert "conditional node" in side.await_eviction().message
+
+
+def test_start_up_goes_on_between_bubbles_until_its_next_launch(rig):
+    side = rig.cuda(
+        f"launch(10); log = open({str(rig.folder / 'log-1')!r}, 'a', buffering=1)\n"
+        "for _ in range(600): time.sleep(0.002); print(time.monotonic_ns(), file=log)\n" + LOOP
+    )
+    side.await_lines(600)
+    assert share_in_bubbles(side.lines()[200:], rig.bubbles()) < 0.8
+    until(side.child.group.is_frozen)
+
+
 def test_a_kernel_that_outlasts_the_pause_timeout_is_released_from_mps_before_the_kill(rig):
     side = rig.cuda("launch(600_000_000); cuda.cuCtxSynchronize()", pause_timeout_ns=100_000_000)
     assert side.await_eviction().reason is EvictionReason.PAUSE_TIMEOUT

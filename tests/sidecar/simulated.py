@@ -65,10 +65,11 @@ class Gpu:
             os.close(descriptor)
         for gate in GATES[1:]:
             gates = self.harvester.tasks[gate].suspension.gates
-            grant, report = gates.connect(gate, gate, min(self.groups[gate].members))
+            grant, report, *_ = descriptors = gates.connect(gate, gate, min(self.groups[gate].members))
             self.grants[gate], self.reports[gate] = pages.Page(grant, writable=False), pages.Page(report)
             self.reports[gate].words[ReportWord.NEED_NS] = MS
-            os.close(grant), os.close(report)
+            for descriptor in descriptors:
+                os.close(descriptor)
         self.read()
 
     def release(self, pids):

@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 _SOURCES = Path(__file__).parent
-_PARTS = {"libfreeride_gate.so": "pacing", "libfreeride_observer.so": "observer"}
+_PARTS = {"libfreeride_gate.so": ("pacing", "memory"), "libfreeride_observer.so": ("observer",)}
 
 
 def build(folder: Path = _SOURCES) -> list[Path]:
     """Returns the libraries. Raises OSError without a compiler, and CalledProcessError if it fails."""
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda name: _compile(_SOURCES / _PARTS[name], folder / name), _PARTS))
+        return list(pool.map(lambda name: _compile(_PARTS[name], folder / name), _PARTS))
 
 
-def _compile(part: Path, target: Path) -> Path:
-    folders = [_SOURCES / "common", part]
+def _compile(parts: tuple[str, ...], target: Path) -> Path:
+    folders = [_SOURCES / part for part in ("common", *parts)]
     sources = [source for folder in folders for source in sorted(folder.glob("*.c"))]
     flags = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden"]
     flags += [f"-I{folder}" for folder in folders]

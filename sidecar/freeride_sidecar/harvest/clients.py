@@ -9,6 +9,7 @@ from freeride import wire
 from freeride.wire import WireError
 from freeride_api.states import Gate, Waits
 from freeride_sidecar.harvest.device import Harvester
+from freeride_sidecar.harvest.recalls import Question
 from freeride_sidecar.harvest.training import Rank
 from freeride_sidecar.ipc.server import Connection
 from freeride_sidecar.ipc.signal_page import SignalPage
@@ -58,6 +59,10 @@ class Clients:
             self._greet_observer(client, hello, descriptors, now_ns)
         elif role == wire.EXCLUSIVE:
             self._greet_exclusive(client, hello, now_ns)
+        elif role == wire.RECALL:
+            self._greet_recall(client, hello, now_ns)
+        elif role == wire.MEMORY:
+            self._greet_memory(client, hello)
         elif isinstance(role, str) and role in _GATES:
             self._greet_gate(client, _GATES[role], now_ns)
         else:
@@ -65,7 +70,7 @@ class Clients:
 
     def answer_exclusions(self) -> None:
         for client, harvesters in list(self._excluding.items()):
-            if all(harvester.emptied for harvester in harvesters):
+            if all(harvester.room.emptied for harvester in harvesters):
                 del self._excluding[client]
                 client.answer()
 
@@ -114,10 +119,27 @@ class Clients:
             harvester.exclude(client, now_ns + int(min(timeout, 3600) * 0.5e9), now_ns)
         self.answer_exclusions()
 
+    def _greet_recall(self, client: Connection, hello: dict[str, Any], now_ns: int) -> None:
+        harvester = self._device_of(client, hello)
+        numbers = [hello.get(name, 0) for name in ("bytes", "failed_ns", "tries")]
+        if not all(type(number) is int and number >= 0 for number in numbers):
+            raise WireError("bytes, failed_ns and tries must be whole numbers")
+        wanted_bytes = numbers[0] if "bytes" in hello else None
+        question = Question(
+            lambda details: client.answer(details=details), now_ns, wanted_bytes, *numbers[1:]
+        )
+        client.on_close.append(lambda _: harvester.recalls.forget(client))
+        harvester.ask(client, question, now_ns)
+
+    def _greet_memory(self, client: Connection, hello: dict[str, Any]) -> None:
+        harvester = self._host_of(client)
+        task = harvester.tasks[client.owner]
+        descriptors = task.connect_memory(client, client.pid, hello.get("token"), harvester.room.most_bytes)
+        client.on_close.append(lambda _: task.parking.pages.disconnect(client))
+        client.answer(descriptors=descriptors)
+
     def _greet_gate(self, client: Connection, gate: Gate, now_ns: int) -> None:
-        harvester = next((each for each in self._harvesters if client.owner in each.tasks), None)
-        if harvester is None:
-            raise WireError("this process belongs to no side task of this node")
+        harvester = self._host_of(client)
         suspension = harvester.tasks[client.owner].suspension
         descriptors = suspension.gates.connect(client, gate, client.pid)
         client.on_close.append(lambda _: suspension.disconnect(client))
@@ -132,6 +154,12 @@ class Clients:
 
     def _leave_on_close(self, client: Connection, harvester: Harvester) -> None:
         client.on_close.append(lambda now_ns: harvester.leave(client, now_ns))
+
+    def _host_of(self, client: Connection) -> Harvester:
+        harvester = next((each for each in self._harvesters if client.owner in each.tasks), None)
+        if harvester is None:
+            raise WireError("this process belongs to no side task of this node")
+        return harvester
 
     def _devices_of(self, owner: str) -> list[Harvester]:
         return [each for each in self._harvesters if each.trainer and each.trainer.owner == owner]

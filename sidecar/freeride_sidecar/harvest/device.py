@@ -1,33 +1,34 @@
 """Harvests one device: feeds its trainer's markers to the arbiter, and has its side tasks obey."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from freeride.pages import Event
-from freeride_api.states import DeviceState, Gate, Sharing
+from freeride_api.states import DeviceState, EvictionReason, Gate, Sharing
 from freeride_sidecar.harvest import report
 from freeride_sidecar.harvest.lateness import Lateness
 from freeride_sidecar.harvest.phase import Phase
+from freeride_sidecar.harvest.recalls import Question, Recalls
+from freeride_sidecar.harvest.room import Room
 from freeride_sidecar.harvest.task import SideTask
 from freeride_sidecar.harvest.training import Rank, Training
 from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.model import Device, DeviceSnapshot, Harvest, Reading, Subject, Task, Trainer
-from freeride_sidecar.recovery.ledger import Ledger, TrainerMemory
+from freeride_sidecar.recovery.ledger import Ledger
 from freeride_sidecar.scheduling import evictions
 from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
 from freeride_sidecar.scheduling.deferrals import ASK_NS
-from freeride_sidecar.scheduling.evictions import Holding, Share, Verdict
+from freeride_sidecar.scheduling.evictions import Absence, Share, Verdict
 from freeride_sidecar.scheduling.grants import Grant
-from freeride_sidecar.scheduling.memory import MemoryTracker
 from freeride_sidecar.scheduling.wake_ups import NEVER
 
 _DRAIN_POLL_NS = 200_000
+_MOVE_POLL_NS = 1_000_000
 _STUDY_STEP_NS = 1_000_000
 _THAW_LEAD_NS = 4_000_000
 _SWITCH_NS = 100_000
 _VACANT_GRANT_NS = 500_000_000
 _PLANNED_ITERATIONS = 3
-_WORTH_RECORDING_BYTES = 32 << 20
 # Without readings nobody watches the memory: first grants stop, and then the device counts as faulted.
 _READING_PATIENCE_NS = 2_000_000_000
 _FAULT_PATIENCE_NS = 8_000_000_000
@@ -37,7 +38,15 @@ _UNREAD = "NVML has not answered for 10 s"
 class Harvester:
     """One device. The fast loop calls `poll` for markers and `review` for readings, and both end in `act`."""
 
-    def __init__(self, device: Device, backend: Backend, ledger: Ledger, tuning: Tuning) -> None:
+    def __init__(
+        self,
+        device: Device,
+        backend: Backend,
+        ledger: Ledger,
+        tuning: Tuning,
+        hurry: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`hurry` asks for a reading at once."""
         if backend.queues_work:
             tuning = replace(tuning, margin_ns=tuning.margin_ns + tuning.gpu_margin_ns)
         else:  # nothing is ever in flight on a core, so a wake-up costs only a change of task
@@ -55,8 +64,10 @@ class Harvester:
         self.expects_questions = False  # from a hook, which waits for each answer
         self._lateness = Lateness(tuning)
         self._backend, self._ledger, self._tuning = backend, ledger, tuning
-        self._tracker = MemoryTracker(device.total_bytes)
-        self._recorded = ledger.read_memory(device.id)
+        self._hurry = hurry
+        self.room = Room(self.training, self.tasks, ledger)
+        self.recalls = Recalls(self.room)
+        self._last_trainer: Trainer | None = None
         self._assigned: set[str] = set()
         self._vacant_grant: Grant | None = None
         # The tasks whose cost the guard measures, each with its `granted_ns` from before.
@@ -81,19 +92,19 @@ class Harvester:
         """Whether no side task is on the device."""
         return not any(task.present for task in self.tasks.values())
 
-    @property
-    def emptied(self) -> bool:
-        """Whether their memory has come back too."""
-        return self.clear and self._tracker.given_back
-
-    def assign(self, trainer: Trainer | None, tasks: Sequence[Task], now_ns: int) -> None:
+    def assign(
+        self, trainer: Trainer | None, tasks: Sequence[Task], now_ns: int, released: bool = False
+    ) -> None:
         """The caller has already disconnected a trainer that is no longer assigned."""
         replaced = trainer is not None and (self.trainer is None or self.trainer.owner != trainer.owner)
         if replaced:
             self._start_afresh(now_ns)
         elif trainer is None and self.trainer is not None:
             self._forget_training()
-        self.training.trainer = trainer
+        if released and not self.training.released:
+            self.room.forget_trainer()
+        self.training.trainer, self.training.released = trainer, released
+        self._last_trainer = trainer or self._last_trainer
         if self._watched:
             self._reading_due_ns = min(self._reading_due_ns, now_ns + _READING_PATIENCE_NS)
         self.arbiter.guard.budget = self.training.harvest.max_slowdown
@@ -108,8 +119,7 @@ class Harvester:
         if self.training.ended:
             self.training.ranks.clear()  # a dead trainer's children may hold its connection open
             self._start_afresh(now_ns)
-        if rank.pid in self._recorded.trainer_pids:
-            self._tracker.recall(self._recorded.trainer_peak_bytes, self._recorded.other_bytes)
+        self.room.recognise(rank.pid)
         self.training.ranks[connection] = rank
         self.training.pids.add(rank.pid)
         self.training.refusal = ""
@@ -125,12 +135,18 @@ class Harvester:
             self.arbiter.leave(connection, now_ns)
             # Any process that touches the GPU has an observer, and may come and go while training lasts.
             if not rank.observer or not self.training.ranks:
-                self._evict_all(evictions.TRAINER_DETACHED, now_ns)
+                self._clear(evictions.TRAINER_DETACHED, now_ns)
         self._enforce(now_ns)
 
     def exclude(self, connection: Hashable, by_ns: int, now_ns: int) -> None:
         self.training.exclusions[connection] = by_ns
         self._enforce(now_ns)
+
+    def ask(self, connection: Hashable, question: Question, now_ns: int) -> None:
+        self.recalls.questions[connection] = question
+        self._hurry()
+        self.recalls.serve(self.arbiter, now_ns)
+        self.act(now_ns)
 
     def evict(self, owner: str, verdict: Verdict, now_ns: int) -> None:
         self.tasks[owner].evict(verdict, now_ns)
@@ -153,10 +169,17 @@ class Harvester:
         self.arbiter.shared = self._backend.queues_work and self.training.harvest.sharing is Sharing.SHARED
         harvesting = self._watched and self.state is DeviceState.READY
         longest_ns = self.arbiter.longest_grant_ns
+        if [task for task in self.tasks.values() if task.follow_move(now_ns)]:
+            self._hurry()
+            self.recalls.serve(self.arbiter, now_ns)
         claims = []
         for task in self.tasks.values():
             task.close_window_if_due(now_ns)
-            if task.wants_device and (harvesting or task.phase is Phase.CHECKPOINTING):
+            if (
+                task.wants_device
+                and not task.parking.holds
+                and (harvesting or task.phase is Phase.CHECKPOINTING)
+            ):
                 claims.append(task.claim(longest_ns))
         grant = self.arbiter.decide(now_ns, claims)
         if claims and self.training.vacant:
@@ -176,6 +199,8 @@ class Harvester:
                 task.keep_killing()
             if suspension.draining:
                 self.wake_at_ns = min(self.wake_at_ns, now_ns + _DRAIN_POLL_NS)
+            if suspension.moves_memory:
+                self.wake_at_ns = min(self.wake_at_ns, now_ns + _MOVE_POLL_NS)
         if claims and self.arbiter.study():
             self.wake_at_ns = min(self.wake_at_ns, now_ns + _STUDY_STEP_NS)
 
@@ -193,7 +218,7 @@ class Harvester:
         return Subject(self.device, frozenset(self.training.pids), groups, timed)
 
     def snapshot(self) -> DeviceSnapshot:
-        return report.of_device(self.training, self.arbiter, self._tracker.memory, self.tasks.values())
+        return report.of_device(self.training, self.arbiter, self.room, self.recalls, self.tasks.values())
 
     def review(self, reading: Reading, now_ns: int) -> None:
         """Takes in the sampler's reading, and evicts whom it calls for."""
@@ -203,23 +228,26 @@ class Harvester:
         self.arbiter.advance(now_ns)
         was_clear = self.clear
         for task in self.tasks.values():
-            task.review(reading, self.arbiter, now_ns)
+            task.review(reading, self.arbiter, now_ns, self.training.released)
         if not reading.error:
-            self._review_memory(reading, was_clear, now_ns)
-        self._review_cost(now_ns)
+            self.room.review(reading, was_clear, now_ns)
+            self.arbiter.ranks.see_memory(self.room.memory.trainer_peak_bytes)
+        if not self.training.released:
+            self._review_cost(now_ns)
+        self.recalls.serve(self.arbiter, now_ns)
         self._enforce(now_ns)
 
     def _start_afresh(self, now_ns: int) -> None:
         """Makes way for a new trainer, which must not wait for its predecessor's side tasks to checkpoint."""
         if self.training.ended or self.trainer is not None:
-            self._evict_all(evictions.TRAINER_REPLACED, now_ns)
+            self._clear(evictions.TRAINER_REPLACED, now_ns)
         self._forget_training()
         self.training.start_afresh()
 
     def _forget_training(self) -> None:
         self.arbiter = Arbiter(self._tuning, self.training.harvest.max_slowdown)
         self._lateness, self.expects_questions = Lateness(self._tuning), False
-        self._tracker.forget_trainer()
+        self.room.forget_trainer()
 
     def _pass_on(self, grant: Grant | None, now_ns: int) -> None:
         """Takes the device from the task that has lost it, and only then gives it to another."""
@@ -263,10 +291,10 @@ class Harvester:
     def _grant_vacancy(self, owners: Sequence[str], now_ns: int) -> Grant:
         """Grants a device without a trainer by turns, so that no task keeps another from its checkpoint."""
         grant = self._vacant_grant
-        if grant is None or grant.owner not in owners or now_ns >= grant.deadline_ns:
+        # Like any grant it runs out by itself, should we die, unless there is nobody to harm or to wait.
+        length_ns = NEVER // 4 if self.training.unshared and len(owners) == 1 else _VACANT_GRANT_NS
+        if grant is None or grant.owner not in owners or not 0 < grant.deadline_ns - now_ns <= length_ns:
             turn = owners.index(grant.owner) + 1 if grant and grant.owner in owners else 0
-            # Like any grant it runs out by itself, should we die; only a profile has nobody to harm.
-            length_ns = NEVER // 4 if self._tuning.unshared else _VACANT_GRANT_NS
             owner, in_flight_ns = owners[turn % len(owners)], self._tuning.in_flight_ns
             grant = self._vacant_grant = Grant(owner, now_ns, now_ns + length_ns, in_flight_ns)
         return grant
@@ -300,51 +328,15 @@ class Harvester:
 
     def _advise(self, rank: Rank, iteration: int) -> None:
         # Under one MPS server a spinning receive takes a few SMs, not every other time slice.
-        worthwhile = self.training.harvest.sharing is Sharing.ISOLATED and self._measured
+        worthwhile = self.training.harvest.sharing is Sharing.ISOLATED and any(
+            owner in self.tasks and not self.tasks[owner].parking.holds for owner in self._measured
+        )
         deferrals = self.arbiter.deferrals() if worthwhile and self.state is DeviceState.READY else {}
         self.expects_questions = ASK_NS in deferrals.values()
         upcoming = range(iteration, iteration + _PLANNED_ITERATIONS)
         rank.page.advise(
             iteration, [bool(deferrals) and self.arbiter.harvests(i) for i in upcoming], deferrals
         )
-
-    def _review_memory(self, reading: Reading, clear: bool, now_ns: int) -> None:
-        trainer_bytes = sum(reading.usage.bytes_by_pid.get(pid, 0) for pid in reading.live_trainer_pids)
-        self._tracker.read(
-            reading.usage.used_bytes,
-            trainer_bytes if self.training.ranks else None,
-            now_ns,
-            clear=clear,
-            exclusive=bool(self.training.exclusions),
-        )
-        self.arbiter.ranks.see_memory(self._tracker.memory.trainer_peak_bytes)
-        self._record_memory(reading.live_trainer_pids)
-        holdings = [
-            Holding(
-                owner,
-                task.spec.priority,
-                task.spec.memory_bytes,
-                task.usage.memory_bytes,
-                bool(task.eviction),
-            )
-            for owner, task in self.tasks.items()
-            if task.present
-        ]
-        for owner, verdict in evictions.for_memory(
-            self._tracker.memory, self.training.harvest, holdings
-        ).items():
-            self.tasks[owner].evict(verdict, now_ns)
-
-    def _record_memory(self, trainer_pids: frozenset[int]) -> None:
-        recorded, now = self._recorded, self._tracker.memory
-        change_bytes = (
-            now.trainer_peak_bytes + now.other_bytes - recorded.trainer_peak_bytes - recorded.other_bytes
-        )
-        if trainer_pids and (
-            trainer_pids != recorded.trainer_pids or abs(change_bytes) > _WORTH_RECORDING_BYTES
-        ):
-            self._recorded = TrainerMemory(trainer_pids, now.trainer_peak_bytes, now.other_bytes)
-            self._ledger.write_memory(self.device.id, self._recorded)
 
     def _review_cost(self, now_ns: int) -> None:
         guard = self.arbiter.guard
@@ -369,19 +361,50 @@ class Harvester:
                 self.tasks[owner].evict(verdict, now_ns)
 
     def _enforce(self, now_ns: int) -> None:
-        """Evicts the tasks for which the device or the assignment has no place, and forgets those gone."""
-        if verdict := evictions.for_device(self.training.occupancy(self.state, not self.clear, now_ns)):
-            self._evict_all(verdict, now_ns)
+        """Parks or evicts the tasks for which the device or the assignment has no place."""
+        verdict = evictions.for_device(self.training.occupancy(self.state, not self.clear, now_ns))
+        if verdict is not None:
+            self._clear(verdict, now_ns)
         for owner, task in self.tasks.items():
+            if (
+                verdict is None
+                and self.state is DeviceState.READY
+                and (task.can_park or task.outlives(now_ns))
+            ):
+                task.absence = None
+            self._follow_absence(task, now_ns)
             if owner not in self._assigned:
                 task.evict(evictions.UNASSIGNED, now_ns)
             elif task.spec.leaving:
                 task.evict(evictions.DELETED, now_ns)
+        self.room.arrange(self.arbiter, now_ns)
+        side_bytes = max(self.room.side_bytes, not self.clear or self.room.draining)
+        for rank in self.training.ranks.values():
+            rank.page.tell_side_bytes(side_bytes)
         self.act(now_ns)
         for owner in [o for o, task in self.tasks.items() if o not in self._assigned and not task.present]:
-            self.tasks.pop(owner).suspension.gates.close()
+            self.tasks.pop(owner).close()
             self._ledger.remove(owner)
 
-    def _evict_all(self, verdict: Verdict, now_ns: int) -> None:
+    def _clear(self, verdict: Verdict, now_ns: int) -> None:
+        """Evicts every task, but for those that parking can take out of the way."""
+        last = self._last_trainer
         for task in self.tasks.values():
+            if verdict.reason is EvictionReason.TRAINER_ENDED and not self.training.released:
+                shared = last is not None and last.harvest.sharing is Sharing.SHARED
+                earlier = task.absence or Absence(verdict, last.job if last else "", now_ns, shared)
+                task.absence = earlier
+                if verdict is evictions.TRAINER_REPLACED:
+                    task.absence = replace(earlier, verdict=verdict)
+                self._follow_absence(task, now_ns)
+            elif verdict.reason is EvictionReason.EXCLUSIVE and task.can_park:
+                task.parking.hurry(verdict.window_ns)
+            elif verdict.reason is not EvictionReason.TRAINER_ENDED:
+                task.evict(verdict, now_ns)
+
+    def _follow_absence(self, task: SideTask, now_ns: int) -> None:
+        if task.absence is None or task.outlives(now_ns):
+            return
+        can_wait, job = task.can_park and not task.eviction, self.trainer.job if self.trainer else None
+        if verdict := evictions.for_absence(task.absence, now_ns, can_wait, job):
             task.evict(verdict, now_ns)

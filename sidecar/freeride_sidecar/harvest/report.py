@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from freeride.pages import ReportWord, State
 from freeride_api.states import DeviceState, Gate, Interface
 from freeride_sidecar.harvest.phase import Phase
+from freeride_sidecar.harvest.recalls import Recalls
+from freeride_sidecar.harvest.room import Room
 from freeride_sidecar.harvest.task import SideTask
 from freeride_sidecar.harvest.training import Training
 from freeride_sidecar.model import DeviceSnapshot, TaskSnapshot
+from freeride_sidecar.scheduling import whole_graphs
 from freeride_sidecar.scheduling.arbiter import Arbiter
-from freeride_sidecar.scheduling.memory import Memory
 
 _UNGATED = "the launch gate did not load, so it runs under the freezer and stops early in each bubble"
 _DELAYS_ONLY = "so the budget binds its measured wake-up delays"
@@ -21,10 +23,10 @@ def out_of_time(window_ns: int) -> str:
 
 
 def of_device(
-    training: Training, arbiter: Arbiter, memory: Memory, tasks: Iterable[SideTask]
+    training: Training, arbiter: Arbiter, room: Room, recalls: Recalls, tasks: Iterable[SideTask]
 ) -> DeviceSnapshot:
     device, state, trainer = training.device, training.state(arbiter.warm), training.trainer
-    accounts, guard = arbiter.accounts, arbiter.guard
+    accounts, guard, memory = arbiter.accounts, arbiter.guard, room.memory
     offers = state in (DeviceState.READY, DeviceState.MEASURING)
     return DeviceSnapshot(
         index=device.index,
@@ -54,6 +56,9 @@ def of_device(
         overhead_seconds=accounts.overhead_seconds(),
         wake_up_delay_seconds=accounts.late_ns / 1e9,
         observed=bool(training.observers),
+        lendable_bytes=room.lendable_bytes if offers and training.harvest.lend_memory else 0,
+        recalls=recalls.count,
+        recall_seconds=recalls.waited_ns / 1e9,
     )
 
 
@@ -103,6 +108,11 @@ def _of_task(task: SideTask) -> TaskSnapshot:
         start=gates.start,
         loaded_steps=gates.progress(ReportWord.LOADED_STEPS),
         total_steps=gates.progress(ReportWord.TOTAL_STEPS),
+        parked=None if ended else task.parking.reason,
+        parks=task.parking.parks,
+        parked_bytes=task.parking.parked_bytes,
+        cannot_park=task.parking.obstacle,
+        quota_ceiling_bytes=task.parking.ceiling_bytes,
     )
 
 
@@ -126,4 +136,6 @@ def _message(task: SideTask, gate: Gate) -> str:
         return out_of_time(task.killed_saving_after_ns)
     if suspension.gates.progress(ReportWord.FAILED_CHECKPOINTS):
         return "its latest checkpoint failed, so its work since the one before is at risk; see its log"
+    if whole := whole_graphs.explanation(suspension.gates.most(Gate.LAUNCH, ReportWord.UNSPLIT)):
+        return whole
     return _UNGATED if gate is Gate.FREEZER and suspension.stops_late and suspension.started else ""

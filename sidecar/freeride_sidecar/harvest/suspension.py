@@ -12,6 +12,7 @@ from freeride_sidecar.harvest.work import Work
 from freeride_sidecar.ipc.gates import Gates
 from freeride_sidecar.scheduling.accounts import Accounts
 from freeride_sidecar.scheduling.grants import Grant
+from freeride_sidecar.scheduling.host_work import HostWork
 
 _SIGNS_OF_WORK = (ReportWord.BUSY, ReportWord.NEED_NS, ReportWord.WORKED_NS)
 _LONGEST_PIECE_NS = 1_000_000_000  # so that no report can stretch a lease without limit
@@ -42,12 +43,14 @@ class Suspension:
         self.gate = Gate.FREEZER
         self.parted_gate: Gate | None = None  # what paused it until its program began to exit
         self.granted_ns = 0
+        self.moves_memory = False  # which its own gates do, so it must be thawed
         self._work = Work(inherited)
         self._name, self._queues_work = name, queues_work
         self._on_device: frozenset[int] | None = None if inherited else frozenset()
         self._turn: _Turn | None = None
         self._told_to_leave = self._gate_has_worked = False
         self._told_longest_ns = 0
+        self._host_work = HostWork()
 
     @property
     def grant(self) -> Grant | None:
@@ -75,6 +78,8 @@ class Suspension:
     @property
     def drained(self) -> bool:
         """Whether it is known to have no work on the device."""
+        if self.moves_memory:
+            return False
         if not self._queues_work or self._on_device == frozenset():
             return True
         return self._turn is None and self.gate is not Gate.FREEZER and not self.report(ReportWord.BUSY)
@@ -100,7 +105,7 @@ class Suspension:
         """The shortest grant that is of use to it."""
         if self._told_to_leave and self.gate is Gate.STEP:  # it gives up the step that it waited to start
             return 0
-        need_ns = self.report(ReportWord.NEED_NS)
+        need_ns = self.gates.least(self.gate, ReportWord.NEED_NS)
         # A gate plans by the longest grant that it was told of, and only a grant tells it of a shorter one.
         outdated = self._told_longest_ns > longest_grant_ns and need_ns > longest_grant_ns * 0.9
         return 0 if outdated else need_ns
@@ -178,14 +183,16 @@ class Suspension:
         self.overruns.between_grants(now_ns, disturbs=busy and not in_bubble, draining=busy and launch_gated)
         if phase >= Phase.KILLING:
             return
-        if not self.started:
+        if self.moves_memory:
+            frozen = False
+        elif not self.started:
             frozen = self._on_device is None
         elif self.gate is Gate.FREEZER:
             frozen = True
         elif busy:  # freezing stops a step's further launches, but would stop the launch gate from draining
             frozen = not launch_gated
-        elif bubble_imminent and launch_gated:  # the gate holds it, and a thaw takes 0.3 ms
-            frozen = False
+        elif launch_gated and (bubble_imminent or self._starts_up_on_the_host(now_ns)):
+            frozen = False  # the gate holds it, and a thaw takes 0.3 ms
         else:
             frozen = self.mode is SuspendMode.POD and not (phase is Phase.CHECKPOINTING and self._queues_work)
         self.freezer.set(frozen)
@@ -199,6 +206,10 @@ class Suspension:
         gate = self.parted_gate if self.gate is Gate.FREEZER and reported_ns else self.gate
         accounts.harvested_ns += self._work.count(gate or self.gate, reported_ns, self.granted_ns, cpu_ns)
         return reported_ns > 0 and self.granted_ns > 0
+
+    def _starts_up_on_the_host(self, now_ns: int) -> bool:
+        worked_ns, wants_gpu = self.report(ReportWord.WORKED_NS), bool(self.report(ReportWord.NEED_NS))
+        return self._host_work.goes_on(now_ns, self.granted_ns, worked_ns, wants_gpu)
 
     def _count_granted(self, turn: _Turn, now_ns: int) -> None:
         self.granted_ns += now_ns - turn.counted_ns

@@ -2,10 +2,12 @@
 
 import logging
 import threading
+from collections.abc import Hashable
 from dataclasses import replace
 
 from freeride.pages import ReportWord
 from freeride_api.states import Gate
+from freeride_sidecar.harvest.parking import Parking
 from freeride_sidecar.harvest.phase import Phase
 from freeride_sidecar.harvest.suspension import Suspension
 from freeride_sidecar.harvest.usage import TaskUsage
@@ -16,7 +18,7 @@ from freeride_sidecar.model import Eviction, ProcessGroup, Reading, Task
 from freeride_sidecar.recovery.ledger import Entry, Ledger
 from freeride_sidecar.scheduling import evictions
 from freeride_sidecar.scheduling.arbiter import Arbiter
-from freeride_sidecar.scheduling.evictions import Conduct, Verdict
+from freeride_sidecar.scheduling.evictions import Absence, Conduct, Verdict
 from freeride_sidecar.scheduling.grants import Claim
 
 log = logging.getLogger(__name__)
@@ -41,6 +43,9 @@ class SideTask:
         self._killer: threading.Thread | None = None
         self._kill_facts = ending.Facts()
         self._fitted_in_iteration = 0
+        self.absence: Absence | None = None
+        self.stranded_since_ns: int | None = None  # parked, with a quota that the device does not offer
+        self.parking = Parking(earlier.parked, earlier.backed_pids)
         self.suspension = Suspension(spec.name, backend.queues_work, inherited=earlier.address is not None)
         self.suspension.freezer.follow(earlier.group())
         self.assign(spec, earlier.shared)
@@ -63,6 +68,19 @@ class SideTask:
         running = self.phase in (Phase.ACTIVE, Phase.CHECKPOINTING)
         return running and (self.suspension.started or self.suspension.gate is Gate.STEP)
 
+    @property
+    def can_park(self) -> bool:
+        return not self.parking.obstacle
+
+    def awaits_trainer(self, now_ns: int) -> Eviction | None:
+        """Why it is to be parked until its trainer has started again, if it is."""
+        if self.absence is None or self.eviction or self.outlives(now_ns):
+            return None
+        return Eviction(self.absence.verdict.reason, "it waits for the trainer to start again")
+
+    def outlives(self, now_ns: int) -> bool:
+        return self.spec.outlives_trainer and self.absence is not None and self.absence.is_outlived(now_ns)
+
     def claim(self, longest_grant_ns: int) -> Claim:
         need_ns, leaving = self.suspension.need_ns(longest_grant_ns), self.phase is Phase.CHECKPOINTING
         stops_late, piece_ns = self.suspension.stops_late, self.suspension.piece_ns
@@ -74,9 +92,40 @@ class SideTask:
         self.spec, self.suspension.mode = spec, spec.suspend_mode
         self.suspension.freezer.follow(spec.group)
         self.suspension.choose_gate()
-        self._record(replace(self._entry, address=self.group.address if self.group else None, shared=shared))
+        self.parking.limit(spec.memory_bytes, spec.host_bytes if self._backend.queues_work else 0)
+        address = self.group.address if self.group else None
+        self._record(replace(self._entry, address=address, shared=shared, device=spec.device))
         if self.group is not None:
             self._enter(Phase.ACTIVE)
+
+    def connect_memory(self, connection: Hashable, pid: int, token: object, room_bytes: int) -> list[int]:
+        descriptors = self.parking.connect(connection, pid, token, max(room_bytes, self.spec.memory_bytes))
+        self._record(replace(self._entry, backed_pids=self.parking.backed))
+        return descriptors
+
+    def place(self, parked: Eviction | None, now_ns: int) -> None:
+        """Has it parked for that reason, or without one, on the device."""
+        parking = self.parking
+        if parking.new:
+            parking.new, parking.ordered_ns = False, now_ns
+        if parked is not None:
+            self._record(replace(self._entry, parked=self._entry.parked or parked))
+        if (parked is not None) != parking.away:
+            log.debug("%s: %s", self.spec.name, f"parking ({parked.message})" if parked else "returning")
+            parking.order(parked, now_ns)
+        elif parked is not None:
+            parking.reason = parked
+
+    def follow_move(self, now_ns: int) -> bool:
+        """Says whether a move has just ended, and evicts the task if one does not."""
+        parking = self.parking
+        ended = parking.follow(now_ns)
+        self.suspension.moves_memory = parking.moving and self.present
+        if ended and parking.reason is None:
+            self._record(replace(self._entry, parked=None))
+        if (parking.overdue or (ended and parking.failed)) and self.phase < Phase.KILLING:
+            self.evict(evictions.for_failed_move(parking.reason, parking.overdue), now_ns)
+        return ended
 
     def evict(self, verdict: Verdict, now_ns: int) -> None:
         """Gives it a window to checkpoint, after which it is killed. A later call can only shorten that."""
@@ -84,6 +133,10 @@ class SideTask:
         if self.eviction is None:
             if self.phase is Phase.ENDED or (group and not group.pids()):  # its own exit came first
                 return
+            if verdict.reason in evictions.PARKING_REASONS and self.spec.host_bytes and not self.can_park:
+                verdict = replace(
+                    verdict, message=f"{verdict.message}; it cannot be parked: {self.parking.obstacle}"
+                )
             self._record(replace(self._entry, eviction=verdict.eviction))
             log.info("evicting %s (%s): %s", self.spec.name, verdict.reason, verdict.message)
         if group is None:
@@ -112,14 +165,16 @@ class SideTask:
             self._killer = threading.Thread(target=ending.end, args=arguments, name="ending", daemon=True)
             self._killer.start()
 
-    def review(self, reading: Reading, arbiter: Arbiter, now_ns: int) -> None:
-        """Takes in a reading, and evicts the task if its conduct calls for that."""
+    def review(self, reading: Reading, arbiter: Arbiter, now_ns: int, released: bool = False) -> None:
+        """Takes in a reading, and evicts the task for its conduct, unless the device is `released`."""
         seen, suspension = reading.groups.get(self.spec.owner), self.suspension
         if seen is None or self.phase is Phase.ENDED:
             return
         if suspension.count_work(arbiter.accounts, now_ns, seen.cpu_ns):
             self._fitted_in_iteration = arbiter.accounts.iterations
         self.usage.read(reading, seen.pids, suspension, now_ns)
+        if not reading.error:
+            self.parking.read(seen.pids, self.usage.on_device, self.usage.memory_bytes)
         if not seen.pids:
             self._exit()
             return
@@ -138,8 +193,12 @@ class SideTask:
             self._follow_grace(now_ns)
         elif self.phase is Phase.ACTIVE and self.eviction:  # from before its container started, or we did
             self.evict(Verdict(self.eviction.reason, self.eviction.message), now_ns)
-        if verdict := evictions.for_conduct(self._conduct(arbiter, now_ns)):
+        if not released and (verdict := evictions.for_conduct(self._conduct(arbiter, now_ns))):
             self.evict(verdict, now_ns)
+
+    def close(self) -> None:
+        self.suspension.gates.close()
+        self.parking.pages.close()
 
     def _enter(self, phase: Phase) -> None:
         self.phase = max(self.phase, phase)
@@ -175,6 +234,7 @@ class SideTask:
             gate=suspension.gate,
             need_ns=need_ns,
             longest_bubble_ns=arbiter.longest_bubble_ns,
+            unsplit=suspension.gates.most(Gate.LAUNCH, ReportWord.UNSPLIT),
         )
 
     def _record(self, entry: Entry) -> None:

@@ -1,7 +1,7 @@
 """The trainer's side of one device."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from freeride_api.states import DeviceState, Waits
 from freeride_sidecar.ipc.signal_page import SignalPage
@@ -38,6 +38,7 @@ class Training:
         self.problems: dict[Hashable, str] = {}
         self.pids: set[int] = set()  # the trainer's, until they end, connected or not
         self.ended = False
+        self.released = False  # for good, to the side tasks
         self.fault = ""
         self.refusal = ""  # why the trainer's hook was last turned away
         self.device, self._unshared = device, unshared
@@ -45,7 +46,8 @@ class Training:
 
     @property
     def harvest(self) -> Harvest:
-        return self.trainer.harvest if self.trainer else Harvest()
+        harvest = self.trainer.harvest if self.trainer else Harvest()
+        return replace(harvest, trainer_memory_bytes=0) if self.released else harvest
 
     @property
     def connections(self) -> set[Hashable]:
@@ -56,7 +58,12 @@ class Training:
         """Whether the trainer is known not to be using the device: it has ended, or waits in exclusive()."""
         if self.exclusions:
             return len(self.exclusions) >= self._processes
-        return self.ended or self._unshared
+        return self.ended or self.unshared
+
+    @property
+    def unshared(self) -> bool:
+        """Whether no trainer will come."""
+        return self._unshared or self.released
 
     @property
     def observers(self) -> set[Hashable]:
@@ -78,6 +85,8 @@ class Training:
     def state(self, warm: bool) -> DeviceState:
         if self.device.refusal or self.fault:
             return DeviceState.FAULTED
+        if self.released:
+            return DeviceState.READY
         if self.trainer is None:
             return DeviceState.FREE
         if self.problems and not self.observers:
@@ -107,7 +116,7 @@ class Training:
         return Occupancy(
             state,
             self.message(state),
-            trainer_ended=self.ended,
+            trainer_ended=self.ended and not self.released,
             enabled=self.harvest.enabled,
             silent_ns=now_ns - (self._silent_since_ns or now_ns),
             exclusive_in_ns=max(min(self.exclusions.values(), default=0) - now_ns, 0),

@@ -42,6 +42,9 @@ class Gates:
         self._grant = Page(self._descriptor)
         # Our mapping stays the only writable one.
         fcntl.fcntl(self._descriptor, pages.F_ADD_SEALS, pages.Seal.FUTURE_WRITE)
+        self._shared = pages.create(
+            "freeride-task", pages.PAGE_BYTES
+        )  # among its launch gates, and never read here
         self._clients: dict[Hashable, _Client] = {}
         self._parting: dict[ReportWord, int] = {}
         self._uncounted_ns = 0
@@ -50,6 +53,7 @@ class Gates:
 
     def close(self) -> None:
         os.close(self._descriptor)
+        os.close(self._shared)
 
     def connect(self, connection: Hashable, gate: Gate, pid: int) -> list[int]:
         """The descriptors to send, which the caller closes."""
@@ -58,7 +62,7 @@ class Gates:
         report = pages.create("freeride-report", pages.PAGE_BYTES)
         self._clients[connection] = _Client(gate, pid, Page(report))
         self.has_stepped |= gate is Gate.STEP
-        return [os.dup(self._descriptor), report]
+        return [os.dup(self._descriptor), report, *([os.dup(self._shared)] if gate is Gate.LAUNCH else [])]
 
     def disconnect(self, connection: Hashable, gate: Gate) -> None:
         """`gate` is the one whose work counts."""
@@ -81,6 +85,11 @@ class Gates:
             if client.gate is gate:
                 most = max(most, client.report.words[word])
         return min(most, 1 << 62)
+
+    def least(self, gate: Gate, word: ReportWord) -> int:
+        """Of the gates that report more than 0."""
+        values = (client.report.words[word] for client in self._clients.values() if client.gate is gate)
+        return min(min(filter(None, values), default=0), 1 << 62)
 
     def progress(self, word: ReportWord) -> int:
         """What the step gate reports, or last did."""

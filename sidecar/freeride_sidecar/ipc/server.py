@@ -6,7 +6,7 @@ import os
 import select
 import socket
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,8 +53,14 @@ class Connection:
     on_close: list[Callable[[int], None]] = field(default_factory=list)
     doorbells: _Meter | None = None  # only a trainer has any to send
 
-    def answer(self, error: str | None = None, descriptors: Sequence[int] = ()) -> None:
-        reply = {"version": wire.VERSION, "ok": error is None, **({} if error is None else {"error": error})}
+    def answer(
+        self, error: str | None = None, descriptors: Sequence[int] = (), details: Mapping[str, object] = {}
+    ) -> None:
+        reply = {
+            "version": wire.VERSION,
+            "ok": error is None,
+            **(details if error is None else {"error": error}),
+        }
         with contextlib.suppress(OSError):  # it has gone, which the next poll will show
             socket.send_fds(self.socket, [wire.encode(reply)], descriptors, socket.MSG_NOSIGNAL)
 

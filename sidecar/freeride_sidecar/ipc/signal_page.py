@@ -70,6 +70,9 @@ class SignalPage:
         """Tells the hook how long to defer the wait that it has just opened."""
         self._words[pages.DEFERRAL_ANSWER] = (self._seen & SEQUENCE_MASK) << 32 | _microseconds(deferral_ns)
 
+    def tell_side_bytes(self, side_bytes: int) -> None:
+        self._words[pages.SIDE_BYTES] = side_bytes
+
     def advise(self, iteration: int, allowed: list[bool], deferrals_ns: Mapping[int, int]) -> None:
         """Say how long waits may be deferred in `iteration` and those after it, where `allowed`."""
         for key, length_ns in deferrals_ns.items():

@@ -33,6 +33,9 @@ class Entry:
     eviction: Eviction | None = None
     trainer_pids: frozenset[int] = frozenset()
     shared: bool = False  # a trainer is a client of its MPS server
+    device: str = ""
+    parked: Eviction | None = None  # why its memory is on the host, or on its way
+    backed_pids: frozenset[int] = frozenset()  # whose gates can park, and will call the next sidecar
 
     @property
     def trainer_has_ended(self) -> bool:
@@ -106,10 +109,10 @@ def _digest(name: str) -> str:
 
 
 def _replace(path: Path, value: Entry | TrainerMemory) -> None:
-    record = {"format": FORMAT, **asdict(value), "trainer_pids": sorted(value.trainer_pids)}
+    record = {"format": FORMAT, **asdict(value)}
     partial = path.with_suffix(f".{os.getpid()}")
     try:
-        partial.write_text(json.dumps(record))
+        partial.write_text(json.dumps(record, default=sorted))
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -122,13 +125,15 @@ def _parse(path: Path) -> Entry | None:
         if not str.isprintable(owner) or not (address is None or _ADDRESS.fullmatch(address)):
             return None
         eviction = None if record["eviction"] is None else _parse_eviction(record["eviction"])
-        return Entry(owner, address, eviction, _parse_pids(record), record.get("shared") is True)
+        parked = None if record.get("parked") is None else _parse_eviction(record["parked"])
+        place = str(record.get("device", "")), parked, _parse_pids(record, "backed_pids")
+        return Entry(owner, address, eviction, _parse_pids(record), record.get("shared") is True, *place)
     except _DAMAGED:
         return None
 
 
-def _parse_pids(record: Any) -> frozenset[int]:
-    return frozenset(pid for pid in record.get("trainer_pids", ()) if type(pid) is int)
+def _parse_pids(record: Any, key: str = "trainer_pids") -> frozenset[int]:
+    return frozenset(pid for pid in record.get(key, ()) if type(pid) is int)
 
 
 def _parse_eviction(record: Any) -> Eviction:

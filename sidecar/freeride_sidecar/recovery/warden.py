@@ -10,7 +10,8 @@ from pathlib import Path
 from freeride_sidecar.host.ending import Facts, Release, end, thaw_if_empty
 from freeride_sidecar.recovery.heartbeat import Heartbeat
 from freeride_sidecar.recovery.ledger import Entry, Ledger
-from freeride_sidecar.scheduling.evictions import ENDED_UNSEEN, SIDECAR_LOST, Verdict
+from freeride_sidecar.recovery.recalls import RecallListener
+from freeride_sidecar.scheduling.evictions import ENDED_UNSEEN, RECALLED_UNSEEN, SIDECAR_LOST, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,14 @@ def _evict(ledger: Ledger, entry: Entry, verdict: Verdict, release: Release) -> 
         end(group, release, Facts(shared=entry.shared and not entry.trainer_has_ended), patience_seconds=10)
     elif group is not None:
         thaw_if_empty(group)
+
+
+def take_recalls(state_dir: Path, release: Release, sidecar_socket: Path) -> None:
+    """From now on, kills side tasks for a trainer that asks for their memory."""
+    ledger = Ledger(state_dir)
+    RecallListener(
+        sidecar_socket, ledger, lambda entry: _evict(ledger, entry, RECALLED_UNSEEN, release)
+    ).start()
 
 
 def watch(

@@ -151,6 +151,12 @@ class Arbiter:
         if late_ns:
             self._wake_up_ns += (late_ns - self._wake_up_ns) // 8
 
+    def charge_recall(self, waited_ns: int) -> None:
+        """Takes the time for which the trainer waited for memory, which says nothing of how grants end."""
+        for stage in self.ranks.stages.values():
+            stage.leave_out(waited_ns)
+        self._charge(waited_ns, NEVER)
+
     def decide(self, now_ns: int, claims: Sequence[Claim]) -> Grant | None:
         """The grant in force."""
         bubble, grant = self._bubble, self._grant

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from freeride_api.states import DeviceState, EvictionReason, Gate
 from freeride_sidecar.model import Eviction, Harvest
+from freeride_sidecar.scheduling import whole_graphs
 from freeride_sidecar.scheduling.memory import Memory, size
 
 # A running trainer reconnects to a new sidecar within a second.
@@ -12,6 +13,10 @@ _SILENCE_PATIENCE_NS = 15_000_000_000
 _ATTACH_PATIENCE_NS = 3_000_000_000  # NVML may list a process before MPS does
 _STARVED_ITERATIONS = 12
 _BLAMEWORTHY_SHARE = 0.1  # of the time that the busiest task was granted
+_OUTLIVING_NS = 10_000_000_000
+_VACANCY_PATIENCE_NS, _PARKED_PATIENCE_NS = 120_000_000_000, 600_000_000_000
+# A gate cannot refuse the code and the stacks that the driver loads for a task that has filled its quota.
+_UNREFUSED_BYTES = 512 << 20
 AT_ONCE = 0
 
 
@@ -36,6 +41,61 @@ ENDED_UNSEEN = Verdict(
     EvictionReason.TRAINER_ENDED, "the trainer ended while the node's sidecar was away", AT_ONCE
 )
 SIDECAR_LOST = Verdict(EvictionReason.SIDECAR_LOST, "the node's sidecar stayed away", AT_ONCE)
+RECALLED_UNSEEN = Verdict(
+    EvictionReason.MEMORY_PRESSURE, "the trainer needed its memory while the node's sidecar was away", AT_ONCE
+)
+# Those for which a task is parked instead, if it can be.
+PARKING_REASONS = (
+    EvictionReason.EXCLUSIVE,
+    EvictionReason.OFFER_SHRANK,
+    EvictionReason.MEMORY_PRESSURE,
+    EvictionReason.TRAINER_ENDED,
+)
+
+
+def for_recall(wanted_bytes: int) -> Verdict:
+    amount = f"{size(wanted_bytes)} more" if wanted_bytes else "more memory"
+    return Verdict(
+        EvictionReason.MEMORY_PRESSURE, f"the trainer needed {amount}, which parking did not free", AT_ONCE
+    )
+
+
+def for_failed_move(cause: Eviction | None, overdue: bool) -> Verdict:
+    problem = "its memory did not move in time" if overdue else "the driver failed to move its memory"
+    if cause is None:
+        return Verdict(EvictionReason.SIDECAR_LOST, "its gate did not answer the node's new sidecar", AT_ONCE)
+    return Verdict(cause.reason, f"{cause.message}, and {problem}", AT_ONCE)
+
+
+def for_stranded(stranded_ns: int, parked: Eviction | None) -> Verdict | None:
+    """For a parked task that the device no longer has room for. Another device may."""
+    if parked is None or stranded_ns < _PARKED_PATIENCE_NS:
+        return None
+    return Verdict(
+        EvictionReason.OFFER_SHRANK, f"it was parked for {stranded_ns / 60e9:.0f} minutes: {parked.message}"
+    )
+
+
+@dataclass(frozen=True)
+class Absence:
+    """The end of a side task's trainer, which may yet start again."""
+
+    verdict: Verdict  # for a task that does not wait
+    job: str
+    since_ns: int
+    shared: bool  # the task's MPS server ends with that trainer
+
+    def is_outlived(self, now_ns: int) -> bool:
+        return now_ns - self.since_ns < _OUTLIVING_NS and self.verdict is not TRAINER_REPLACED
+
+
+def for_absence(absence: Absence, now_ns: int, can_wait: bool, job: str | None) -> Verdict | None:
+    """Why a task must go, if it is not to stay parked. `job` has the device now."""
+    if job is not None and job != absence.job:
+        return TRAINER_REPLACED
+    patience_ns = _VACANCY_PATIENCE_NS if job is None else _PARKED_PATIENCE_NS
+    waits = can_wait and not absence.shared and now_ns - absence.since_ns < patience_ns
+    return None if waits else absence.verdict
 
 
 def for_flood(what: str) -> Verdict:
@@ -83,6 +143,7 @@ class Conduct:
     gate: Gate
     need_ns: int
     longest_bubble_ns: int
+    unsplit: int = 0  # why a long graph runs whole
 
 
 def for_conduct(task: Conduct) -> Verdict | None:
@@ -93,14 +154,16 @@ def for_conduct(task: Conduct) -> Verdict | None:
         return ENDED_UNSEEN
     if task.overrun_ns > task.pause_timeout_ns:
         message = f"it kept working for over {task.pause_timeout_ns / 1e6:g} ms after its bubble"
-        return Verdict(EvictionReason.PAUSE_TIMEOUT, message + "; shorten its steps or kernels", AT_ONCE)
+        remedy = whole_graphs.explanation(task.unsplit) or "shorten its steps or kernels"
+        return Verdict(EvictionReason.PAUSE_TIMEOUT, f"{message}; {remedy}", AT_ONCE)
     if task.unattached_ns > _ATTACH_PATIENCE_NS:
         message = "it opened the GPU without MPS, so no quota binds it; check the node's MPS daemon"
         return Verdict(EvictionReason.MPS_NOT_ATTACHED, message, AT_ONCE)
     if task.starved_iterations > _STARVED_ITERATIONS:
         piece = "kernel, graph or copy" if task.gate is Gate.LAUNCH else "step"
         message = f"one {piece} takes {task.need_ns / 1e6:.0f} ms, and the longest bubble is "
-        message += f"{task.longest_bubble_ns / 1e6:.0f} ms; split it, or use a smaller batch"
+        message += f"{task.longest_bubble_ns / 1e6:.0f} ms; "
+        message += whole_graphs.explanation(task.unsplit) or "split it, or use a smaller batch"
         return Verdict(EvictionReason.CANNOT_FIT, message, AT_ONCE)
     return None
 
@@ -133,10 +196,14 @@ class Holding:
     quota_bytes: int
     used_bytes: int
     leaving: bool = False
+    enforced: bool = False  # its gates keep it within its quota
+    parkable_bytes: int | None = None  # what parking would free; None if it cannot be parked
 
 
-def for_memory(memory: Memory, harvest: Harvest, holdings: Sequence[Holding]) -> dict[str, Verdict]:
-    """By owner, who must give memory back: the lowest priority first, then the last of `holdings`."""
+def for_memory(
+    memory: Memory, harvest: Harvest, holdings: Sequence[Holding], observed: bool = False
+) -> dict[str, Verdict]:
+    """By owner, who must go though all that can be are parked: the lowest priority first, then the last."""
     found = {
         each.owner: Verdict(
             EvictionReason.QUOTA_EXCEEDED,
@@ -144,26 +211,42 @@ def for_memory(memory: Memory, harvest: Harvest, holdings: Sequence[Holding]) ->
             AT_ONCE,
         )
         for each in holdings
-        if each.used_bytes > each.quota_bytes
+        if each.used_bytes > each.quota_bytes + _UNREFUSED_BYTES * each.enforced
     }
     # A quarter of the headroom is slack, so that a task given a whole offer survives the trainer's ripples.
     slack_bytes = harvest.headroom_bytes // 4
-    free_bytes = memory.total_bytes - memory.used_bytes
+    free_bytes = memory.free_bytes
     short_bytes = harvest.headroom_bytes - slack_bytes - free_bytes
-    short_bytes -= sum(each.used_bytes for each in holdings if each.owner in found)
-    staying = [each for each in holdings if each.owner not in found]
+    short_bytes -= sum(
+        each.used_bytes if each.owner in found else each.parkable_bytes or 0 for each in holdings
+    )
+    parkable = [each for each in holdings if each.owner not in found and each.parkable_bytes is not None]
+    staying = [each for each in holdings if each.owner not in found and each.parkable_bytes is None]
     excess_bytes = sum(each.quota_bytes for each in staying if not each.leaving)
-    excess_bytes -= memory.spare_bytes(harvest) + slack_bytes
+    excess_bytes += sum(map(_residue_bytes, parkable)) - memory.spare_bytes(harvest) - slack_bytes
+    pressure = f"only {size(free_bytes)} was free, of a headroom of {size(harvest.headroom_bytes)}"
 
     staying.reverse()
     for each in sorted(staying, key=lambda each: (not each.leaving, each.priority)):
         if short_bytes > 0:
-            message = f"only {size(free_bytes)} was free, of a headroom of {size(harvest.headroom_bytes)}"
-            found[each.owner] = Verdict(EvictionReason.MEMORY_PRESSURE, message, AT_ONCE)
+            found[each.owner] = Verdict(EvictionReason.MEMORY_PRESSURE, pressure, AT_ONCE)
         elif excess_bytes > 0 and not each.leaving:
             offer = size(memory.offer_bytes(harvest))
             message = f"its quota is {size(each.quota_bytes)}, and the device now offers {offer} in all"
             found[each.owner] = Verdict(EvictionReason.OFFER_SHRANK, message)
         short_bytes -= each.used_bytes
         excess_bytes -= 0 if each.leaving else each.quota_bytes
+    # A parked task's context may have half of the headroom. An observer asks for it if it must.
+    short_bytes -= harvest.headroom_bytes // 2
+    parkable.reverse()
+    for each in sorted(parkable, key=lambda each: each.priority):
+        if short_bytes > 0 and not observed and _residue_bytes(each):
+            found[each.owner] = Verdict(
+                EvictionReason.MEMORY_PRESSURE, f"{pressure}, which parking could not restore", AT_ONCE
+            )
+            short_bytes -= _residue_bytes(each)
     return found
+
+
+def _residue_bytes(holding: Holding) -> int:
+    return max(holding.used_bytes - (holding.parkable_bytes or 0), 0)

@@ -11,7 +11,8 @@ enum { EVENT_OPEN = 1, EVENT_CLOSE };
 
 struct signal_page {
   uint64_t reached;
-  char for_deferrals[RING_OFFSET - sizeof(uint64_t)];
+  int64_t side_bytes;
+  char for_deferrals[RING_OFFSET - 2 * sizeof(uint64_t)];
   struct marker {
     uint32_t sequence;
     uint8_t event, deferrable;
@@ -22,3 +23,13 @@ struct signal_page {
   } ring[RING_SLOTS];
 };
 _Static_assert(sizeof(struct signal_page) == SIGNAL_BYTES, "the signal page's layout");
+
+enum { ORDERS_SEQUENCE, ORDERS_MOVE, ORDERS_QUOTA, ORDERS_CEILING, ORDERS_HOST, ORDERS_UNCOUNTED, ORDERS_MEASUREMENTS };
+enum { PLACE_DEVICE = 1, PLACE_HOST, PLACE_MOVING, PLACE_MASK = 3 };
+enum { OBSTACLE_FAILED = 1, OBSTACLE_HOST, OBSTACLE_UNBACKED, OBSTACLE_MANAGED, OBSTACLE_EXPORTED };
+enum { ACCOUNTS = 32 };
+
+struct account {
+  int64_t token, taken, resident, pinned, changes, done, place, obstacle, ceiling, spare[7];
+};
+_Static_assert(ACCOUNTS * sizeof(struct account) == PAGE_BYTES, "the accounts page's layout");

@@ -1,7 +1,7 @@
 /* The observer, which tells the sidecar when a trainer has nothing queued on a GPU. launches.c notes each launch,
  * streams.c knows where work may be queued, lifetimes.c follows captures and contexts, watcher.c asks the driver
  * once launches have stopped, and signals.c writes the markers. A launch takes no lock, and whatever is in doubt
- * counts as busy. */
+ * counts as busy. room.c gets memory back from side tasks, by the questions of questions.c. */
 #pragma once
 #include "common.h"
 
@@ -17,7 +17,7 @@ struct gpu {
   /* A launch makes it BUSY. Each of the watcher's ticks makes BUSY QUIET, and may make QUIET IDLE. */
   enum { BUSY, QUIET, IDLE } state;
   int device;
-  unsigned char uuid[16];
+  char name[48]; /* its UUID, as NVML writes it */
   struct signal_page *page;
   uint32_t opened; /* the number of the latest OPEN marker; its CLOSE has the next */
   bool connected;
@@ -78,6 +78,8 @@ void pause_watcher(void);
 void resume_watcher(void);
 struct gpu *gpu_of_current_context(void);
 void make_busy(struct gpu *gpu);
+const char *observed_path(void);
+int64_t side_bytes(const char *name); /* as the sidecar last said, or NONE if it has not */
 
 /* signals.c */
 const char *sidecar_path(void);
@@ -85,3 +87,20 @@ void keep_connection(struct gpu *gpu, const char *path);
 void drop_connection(struct gpu *gpu);
 void announce_idle(struct gpu *gpu);
 void announce_busy(struct gpu *gpu);
+void name_gpu(char *name, const unsigned char *uuid);
+
+/* room.c */
+enum { NO_MEMORY = 2, NAME_BYTES = 96 };
+enum { MAY_ALLOCATE, ALLOCATES, ALLOCATES_ROWS, CREATES, TELLS_FREE, NVML_TELLS_FREE, NVML_TELLS_FREE_V2 };
+int about_memory(const struct call *call, driver_call *real, const uint64_t *x);
+int retry_with_room(const struct call *call, driver_call *real, const uint64_t *x);
+
+/* questions.c */
+struct recall {
+  const char *gpu;
+  int64_t bytes, failed_ns, deadline_ns;
+  int tries;
+  bool of_warden;
+};
+bool recall(struct recall *recall); /* waits for room; false if this try is to be the last */
+int64_t ask_free_bytes(const char *gpu); /* NONE without an answer */

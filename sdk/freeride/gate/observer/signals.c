@@ -93,10 +93,14 @@ static int renew_page(struct gpu *gpu) {
   return descriptor;
 }
 
+void name_gpu(char *name, const unsigned char *uuid) {
+  name += sprintf(name, "GPU");
+  for (int i = 0; i < 16; i++) name += sprintf(name, i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-%02x" : "%02x", uuid[i]);
+}
+
 static bool introduce(struct gpu *gpu, const char *path) {
-  char hello[128] = "{\"version\": 1, \"role\": \"observer\", \"gpu\": \"GPU", *end = hello + strlen(hello);
-  for (int i = 0; i < 16; i++) end += sprintf(end, i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-%02x" : "%02x", gpu->uuid[i]);
-  strcpy(end, "\"}");
+  char hello[128];
+  sprintf(hello, "{\"version\": 1, \"role\": \"observer\", \"gpu\": \"%s\"}", gpu->name);
   int page = renew_socket(gpu) ? renew_page(gpu) : NONE;
   if (page == NONE) return false;
   bool agreed = greet(gpu->connection, path, hello, page, NULL, 0);

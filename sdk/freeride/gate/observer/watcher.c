@@ -3,6 +3,7 @@
 #include "observer.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -54,13 +55,26 @@ bool is_heard(void) {
   return false;
 }
 
+const char *observed_path(void) {
+  if (!LOAD(path)) SWAP_IF(path, NULL, sidecar_path());
+  return path;
+}
+
+int64_t side_bytes(const char *name) {
+  for EACH_GPU(gpu)
+    if (LOAD(gpu->connected) && !strcmp(gpu->name, name)) return LOAD(gpu->page->side_bytes);
+  return NONE;
+}
+
 /* The caller holds the driver lock. */
 struct gpu *gpu_of_current_context(void) {
   struct gpu found = {.state = BUSY};
   if (driver.get_device(&found.device)) return NULL;
   for EACH_GPU(gpu)
     if (gpu->device == found.device) return gpu;
-  if (gpus_used == MAX_GPUS || driver.get_uuid(found.uuid, found.device)) return NULL;
+  unsigned char uuid[16];
+  if (gpus_used == MAX_GPUS || driver.get_uuid(uuid, found.device)) return NULL;
+  name_gpu(found.name, uuid);
   gpus[gpus_used] = found;
   return &gpus[__atomic_fetch_add(&gpus_used, 1, __ATOMIC_SEQ_CST)];
 }
@@ -147,9 +161,7 @@ static bool find_driver(void) {
 bool prepare(void) {
   static bool prepared, registered;
   if (__atomic_load_n(&prepared, __ATOMIC_ACQUIRE)) return observing;
-  const char *found = sidecar_path();
-  if (found && find_driver()) {
-    SWAP_IF(path, NULL, found);
+  if (observed_path() && find_driver()) {
     observing = true;
     if (SWAP_IF(registered, false, true)) on_fork_in_child(in_child);
   }
