@@ -53,8 +53,9 @@ def test_a_task_is_timed_alone_only_once_its_rate_is_steady(warm_up):
     assert first == pytest.approx(10, rel=0.03)
 
 
-def test_iterations_that_differ_are_compared_with_what_each_should_take():
-    blocks, draw = Blocks(repeats=1, harvest=5, baseline=3), random.Random(0).randint
+@pytest.mark.parametrize("baseline", [1, 3])
+def test_iterations_that_differ_are_compared_with_what_each_should_take(baseline):
+    blocks, draw = Blocks(repeats=1, harvest=5, baseline=baseline), random.Random(0).randint
     iterations, steps, now = {}, [], 0
     for number in range(blocks.end):
         work, wait, harvested = draw(1, 9), draw(1, 9), not blocks.withholds(number)

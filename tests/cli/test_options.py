@@ -79,6 +79,7 @@ def test_memory_needs_a_size_that_a_device_could_have(refusal, flag):
         ("run --train false", "--train is given more than once"),
         ("bench --width 1000", "--width"),
         ("bench --trainer stalls --stages 8", "no pipeline"),
+        ("bench --trainer stalls --baseline-iterations 1", "2 or more"),
         ("bench --trainer rollouts --mode signals", "--mode imperative"),
         ("""bench --task-arguments "--data 'x" """, "--task-arguments"),
     ],

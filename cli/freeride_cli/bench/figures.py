@@ -40,9 +40,13 @@ class Blocks:
         ]
 
     def comparisons(self) -> list[tuple[list[int], list[int]]]:
-        """Each repeat's iterations without and with. A baseline's first still feels the harvest before it."""
+        """Each repeat's iterations without and with. A baseline's first still feels the harvest before it.
+
+        A baseline of one is for iterations that begin with seconds of cooling.
+        """
+        warm = min(self.baseline - 1, 1)
         return [
-            ([*before[1:], *after[1:]], [*range(before.stop, after.start)])
+            ([*before[warm:], *after[warm:]], [*range(before.stop, after.start)])
             for before, after in pairwise(self.baselines())
         ]
 

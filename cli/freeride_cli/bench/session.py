@@ -37,6 +37,7 @@ class Plan:
     suspend_mode: SuspendMode = SuspendMode.POD
     task_arguments: Sequence[str] = ()
     alone_seconds: float = 2.0
+    learning: int = 0  # the trainer's first iterations, in which no block begins
 
 
 @dataclass(frozen=True)
@@ -155,8 +156,11 @@ class Session:
         self._await(lambda: len(side.trace.records()) >= _WARM_STEPS or stopped(), side, stopped)
         began = self._latest()
         # Deferrals are planned a few iterations ahead, so a baseline cannot begin sooner.
-        lead = max(plan.settle if mode.ours else 0, 2 if self._observed else 5)
-        self._blocks = blocks = replace(plan.blocks, first=began + lead)
+        lead = 5
+        if self._observed:  # the next wait but one may have begun, which only a longer baseline leaves out
+            lead = 2 if plan.blocks.baseline > 1 else 3
+        first = max(began + lead, began + plan.settle * mode.ours, plan.learning)
+        self._blocks = blocks = replace(plan.blocks, first=first)
         before, steps_before = _reported_seconds(self._snapshot()), len(side.trace.step_ends_ns())
 
         def finished() -> bool:

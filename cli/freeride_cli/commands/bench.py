@@ -32,7 +32,8 @@ _MOST_ITERATIONS = 1_000_000
 _HEAD_WIDTH = 128
 Count = int | None
 _BLOCKS = Blocks(repeats=3, harvest=12, baseline=4)
-_ROLLOUT_BLOCKS = Blocks(repeats=1, harvest=3, baseline=2)  # of iterations that take ten seconds
+_ROLLOUT_BLOCKS = Blocks(repeats=1, harvest=2, baseline=1)  # of iterations that take ten seconds
+_UNEVEN_LEARNING = 50  # iterations, until uneven waits are inferred well
 
 
 def bench(
@@ -68,7 +69,7 @@ def bench(
         Count, typer.Option(min=1, max=_MOST_ITERATIONS, help="In each harvest. Default: 12.")
     ] = None,
     baseline_iterations: Annotated[
-        Count, typer.Option(min=2, max=_MOST_ITERATIONS, help="In each baseline. Default: 4.")
+        Count, typer.Option(min=1, max=_MOST_ITERATIONS, help="In each baseline. Default: 4.")
     ] = None,
     settle: Annotated[
         Count,
@@ -85,7 +86,7 @@ def bench(
 ) -> None:
     """Compare ways of filling a trainer's waits. Of a pipeline, one stage is real and the rest are modelled.
 
-    The long iterations of `rollouts` default to one harvest of 3, baselines of 2, and no settling.
+    The long iterations of `rollouts` default to one harvest of 2, baselines of 1, and no settling.
     """
     require("bench")
     from freeride_cli.bench.plot import draw
@@ -115,6 +116,8 @@ def bench(
     blocks = Blocks(
         repeats or usual.repeats, iterations or usual.harvest, baseline_iterations or usual.baseline
     )
+    if blocks.baseline == 1 and trainer is not TrainerName.ROLLOUTS:
+        raise UserError("--baseline-iterations must be 2 or more, since each baseline's first is left out")
     settle = usual_settle if settle is None else settle
     console = Console(highlight=False, markup=False)
     interrupt_on_sigterm()
@@ -131,6 +134,8 @@ def bench(
         harvest = Harvest(True, max_slowdown_percent / 100, 0, machine.headroom_bytes, sharing)
         harvest = replace(harvest, waits=shape.waits)
         plan = Plan(blocks, settle, device.total_bytes // 4, suspend_mode, arguments)
+        if trainer is TrainerName.UNEVEN and sharing is Sharing.ISOLATED and machine.has_gpus:
+            plan = replace(plan, learning=_UNEVEN_LEARNING)
         title = f"{device.model}: {shape}"
         receive = "; a real NCCL receive waits" if shape.nccl_receive else "; no receive waits"
         console.print(f"{title}{receive if isinstance(shape, Pipeline) else ''}.")
