@@ -22,7 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
-from freeride_cli.bench.traces import Trace
+from freeride_cli.bench.traces import Trace, TrainedIteration
 from freeride_cli.local.child import held
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import Node
@@ -81,7 +81,7 @@ def train(name, path):
     optimizer = torch.optim.AdamW([p for each in stages for p in each.submod.parameters()], fused=True)
     with open(path, "a", buffering=1) as trace:
         for iteration in range(BASELINE.stop):
-            start_ns = time.monotonic_ns()
+            start_ns, cpu_ns = time.monotonic_ns(), time.process_time_ns()
             text = torch.randint(VOCABULARY, (BATCH, CONTEXT + 1), generator=torch.manual_seed(iteration))
             inputs = [text[:, :-1].contiguous()] if any(each.is_first for each in stages) else []
             target = text[:, 1:].contiguous() if any(each.is_last for each in stages) else None
@@ -90,6 +90,7 @@ def train(name, path):
             optimizer.zero_grad()
             distributed.all_reduce(torch.ones(1))
             times = {"start_ns": start_ns, "end_ns": time.monotonic_ns(), "compute": compute}
+            times["cpu_ns"] = time.process_time_ns() - cpu_ns
             trace.write(json.dumps({"stage": rank, "iteration": iteration, **times}) + "\n")
             compute.clear()
     distributed.destroy_process_group()
@@ -124,16 +125,19 @@ def measure(name, budget, pair, spare):
         devices = node.sidecar.snapshot()
         trainer.process.wait()
         stages = [
-            of_stage(
-                [each for each in trace.iterations() if each.stage == stage], side, step_ns, devices[stage]
-            )
-            for stage, side in enumerate(sides)
+            of_stage([each for each in trace.records() if each["stage"] == at], side, step_ns, devices[at])
+            for at, side in enumerate(sides)
         ]
-    yield_ = sum(each["worked_seconds"] for each in stages) / sum(each["bubble_seconds"] for each in stages)
-    return {"schedule": name, "yield": yield_, "load": os.getloadavg()[0], "stages": stages}
+    worked, bubbles, idle = (
+        sum(each[f"{part}_seconds"] for each in stages) for part in ("worked", "bubble", "idle_core")
+    )
+    yields = {"yield": worked / bubbles, "yield_of_idle_core": worked / idle}
+    return {"schedule": name, **yields, "load": os.getloadavg()[0], "stages": stages}
 
 
-def of_stage(iterations, side, step_ns, device):
+def of_stage(records, side, step_ns, device):
+    iterations = [TrainedIteration.from_record(each) for each in records]
+    cpu_ns = statistics.fmean(records[number]["cpu_ns"] for number in BASELINE)
     harvested, baseline = ([iterations[number] for number in part] for part in (MEASURED, BASELINE))
     ends_ns, mean = side.step_ends_ns(), statistics.fmean
     steps_by_start = [bisect.bisect(ends_ns, each.start_ns) for each in iterations]
@@ -142,6 +146,8 @@ def of_stage(iterations, side, step_ns, device):
     return {
         "worked_seconds": steps * step_ns / 1e9,
         "bubble_seconds": (total_ns - busy_ns) * len(harvested) / 1e9,
+        # Between its passes the trainer also uses the core itself, to send and to follow its schedule.
+        "idle_core_seconds": (total_ns - cpu_ns) * len(harvested) / 1e9,
         "iteration_seconds": total_ns / 1e9,
         "slowdown": mean(each.busy_ns for each in harvested) / busy_ns - 1,
         "time_increase": mean(each.total_ns for each in harvested) / total_ns - 1,
