@@ -38,6 +38,7 @@ class Stage:
     misleading: float = 0.0  # more noise, which happens to fall on the harvested among the first 24
     start_up: int = 0  # iterations in which the task has its grants, but does not yet use them
     free_until: int = 0  # the iteration from which its work has a cost, with no other sign of that
+    erratic: float = 0.0  # if above 0, the share of the harvested iterations that bear all the cost, unevenly
     uneven: bool = False  # each of four micro-batches takes 0.3 to 3 times as long
     late_ns: int = 0  # its wake-ups' delays, in a harvested iteration
     withheld: Callable[[int], bool] = lambda step: False
@@ -63,6 +64,8 @@ def train(guard, stage, iterations, seed, first=0):
         part = 0 if guard.rests(number) or stage.withheld(step) else guard.part
         heat += (stage.slow_heat * part - heat) / 60
         cost = stage.cost(part) if step >= max(stage.start_up, stage.free_until) else 0
+        if stage.erratic:
+            cost *= draw.expovariate(stage.erratic) * (draw.random() < stage.erratic)
         slowdown = (1 - stage.lag) * cost + stage.lag * last_cost + heat
         last_cost, pace = cost, stage.pace(number)
         if stage.uneven:
@@ -141,7 +144,13 @@ def scenarios():
         "1.5% in wake-ups, uneven": Stage(linear(0), uneven=True, late_ns=5_000_000),
         "cost 0.50%, noise 1.2%": Stage(linear(0.005), 0.012),
         "cost 0.50%, noise 10%": Stage(linear(0.005), 0.1),
+        "cost 7%, erratic": Stage(linear(0.07), erratic=1),
+        "cost 30%, erratic": Stage(linear(0.3), erratic=1),
+        "cost 7%, erratic, in one of 4": Stage(linear(0.07), erratic=0.25),
+        "cost 30%, noise 10%": Stage(linear(0.3), 0.1),
+        "cost 30%, uneven": Stage(linear(0.3), uneven=True),
         # What the rests cannot show.
+        "cost 3%, erratic, in one of 20": Stage(linear(0.03), erratic=0.05),
         "cost 3.00%, noise 3%": Stage(linear(0.03), 0.03),
         "cost 1.50%, uneven": Stage(linear(0.015), uneven=True),
         "cost 0.70%, and 1.5% in slow heat": Stage(linear(0.007), **REPLAYED, slow_heat=0.015),

@@ -263,12 +263,41 @@ def test_a_time_increase_alone_is_rationed_too_even_if_only_the_jobs_rests_show_
 
 
 @pytest.mark.parametrize("budget", [0.01, 0.003])
-def test_uneven_iterations_cut_nothing_and_show_nothing(budget):
+def test_uneven_iterations_seldom_bring_rests_and_show_nothing(budget):
+    kept = []
     for seed in (*seeds(9), 1_009_002):  # the last begins with a comparison 3.3 standard errors high
         guard = Guard(budget)
         parts = train(guard, Stage(linear(0.002), uneven=True), 200, seed)[0]
-        assert mean(parts[SETTLED:]) > 0.9
+        kept.append(mean(parts[SETTLED:]))
         assert (guard.compares, guard.slowdown, guard.time_increase) == (False, None, None)
+    assert mean(kept) > 0.93
+    assert min(kept) > 0.5
+
+
+def test_a_task_that_makes_a_steady_trainer_uneven_is_held_within_the_budget():
+    found = judge(0.01, Stage(linear(0.07), erratic=1), 300, seeds(6))
+    assert found["mean_slowdown"] <= 0.01
+    assert found["worst_slowdown"] <= 0.015
+
+
+def test_a_cost_that_hides_among_pauses_is_seen_against_the_iterations_before_the_task():
+    for seed in seeds(4):
+        guard, stage = Guard(0.01), Stage(linear(0.07), erratic=0.25)
+        train(guard, replace(stage, withheld=lambda step: True), 40, seed)
+        guard.start_over(keep_ration=False)
+        assert mean(train(guard, stage, 300, seed, first=40)[1]) < 0.015
+
+
+def test_a_large_cost_that_noise_half_hides_is_looked_into():
+    assert judge(0.01, Stage(linear(0.3), noise=0.1), 300, seeds(6))["mean_slowdown"] < 0.06
+
+
+def test_wake_up_delays_are_not_reported_as_the_slowdown_while_the_first_rests_may_yet_show_more():
+    guard = Guard(0.01)
+    train(guard, Stage(linear(0), uneven=True, late_ns=MS), 20, FIRST_SEED)
+    assert guard.slowdown is None
+    train(guard, Stage(linear(0), uneven=True, late_ns=MS), 20, FIRST_SEED, first=20)
+    assert 0 < guard.slowdown < 0.004
 
 
 def test_with_uneven_iterations_the_budget_binds_the_late_wake_ups():

@@ -5,22 +5,20 @@ The logarithm of an iteration's time is taken to be the sum of:
 - the trainer's own *level*, which wanders, jumps, and may have a *slope*;
 - the *cost* of harvesting, times the part of each bubble that was given;
 - a *lag* where that part has just changed, since the chip stays warm for about an iteration;
-- noise.
+- noise, of which side tasks may add some.
 
 The time *lost* so far is a state too, so that new evidence corrects the past as well.
 """
 
 import math
-import statistics
 from collections import deque
 from dataclasses import dataclass
 from operator import mul
 
+from freeride_sidecar.scheduling.noise import RECENT, Noise
+
 _LEVEL, _SLOPE, _COST, _LAG, _LOST = range(5)
 _UNKNOWN_COST = 0.03
-_RECENT, _STEPS_TO_KNOW_NOISE = 64, 9
-_RARE_JUMPS, _FREQUENT_JUMPS = 2, 5  # among the recent iterations
-_LEAST_NOISE = 0.0005
 # Standard deviations for each iteration. The first two are in units of the noise.
 _LEVEL_DRIFT, _SLOPE_DRIFT, _COST_DRIFT = 0.4, 0.001, 0.0001
 _WILD, _SURPRISE = 3.5, 3.0  # standard deviations
@@ -50,19 +48,22 @@ class _Stretch:
 class Comparison:
     """An estimate of what harvesting costs. Figures are fractions of one iteration's time."""
 
-    def __init__(self) -> None:
-        self.noise = math.inf  # one iteration's standard deviation
-        self._steps: deque[float] = deque(maxlen=_RECENT)  # from an iteration to the next, if both are alike
-        self._jumps: deque[float] = deque(maxlen=_RECENT)  # the same if large and lasting, and otherwise 0
-        self._waiting: deque[_Sample] = deque(maxlen=_RECENT)  # for the noise to be known, or the next one
+    def __init__(self, earlier: "Comparison | None" = None) -> None:
+        """An `earlier` one was of the same trainer, with other side tasks."""
+        self._noise: Noise = Noise(earlier._noise if earlier else None)
+        self._waiting: deque[_Sample] = deque(maxlen=RECENT)  # for the noise to be known, or the next one
         self._last: _Sample | None = None  # that was no pause
-        self._jumpy = False
         self._given = 0.0  # the sum of all parts
         self._part = 1.0  # of the latest harvested iteration
         self._stretches: deque[_Stretch] = deque(maxlen=3)
         self._mean = [0.0] * 5
         self._covariance = [[0.0] * 5 for _ in range(5)]
         self._doubt({_LEVEL: 1.0, _COST: _UNKNOWN_COST, _LAG: _UNKNOWN_COST})
+
+    @property
+    def noise(self) -> float:
+        """One iteration's standard deviation, for the trainer alone."""
+        return self._noise.own
 
     @property
     def error(self) -> float:
@@ -85,14 +86,11 @@ class Comparison:
         """Takes an iteration that gave `part` of each bubble. Unless it `counts`, its time is no evidence."""
         sample, waiting = _Sample(math.log(time), part, counts), self._waiting
         if waiting and bool(waiting[-1].part) == bool(part):
-            self._steps.append(abs(sample.log_time - waiting[-1].log_time))
+            self._noise.add_step(abs(sample.log_time - waiting[-1].log_time), bool(part))
         waiting.append(sample)
         self._part = part or self._part
-        if len(self._steps) < _STEPS_TO_KNOW_NOISE:
-            return
-        jitter = _jitter(self._steps)
-        while len(waiting) > 1:
-            self._learn(waiting.popleft(), waiting[0], jitter)
+        while len(waiting) > 1 and math.isfinite(self._noise.jitter):
+            self._learn(waiting.popleft(), waiting[0])
 
     def doubt_cost(self, deviation: float) -> None:
         """The cost may be this much different from now on."""
@@ -103,32 +101,27 @@ class Comparison:
         usual = min(self._mean[_COST] * self._part, 1)
         return logarithmic * math.expm1(usual) / usual if usual > 0 else logarithmic
 
-    def _learn(self, sample: _Sample, following: _Sample, jitter: float) -> None:
-        last = self._last
+    def _learn(self, sample: _Sample, following: _Sample) -> None:
+        last, noise = self._last, self._noise
         if last is None:
             last = self._last = _Sample(following.log_time, 0.0, False)
-            self._mean[_LEVEL], self.noise = sample.log_time, jitter
-            self._doubt({_SLOPE: 0.1 * jitter, _COST: 3 * jitter, _LAG: 3 * jitter})
+            self._mean[_LEVEL] = sample.log_time
+            noise.own = noise.harvested = noise.jitter
+            self._doubt({_SLOPE: 0.1 * noise.own, _COST: 3 * noise.own, _LAG: 3 * noise.own})
         self._advance(sample.part)
         # Harvests last several iterations, so one that stands out from both neighbours is the trainer's own.
-        if sample.log_time - max(last.log_time, following.log_time) > _WILD * self.noise:
+        stands_out = sample.log_time - max(last.log_time, following.log_time) > _WILD * noise.own
+        if stands_out and not (noise.disturbed and sample.part):
             return
-        self._last = sample
-        step = abs(sample.log_time - last.log_time) if bool(last.part) == bool(sample.part) else 0
-        self._jumps.append(step if step > 2 * _WILD * jitter else 0)
-        self._set_noise(jitter)
+        self._last, before = sample, (noise.own, noise.harvested)
+        noise.add_lasting_step(abs(sample.log_time - last.log_time) * (bool(last.part) == bool(sample.part)))
+        if noise.own > 2 * before[0] or not 0.5 < noise.harvested / before[1] < 2:
+            # What was learned is worth less than it seemed.
+            doubt = max(noise.harvested, before[1])
+            self._doubt_together([0.0, 0.0, doubt, 0.0, doubt * self._given])
         if sample.counts:
             weights = [1.0, 0.0, sample.part, last.part - sample.part, 0.0]
-            self._watch(sample.part, *self._correct(sample.log_time, weights))
-
-    def _set_noise(self, jitter: float) -> None:
-        """A trainer that often changes its pace may well do so just as a rest begins."""
-        jumps = len(self._jumps) - self._jumps.count(0)
-        self._jumpy = jumps >= (_RARE_JUMPS if self._jumpy else _FREQUENT_JUMPS)
-        noise = max(jitter, math.hypot(*self._jumps) / math.sqrt(len(self._jumps)) if self._jumpy else 0)
-        if noise > 2 * self.noise:  # what was learned is worth less than it seemed
-            self._doubt_together([0.0, 0.0, noise, 0.0, noise * self._given])
-        self.noise = noise
+            self._watch(sample.part, *self._correct(sample.log_time, weights, bool(sample.part)))
 
     def _advance(self, part: float) -> None:
         self._given += part
@@ -141,15 +134,17 @@ class Comparison:
         self._doubt({_LEVEL: _LEVEL_DRIFT * self.noise, _SLOPE: _SLOPE_DRIFT * self.noise})
         self.doubt_cost(max(_COST_DRIFT, 0.01 * self._mean[_COST]))
 
-    def _correct(self, log_time: float, weights: list[float]) -> tuple[float, float]:
+    def _correct(self, log_time: float, weights: list[float], harvested: bool) -> tuple[float, float]:
         """Returns by how much the iteration was longer than expected, and that miss's standard deviation."""
+        noise = self._noise.harvested if harvested else self._noise.own
         miss = log_time - sum(map(mul, weights, self._mean))
         shared = [sum(map(mul, weights, row)) for row in self._covariance]
-        variance = sum(map(mul, weights, shared)) + self.noise**2
+        variance = sum(map(mul, weights, shared)) + noise**2
         spread = math.sqrt(variance)
-        if abs(miss) > _WILD * spread:  # the trainer has changed its pace, unless `_watch` finds otherwise
+        if abs(miss) > _WILD * spread and not (harvested and self._noise.disturbed):
+            # The trainer has changed its pace, unless `_watch` finds otherwise.
             self._mean[_LEVEL] += miss
-            self._doubt({_LEVEL: 2 * self.noise})
+            self._doubt({_LEVEL: 2 * noise})
         else:
             self._mean = [a + b * miss / variance for a, b in zip(self._mean, shared, strict=True)]
             self._doubt_together(shared, -1 / variance)
@@ -188,10 +183,3 @@ class Comparison:
             [a + b * scale * weight for a, b in zip(row, deviations, strict=True)]
             for row, scale in zip(self._covariance, deviations, strict=True)
         ]
-
-
-def _jitter(steps: deque[float]) -> float:
-    """One iteration's standard deviation, from the steps between iterations: drift and pauses drop out."""
-    longest = 5 * statistics.median(steps)
-    usual = statistics.fmean([step for step in steps if step <= longest]) / 1.128
-    return max(usual * (1 + 2 / len(steps)), _LEAST_NOISE)  # from a handful it may come out far too small

@@ -31,6 +31,7 @@ _STEEP_COST = 0.05  # how fast the cost may change with the part
 
 _CAUTION, _PROOF = 3.0, 3.0  # standard errors: added to what is charged, and needed to call a cost certain
 _NOISY_PROOF = 4.0  # where noise dwarfs the budget, a false proof would take nearly all of the ration
+_SUSPICION = 2.0  # standard errors over the budget, from which half of the turns rest until more is known
 _GPU_NOISE = 0.01  # the most, in one iteration
 _HORIZON = 180  # iterations, by which a new task is charged for all doubt about its cost
 _EARNED = 0.97  # of the budget: the rest covers what is spent between one plan and the next
@@ -72,11 +73,12 @@ class Guard:
         self._wake_ups = WakeUps()
         self._allowed = 0.0  # in iterations: the budget of each so far, less the late wake-ups
         self._part, self._start_up = 1.0, StartUp()
+        # Other stages may harvest through all but the job's rests, and so hide some of the time increase.
+        self._busy, self._total, self._job = Comparison(), Comparison(), Comparison()
         self._begin()
 
     def _begin(self) -> None:
-        # Other stages may harvest through all but the job's rests, and so hide some of the time increase.
-        self._busy, self._total, self._job = Comparison(), Comparison(), Comparison()
+        self._busy, self._total, self._job = map(Comparison, (self._busy, self._total, self._job))
         self._iterations = self._futile = self._checks = self._late_ns = 0
         self._usual_ration = self._usual_busy_ns = 0.0
         self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over the usual busy time
@@ -202,7 +204,7 @@ class Guard:
             return self._final
         late, ration = self._wake_ups.slowdown, self._usual_ration
         if not self._shows(self._busy):
-            return _Figures(False, late, None)
+            return _Figures(False, None if 0 < self._iterations < _OPENING else late, None)
         increases = (each.cost() * ration for each in (self._job, self._total) if self._shows(each))
         return _Figures(True, self._busy.cost() * ration + (late or 0), next(increases, None))
 
@@ -246,12 +248,16 @@ class Guard:
         # Patience holds the late wake-ups down more cheaply, unless they come from predicted bubbles.
         lates = list(self._lates) if self._wake_ups.unchecked and self._lates else [0.0]
         late, growing = statistics.fmean(lates), self._plan_part(likely, statistics.median_low(lates))
-        opening = self._iterations < _OPENING and (math.isinf(self._busy.noise) or self._is_quiet(self._busy))
+        suspect = any(
+            each.cost(-_SUSPICION) * self._part > self.budget and not self._is_quiet(each)
+            for each in (self._busy, self._total)
+        )
         duty = min(
             (_EARNED * self.budget + balance / _PAYBACK) / (feared * self._part + late),
             # However much has been saved, the likely cost stays within the budget.
             self.budget / (likely * self._part + _REPAYING / _AIM * late),
-            self._opening_duty() if opening else _GROWING_DUTY if growing else 1,
+            self._opening_duty() if self._iterations < _OPENING else _GROWING_DUTY if growing else 1,
+            0.5 if suspect else 1,
         )
         self._duty = max(duty, MIN_RATION / self._part)
 
