@@ -28,7 +28,9 @@ struct graph {
 int stand_in_graphs; /* that exist, executable or not, but for child graphs */
 
 /* Nothing is freed, so that a use after the end is caught. */
-static struct graph *existing(struct graph *graph) { return require(!graph->destroyed, "a graph that was destroyed"), graph; }
+static struct graph *existing(struct graph *graph) {
+  return require(!graph->destroyed, "a graph that was destroyed"), graph;
+}
 static struct graph_node *existing_node(struct graph_node *node) {
   return require(!node->destroyed && existing(node->owner), "a node that was destroyed"), node;
 }
@@ -42,7 +44,8 @@ static struct graph_node *append_node(struct graph *graph, struct graph_node nod
 static struct graph_node *copy_of(struct graph *clone, const struct graph_node *original, bool nested) {
   for (size_t i = 0; i < clone->count; i++) {
     struct graph_node *node = clone->nodes[i];
-    if (node->original == original || (nested && node->child && (node = copy_of(node->child, original, true)))) return node;
+    if (node->original == original || (nested && node->child && (node = copy_of(node->child, original, true))))
+      return node;
   }
   return NULL;
 }
@@ -55,7 +58,8 @@ static struct graph *clone_graph(struct graph *graph) {
     if (node->child) node->child = clone_graph(node->child);
   }
   for (size_t i = 0; i < clone->count; i++)
-    for (struct graph_node **each = clone->nodes[i]->dependencies; each < clone->nodes[i]->dependencies + clone->nodes[i]->dependency_count; each++)
+    for (struct graph_node **each = clone->nodes[i]->dependencies;
+         each < clone->nodes[i]->dependencies + clone->nodes[i]->dependency_count; each++)
       *each = copy_of(clone, *each, false);
   return clone;
 }
@@ -66,12 +70,15 @@ static void destroy_graph(struct graph *graph) {
   graph->destroyed = true;
 }
 
-int cuGraphCreate(struct graph **graph, unsigned flags) { return *graph = calloc(1, sizeof **graph), stand_in_graphs++, 0; }
+int cuGraphCreate(struct graph **graph, unsigned flags) {
+  return *graph = calloc(1, sizeof **graph), stand_in_graphs++, 0;
+}
 int cuGraphDestroy(struct graph *graph) { return destroy_graph(graph), __sync_fetch_and_sub(&stand_in_graphs, 1), 0; }
 int cuGraphExecDestroy(struct graph *exec) { return cuGraphDestroy(exec); }
 
 struct graph_node *stand_in_add_node(struct graph *graph, int type, int label, int us, struct graph *child) {
-  return append_node(graph, (struct graph_node){.type = type, .parameters = {label, us}, .child = child ? clone_graph(child) : NULL});
+  return append_node(
+      graph, (struct graph_node){.type = type, .parameters = {label, us}, .child = child ? clone_graph(child) : NULL});
 }
 void stand_in_add_edge(struct graph_node *from, struct graph_node *to) {
   require(to->dependency_count < MOST_DEPENDENCIES, "too many dependencies");
@@ -90,7 +97,8 @@ int cuGraphGetNodes(struct graph *graph, struct graph_node **nodes, size_t *coun
   if (nodes) memcpy(nodes, graph->nodes, graph->count * sizeof *nodes);
   return *count = existing(graph)->count, 0;
 }
-int cuGraphGetEdges_v2(struct graph *graph, struct graph_node **from, struct graph_node **to, uint64_t *data, size_t *count) {
+int cuGraphGetEdges_v2(struct graph *graph, struct graph_node **from, struct graph_node **to, uint64_t *data,
+                       size_t *count) {
   *count = 0;
   for (size_t i = 0; i < existing(graph)->count; i++)
     for (int j = 0; j < graph->nodes[i]->dependency_count; j++, ++*count)
@@ -98,7 +106,9 @@ int cuGraphGetEdges_v2(struct graph *graph, struct graph_node **from, struct gra
   return 0;
 }
 int cuGraphNodeGetType(struct graph_node *node, int *type) { return *type = existing_node(node)->type, 0; }
-int cuGraphChildGraphNodeGetGraph(struct graph_node *node, struct graph **child) { return *child = existing_node(node)->child, 0; }
+int cuGraphChildGraphNodeGetGraph(struct graph_node *node, struct graph **child) {
+  return *child = existing_node(node)->child, 0;
+}
 
 int cuGraphDestroyNode(struct graph_node *node) {
   struct graph *graph = existing_node(node)->owner;
@@ -138,18 +148,23 @@ static int update_graph(struct graph *exec, struct graph *graph) {
   }
   return 0;
 }
-int cuGraphExecUpdate_v2(struct graph *exec, struct graph *graph, void *information) { return update_graph(exec, graph); }
+int cuGraphExecUpdate_v2(struct graph *exec, struct graph *graph, void *information) {
+  return update_graph(exec, graph);
+}
 
 #define IN_EXEC(change)                                                 \
   struct graph_node *own = copy_of(existing(exec), existing_node(node), true); \
   return own ? change : INVALID_VALUE
-int cuGraphExecKernelNodeSetParams_v2(struct graph *exec, struct graph_node *node, const struct kernel_parameters *parameters) {
+int cuGraphExecKernelNodeSetParams_v2(struct graph *exec, struct graph_node *node,
+                                      const struct kernel_parameters *parameters) {
   IN_EXEC(cuGraphKernelNodeSetParams_v2(own, parameters));
 }
 int cuGraphExecChildGraphNodeSetParams(struct graph *exec, struct graph_node *node, struct graph *child) {
   IN_EXEC(update_graph(own->child, child));
 }
-int cuGraphNodeSetEnabled(struct graph *exec, struct graph_node *node, unsigned enabled) { IN_EXEC((own->disabled = !enabled, 0)); }
+int cuGraphNodeSetEnabled(struct graph *exec, struct graph_node *node, unsigned enabled) {
+  IN_EXEC((own->disabled = !enabled, 0));
+}
 
 static void run_graph(struct graph *graph, void *stream);
 

@@ -38,7 +38,8 @@ static void in_child(void) {
 
 static bool find_driver(void) {
   struct graph_driver *driver = &graph_driver;
-  for (int what = 0; what < GRAPH_CHANGES; what++) setters[what] = SETTERS[what] ? driver_function(SETTERS[what]) : NULL;
+  for (int what = 0; what < GRAPH_CHANGES; what++)
+    setters[what] = SETTERS[what] ? driver_function(SETTERS[what]) : NULL;
   driver->edges_with_data = driver_function("cuGraphGetEdges_v2");
   return (driver->wait_event = driver_function("cuStreamWaitEvent")) &&
          (driver->clone = driver_function("cuGraphClone")) &&

@@ -9,6 +9,8 @@
 enum { MPS_SERVER_NOT_READY = 807, INIT_TRIES = 300 };
 /* From memory that is not pinned, a copy of this much takes 2 to 5 ms. */
 static const uint64_t COPY_PIECE_BYTES = 16 << 20;
+/* One that takes less than this stays within the GPU, where such small pieces would slow it. */
+static const int64_t WITHIN_GPU_NS = 60 * US;
 
 /* One kernel with one grid often serves many problem sizes; what was launched before tells them apart. */
 static THREAD_LOCAL uint64_t recent_shapes[2];
@@ -39,12 +41,21 @@ static int outside_holds(driver_call *real, const uint64_t *x) {
   return result;
 }
 
+static uint64_t key_of_piece(const struct work *copy, uint64_t bytes) { return mix(copy->key, bytes) | 1; }
+
+static uint64_t piece_bytes(const struct work *copy, uint64_t left_bytes) {
+  if (left_bytes <= COPY_PIECE_BYTES) return left_bytes;
+  int64_t ns = pacer_measured_ns(key_of_piece(copy, COPY_PIECE_BYTES));
+  uint64_t bytes = ns && ns < WITHIN_GPU_NS ? 32 * COPY_PIECE_BYTES : COPY_PIECE_BYTES;
+  return left_bytes < bytes ? left_bytes : bytes;
+}
+
 static int copy_in_pieces(const struct work *whole, bool from_host, driver_call *real, const uint64_t *x) {
   int result = 0;
-  for (uint64_t done = 0; !result && done < whole->size; done += COPY_PIECE_BYTES) {
-    struct work work = *whole;
-    work.size = whole->size - done < COPY_PIECE_BYTES ? whole->size - done : COPY_PIECE_BYTES;
-    work.key = mix(whole->key, work.size) | 1;
+  struct work work = *whole;
+  for (uint64_t done = 0; !result && done < whole->size; done += work.size) {
+    work.size = piece_bytes(whole, whole->size - done);
+    work.key = key_of_piece(whole, work.size);
     if (from_host) load_source(x[1] + done, work.size);
     result = pacer_submit(&work, real, (uint64_t[11]){x[0] + done, x[1] + done, work.size, x[3]});
   }

@@ -33,9 +33,10 @@ static bool receive_pages(int fd) {
   int pages[3];
   if (!greet(fd, path, "{\"version\": 1, \"role\": \"launch-gate\"}", NONE, pages, 3)) return false;
   int fixed = MAP_SHARED | MAP_FIXED;
-  bool mapped = mmap(report, PAGE_BYTES, PROT_READ | PROT_WRITE, fixed, pages[1], 0) != MAP_FAILED &&
-                (pages[2] == NONE || mmap(task_page, PAGE_BYTES, PROT_READ | PROT_WRITE, fixed, pages[2], 0) != MAP_FAILED) &&
-                mmap(grant, PAGE_BYTES, PROT_READ, fixed, pages[0], 0) != MAP_FAILED;
+  bool mapped =
+      mmap(report, PAGE_BYTES, PROT_READ | PROT_WRITE, fixed, pages[1], 0) != MAP_FAILED &&
+      (pages[2] == NONE || mmap(task_page, PAGE_BYTES, PROT_READ | PROT_WRITE, fixed, pages[2], 0) != MAP_FAILED) &&
+      mmap(grant, PAGE_BYTES, PROT_READ, fixed, pages[0], 0) != MAP_FAILED;
   for (int i = 0; i < 3 && pages[i] != NONE; i++) close(pages[i]);
   return mapped;
 }

@@ -13,12 +13,19 @@ static const uint64_t WORTH_LOADING_BYTES = 1 << 20;
 
 static void *known_kernels[KNOWN_KERNELS];
 
+/* Each has two places, so that two which share one do not keep displacing each other. */
+static bool is_new(void *handle) {
+  uint64_t place = mix(0, (uint64_t)handle) % KNOWN_KERNELS;
+  void **first = &known_kernels[place], **second = &known_kernels[place ^ 1];
+  if (__atomic_load_n(first, __ATOMIC_RELAXED) == handle) return false;
+  if (__atomic_load_n(second, __ATOMIC_RELAXED) == handle) return false;
+  __atomic_store_n(second, __atomic_exchange_n(first, handle, __ATOMIC_RELAXED), __ATOMIC_RELAXED);
+  return true;
+}
+
 /* The handle is a function's or a library kernel's. Any error is left for the launch to report. */
 void load_kernel(void *handle) {
-  void **known = &known_kernels[mix(0, (uint64_t)handle) % KNOWN_KERNELS], **other = known_kernels + ((known - known_kernels) ^ 1);
-  if (!handle || __atomic_load_n(known, __ATOMIC_RELAXED) == handle || __atomic_load_n(other, __ATOMIC_RELAXED) == handle) return;
-  __atomic_store_n(other, __atomic_exchange_n(known, handle, __ATOMIC_RELAXED), __ATOMIC_RELAXED);
-  if (!pacing_driver.load_function) return;
+  if (!handle || !pacing_driver.load_function || !is_new(handle)) return;
   int mode = RELAXED_CAPTURE, state; /* or this might break a capture that is under way on another stream */
   pacing_driver.exchange_capture_mode(&mode);
   bool is_function = !pacing_driver.is_loaded(&state, handle);

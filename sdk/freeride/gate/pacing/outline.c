@@ -96,7 +96,8 @@ static bool find_copies(struct node *nodes, size_t count, void *copy) {
   for (struct node *node = nodes; node < nodes + count; node += node->nested + 1) {
     void *child = NULL;
     if (graph_driver.find_in_clone(&node->own, node->theirs, copy)) return false;
-    if (node->nested && (graph_driver.child(node->own, &child) || !find_copies(node + 1, node->nested, child))) return false;
+    if (node->nested && (graph_driver.child(node->own, &child) || !find_copies(node + 1, node->nested, child)))
+      return false;
   }
   return true;
 }
@@ -116,11 +117,13 @@ static void forget_names(struct outline *outline) {
   outline->names = NULL;
 }
 
-/* After a child graph was replaced in the copy. Which of its new nodes stands for which of the program's is not known. */
+/* After a child graph was replaced in the copy. Which of its new nodes stands for which of the program's is not known.
+ */
 bool outline_renew_child(struct outline *outline, struct node *child) {
   struct outline inner = {0};
   void *graph = NULL;
-  bool renewed = !graph_driver.child(child->own, &graph) && !list(&inner, &(size_t){0}, graph) && inner.count == child->nested;
+  bool renewed =
+      !graph_driver.child(child->own, &graph) && !list(&inner, &(size_t){0}, graph) && inner.count == child->nested;
   for (size_t i = 0; renewed && i < inner.count; i++) {
     struct node *node = &child[i + 1], *new = &inner.nodes[i];
     renewed = !node->disabled;

@@ -1,6 +1,7 @@
 /* Holds work until there is a grant, and bounds the time in flight.
  *
- * A watcher thread follows a program that has stopped launching, so that the sidecar learns when the GPU has drained. */
+ * A watcher thread follows a program that has stopped launching, so that the sidecar learns when the GPU has drained.
+ */
 #include "pacer.h"
 
 #include <linux/futex.h>
@@ -47,7 +48,8 @@ static bool joins_legacy_stream(void *stream) {
 /* Whether two threads' launches on these streams run one after the other. */
 static bool are_ordered(void *stream, void *other) {
   if (stream == other) return stream != PER_THREAD_STREAM;
-  return (stream == LEGACY_STREAM && joins_legacy_stream(other)) || (other == LEGACY_STREAM && joins_legacy_stream(stream));
+  return (stream == LEGACY_STREAM && joins_legacy_stream(other)) ||
+         (other == LEGACY_STREAM && joins_legacy_stream(stream));
 }
 
 static bool would_break_series(void *stream) {
@@ -350,7 +352,8 @@ static void in_child(void) {
 
 static bool find_driver(void) {
   struct pacing_driver *driver = &pacing_driver;
-  if ((driver->is_loaded = driver_function("cuFuncIsLoaded")) && (driver->function_of = driver_function("cuKernelGetFunction")))
+  if ((driver->is_loaded = driver_function("cuFuncIsLoaded")) &&
+      (driver->function_of = driver_function("cuKernelGetFunction")))
     driver->load_function = driver_function("cuFuncLoad");
   return (driver->create_event = driver_function("cuEventCreate")) &&
          (driver->destroy_event = driver_function("cuEventDestroy_v2")) &&

@@ -7,7 +7,8 @@ extern struct pacing_driver {
   int (*query)(void *), (*elapsed)(float *, void *, void *);
   int (*get_context)(void **), (*set_context)(void *), (*stream_flags)(void *, unsigned *);
   int (*is_capturing)(void *, int *), (*exchange_capture_mode)(int *);
-  int (*load_function)(void *), (*is_loaded)(int *, void *), (*function_of)(void **, void *); /* NULL before CUDA 12.4 */
+  int (*load_function)(void *), (*is_loaded)(int *, void *),
+      (*function_of)(void **, void *); /* NULL before CUDA 12.4 */
 } pacing_driver;
 
 /* flight.c */

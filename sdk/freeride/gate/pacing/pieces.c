@@ -93,7 +93,8 @@ static bool build(struct graph *graph, const struct part *whole, struct piece *p
   if (part.members && !graph_driver.clone(&clone, whole->graph)) part.graph = clone;
   bool built = part.graph && trim(graph->outline.nodes, whole, &(size_t){0}, SIZE_MAX, clone, &range, &part) &&
                (count == 1 ? instantiate(graph, pieces, &part)
-                           : build(graph, &part, pieces, count / 2) && build(graph, &part, pieces + count / 2, count - count / 2));
+                           : build(graph, &part, pieces, count / 2) &&
+                                 build(graph, &part, pieces + count / 2, count - count / 2));
   if (part.graph) graph_driver.destroy(part.graph);
   free(part.members);
   return built;
@@ -104,8 +105,8 @@ bool pieces_build(struct graph *graph) {
   struct part whole = {outline->copy, calloc(outline->count, sizeof *whole.members), outline->count};
   for (size_t i = 0; whole.members && i < whole.count; i++) whole.members[i] = (struct named){outline->nodes[i].own, i};
   size_t count = graph->piece_count, half = count / 2;
-  graph->is_built =
-      whole.members && build(graph, &whole, graph->pieces, half) && build(graph, &whole, graph->pieces + half, count - half);
+  graph->is_built = whole.members && build(graph, &whole, graph->pieces, half) &&
+                    build(graph, &whole, graph->pieces + half, count - half);
   free(whole.members);
   return graph->is_built;
 }
