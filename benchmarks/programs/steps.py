@@ -14,4 +14,4 @@ def options(description, **defaults):
 
 def run(step, settings):
     for _ in itertools.islice(itertools.count(), settings.steps):
-        print(float(step()), flush=True)
+        print(f"{float(step())}\n", end="", flush=True)  # in one write, since processes may share the output

@@ -24,8 +24,8 @@ class Rig:
     def snapshot(self):
         return self.node.sidecar.snapshot()[0]
 
-    def train(self):
-        command = [sys.executable, PROGRAMS / "trainer.py", self.folder]
+    def train(self, compute_seconds=0.04):
+        command = [sys.executable, PROGRAMS / "trainer.py", self.folder, str(compute_seconds)]
         self.trainer = self.node.start_trainer(command, self.node.machine.device_environment(self.device.id))
         self.await_ready()
 

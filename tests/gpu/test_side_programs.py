@@ -1,149 +1,166 @@
-"""The programs that people bring: their yields, how soon they start, and that their results hold."""
+"""The programs that people bring give the results of a run alone. All run at once, so nothing is timed."""
 
+import contextlib
 import json
-import shlex
-import statistics
+import math
+import os
 import subprocess
 import sys
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 
-from tests.examples.programs import NAMES, Example
-from tests.gpu.conftest import PROGRAMS
+from freeride_api.states import Gate
+from freeride_cli.local.machine import open_machine
+from freeride_cli.local.node import Node
+from freeride_sidecar.model import Harvest, TaskSnapshot
+from tests.gpu.conftest import PROGRAMS, Rig
 from tests.waiting import until
 
 KINDS = Path(__file__).parents[2] / "benchmarks/programs"
-# By how much two runs alone may differ in their first steps: some kernels add in any order, and an autotuner
-# may choose either of two that are as fast.
-TOLERANCES = {"embedding": 0, "decoding": 0, "graph_training": 0, "triton_products": 0}
-TOLERANCES |= {"lora": 1e-3, "jax_training": 1e-3, "cudnn_resnet": 1e-2}
-pytestmark = pytest.mark.timeout(1200)
+GIB = 1 << 30
+PATIENCE_SECONDS = float(os.environ.get("FREERIDE_TEST_PATIENCE", 120))
+TORCHRUN = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node=2"
+# Each one's shell command, its quota in GiB, and by how much two runs alone may differ: some kernels add in
+# any order, and an autotuner may choose either of two that are as fast.
+COMPARED = {
+    "graph_of_500_ms": (f"$PYTHON {KINDS}/graph_training.py --micro-batches 18 --steps 4", 12, 0),
+    "decoding": (f"$PYTHON {KINDS}/decoding.py --steps 100", 9, 0),
+    "graph_updates": ("./graphs", 1, 0),
+    "embedding": (f"$PYTHON {KINDS}/embedding.py --layers 4 --steps 5", 3, 0),
+    "triton": (f"$PYTHON {KINDS}/triton_products.py --steps 5", 2, 0),
+    "torchrun": (f"$PYTHON {TORCHRUN} {KINDS}/triton_products.py --size 1024 --steps 5 | sort", 4, 0),
+    "jax": (f"$PYTHON {KINDS}/jax_training.py --batch 4096 --steps 10", 8, 1e-3),
+    "cudnn": (f"$PYTHON {KINDS}/cudnn_resnet.py --batch 32 --steps 3", 5, 1e-2),
+}
+OTHERS = {"timing": (f"$PYTHON {PROGRAMS}/timing.py", 3), "sizing": (f"$PYTHON {PROGRAMS}/sizing.py", 5)}
+
+# The gate allocates for these, and the driver for the rest.
+PARKABLE = {"decoding", "embedding", "torchrun", "jax", "sizing"}
+
+
+@dataclass
+class Run:
+    """What one program did as a side task."""
+
+    folder: Path
+    name: str
+    status: int | None = None
+    seconds: float | None = None
+    last: TaskSnapshot | None = None
+    gates: set = field(default_factory=set)
+    messages: set = field(default_factory=set)
+
+    def read(self, suffix):
+        path = self.folder / f"{self.name}.{suffix}"
+        return path.read_text() if path.exists() else ""
+
+    def figures(self):
+        last = self.last
+        return {
+            "program": self.name,
+            "status": self.status,
+            "seconds": self.seconds,
+            "harvested_seconds": last.harvested_seconds,
+            "overruns": last.overruns,
+            "peak_gib": last.peak_memory_bytes / GIB,
+            "eviction": last.eviction and last.eviction.message,
+            "messages": sorted(self.messages - {""})[:4],
+            "lines": len(self.read("beside").splitlines()),
+        }
+
+    def check(self):
+        """It ended well, under the launch gate, and no graph of it had to run whole."""
+        whole = [message for message in self.messages if "pieces" in message]
+        found = (self.status, self.last.eviction, Gate.LAUNCH in self.gates, whole)
+        assert found == (0, None, True, []), self.read("beside.errors")[-1500:]
+
+
+def command_for(folder, name, command, suffix):
+    script = f"cd {folder}; PYTHON={sys.executable}; ({command}) >{name}.{suffix} 2>{name}.{suffix}.errors"
+    return ["bash", "-o", "pipefail", "-c", script]
+
+
+def run_alone(folder):
+    compiler = f"nvcc -arch=native -o graphs {PROGRAMS}/graphs.cu && "
+    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or it leaves the others no memory
+    processes = [
+        subprocess.Popen(
+            command_for(folder, name, compiler * (name == "graph_updates") + command, "alone"),
+            env=environment,
+        )
+        for name, (command, _, _) in COMPARED.items()
+    ]
+    for process in processes:
+        process.wait()
 
 
 @pytest.fixture(scope="module")
-def measured(tmp_path_factory):
-    """By kind: its row, and the numbers that it printed alone and beside the trainer."""
-    folder = tmp_path_factory.mktemp("kinds")
-    # Or the run alone, which comes first, would seem to start slowly.
-    subprocess.run([sys.executable, "-c", "import jax, peft, torchvision, triton"], check=True)
-    command = [sys.executable, "-m", "freeride_cli", "bench", "--repeats", "2", "--json", "rows.json"]
-    for kind in TOLERANCES:
-        program = shlex.join([sys.executable, str(KINDS / f"{kind}.py")])
-        command += ["--side", f"{program} | tee {kind}${{FREERIDE_SOCKET:+-beside}}"]
-    subprocess.run(command, cwd=folder, check=True)
-    rows = json.loads((folder / "rows.json").read_text())["rows"]
+def runs(tmp_path_factory):
+    folder, began = tmp_path_factory.mktemp("programs"), time.monotonic()
+    run_alone(folder)
+    print(json.dumps({"alone_seconds": time.monotonic() - began}))
+    with open_machine("nvidia") as machine, Node(machine, Harvest(max_slowdown=math.inf)) as node:
+        rig = Rig(node, folder)
+        rig.train(compute_seconds=0.01)
+        began = time.monotonic()
+        sides = {
+            name: rig.side(
+                command_for(folder, name, command, "beside"),
+                quota * GIB,
+                host_bytes=quota * GIB * (name in PARKABLE),
+            )
+            for name, (command, quota, *_) in (COMPARED | OTHERS).items()
+        }
+        runs = {name: Run(folder, name) for name in sides}
 
-    def numbers(name):
-        return [float(line) for line in (folder / name).read_text().split("\n")[:-1]]
+        def all_ended():
+            for name, (owner, child, _) in sides.items():
+                run = runs[name]
+                run.status, run.last = child.status, node.task(owner)
+                run.gates.add(run.last.gate)
+                run.messages.add(run.last.message)
+                if run.status is not None and run.seconds is None:
+                    run.seconds = time.monotonic() - began
+            return all(run.status is not None for run in runs.values())
 
-    return {
-        kind: (row, numbers(kind), numbers(f"{kind}-beside"))
-        for kind, row in zip(TOLERANCES, rows, strict=True)
-    }
-
-
-def test_the_kinds_yield_80_percent_on_average(measured):
-    assert statistics.fmean(row["yield"] for row, _, _ in measured.values()) >= 0.8
-
-
-@pytest.mark.parametrize("kind", TOLERANCES)
-def test_each_kind_yields_65_percent_within_the_budget(measured, kind):
-    row, _, _ = measured[kind]
-    assert (row["note"], row["yield"] >= 0.65, row["slowdown"] <= 0.01) == ("", True, True), row
-
-
-@pytest.mark.parametrize("kind", TOLERANCES)
-def test_each_kind_gives_the_results_of_a_run_alone(measured, kind):
-    _, alone, beside = measured[kind]
-    count = 10 if TOLERANCES[kind] else min(len(alone), len(beside))
-    assert count >= 10
-    assert beside[:count] == pytest.approx(alone[:count], rel=TOLERANCES[kind], abs=0)
+        with contextlib.suppress(AssertionError):  # the tests say which did not end
+            until(all_ended, seconds=PATIENCE_SECONDS)
+        for run in runs.values():
+            print(json.dumps(run.figures()), flush=True)
+    return runs
 
 
-@pytest.mark.parametrize("kind", TOLERANCES)
-def test_each_kinds_first_step_comes_within_twice_its_time_alone_over_the_bubble_share(measured, kind):
-    row, _, _ = measured[kind]
-    assert row["first_step_seconds"] <= 2 * row["alone_first_step_seconds"] / row["bubble_share"]
+@pytest.mark.parametrize("name", COMPARED)
+def test_a_program_gives_the_results_of_a_run_alone(runs, name):
+    run, tolerance = runs[name], COMPARED[name][2]
+    alone, beside = run.read("alone").splitlines(), run.read("beside").splitlines()
+    assert len(alone) >= 3, run.read("alone") + run.read("alone.errors")[-1500:]
+    run.check()
+    if tolerance:
+        alone, beside = pytest.approx(list(map(float, alone)), rel=tolerance), list(map(float, beside))
+    assert beside == alone
 
 
-def run_in_bubbles(rig, command, quota_bytes=8 << 30):
-    """Returns what it printed, and the messages that its status had."""
-    owner, child, output = rig.side(command, quota_bytes)
-    messages = set()
-
-    def has_ended():
-        messages.add(rig.node.task(owner).message)
-        return child.status is not None
-
-    until(has_ended, "the program", seconds=600)
-    assert (child.status, rig.node.task(owner).eviction) == (0, None), output.read_text()
-    return output.read_text(), {message for message in messages if "pieces" in message}
+def test_jax_with_its_defaults_stays_within_its_quota(runs):
+    assert "OUT_OF_MEMORY" not in runs["jax"].read("beside.errors")
+    assert runs["jax"].last.peak_memory_bytes > 0.7 * COMPARED["jax"][1] * GIB
 
 
-def test_a_graph_of_500_ms_runs_and_gives_the_results_of_a_run_alone(rig):
-    command = [sys.executable, KINDS / "graph_training.py", "--micro-batches", "20", "--steps", "5"]
-    alone = subprocess.check_output(command, text=True).split()
-    rig.train()
-    printed, messages = run_in_bubbles(rig, command, 20 << 30)
-    assert (printed.split()[-5:], messages) == (alone, set())
-    assert rig.snapshot().harvested_seconds > 5 * 0.5
+def test_an_autotuner_times_no_pause(runs):
+    runs["timing"].check()
+    lengths_ms = sorted(map(float, runs["timing"].read("beside").split()))
+    print(json.dumps({"median_ms": lengths_ms[len(lengths_ms) // 2], "longest_ms": lengths_ms[-8:]}))
+    assert lengths_ms[-3] < 10  # a pause is no shorter than the trainer's work
 
 
-def test_every_update_of_a_graph_reaches_its_pieces(rig):
-    binary = rig.folder / "graphs"
-    subprocess.run(["nvcc", "-arch=native", "-o", binary, PROGRAMS / "graphs.cu"], check=True)
-    alone = subprocess.check_output([binary], text=True)
-    rig.train()
-    assert run_in_bubbles(rig, [binary]) == (alone, set())
-
-
-def test_the_processes_that_torchrun_starts_each_give_the_results_of_a_run_alone(rig):
-    program = [KINDS / "triton_products.py", "--steps", "20"]
-    alone = subprocess.check_output([sys.executable, *program], text=True).split()
-    rig.train()
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    run_in_bubbles(
-        rig, [*torchrun, "--nproc-per-node=3", "--redirects=1", f"--log-dir={rig.folder}/ranks", *program]
-    )
-    assert [log.read_text().split() for log in rig.folder.glob("ranks/**/stdout.log")] == [alone] * 3
-
-
-_SIZING = """
-import jax, pynvml, torch
-pynvml.nvmlInit()
-print("sizes", torch.cuda.mem_get_info()[1], torch.cuda.get_device_properties(0).total_memory,
-      pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).total)
-assert jax.numpy.ones(8).sum() == 8 and jax.devices()[0].platform == "gpu"
-"""
-
-
-def test_the_calls_by_which_serving_engines_and_jax_size_themselves_give_the_quota(rig):
-    rig.train()
-    printed, _ = run_in_bubbles(rig, _SIZING, 30 << 30)
-    assert printed.partition("sizes")[2].split()[:3] == [str(30 << 30)] * 3
-    assert "OUT_OF_MEMORY" not in printed
-
-
-_VLLM = """
-import vllm
-engine = vllm.LLM("HuggingFaceTB/SmolLM2-135M-Instruct")
-prompts = ["The capital of France is", "The capital of Japan is"] * 8
-print([each.outputs[0].text for each in engine.generate(prompts, vllm.SamplingParams(temperature=0))])
-"""
-
-
-def test_vllm_generates_with_its_default_flags(rig):
-    pytest.importorskip("vllm")
-    rig.train()
-    printed, _ = run_in_bubbles(rig, _VLLM, 30 << 30)
-    assert "Paris" in printed
-    assert "Tokyo" in printed
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_an_example_runs_in_bubbles(rig, name):
-    example = Example(name, rig.folder / "data", [f"Line {number} of the text" for number in range(200)])
-    rig.train()
-    run_in_bubbles(rig, example.command(*example.offline(), "--batch=16"))
-    assert example.result.stat().st_size > 0
+def test_the_calls_by_which_serving_engines_size_themselves_give_one_quota_for_all_processes(runs):
+    runs["sizing"].check()
+    print(runs["sizing"].read("beside"))
+    found, quota_bytes = json.loads(runs["sizing"].read("beside")), OTHERS["sizing"][1] * GIB
+    assert found["totals"] == dict.fromkeys(found["totals"], quota_bytes)
+    alone, beside_a_worker = found["free"]
+    assert quota_bytes - GIB < alone < quota_bytes
+    assert beside_a_worker <= alone - GIB

@@ -1,4 +1,4 @@
-"""A trainer that waits half of the time, and runs the Python statements that appear in FOLDER/do."""
+"""A trainer that works for SECONDS and waits for 40 ms, and runs the Python that appears in FOLDER/do."""
 
 import sys
 import time
@@ -18,7 +18,7 @@ def take(gibibytes):
 
 with (folder / "bubbles").open("w", buffering=1) as log:
     while True:
-        time.sleep(0.04)
+        time.sleep(float(sys.argv[2]))
         opened_ns = time.monotonic_ns()
         with freeride.bubble("recv"):
             time.sleep(0.04)
