@@ -13,7 +13,10 @@ demo: $(INSTALLED)
 test: lint
 	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
 
-.PHONY: test-slow faults soak test-gpu
+.PHONY: test-ci test-slow faults soak test-gpu
+test-ci: $(INSTALLED)
+	$(BIN)/pytest -m 'slow and ci' --numprocesses 2 --dist loadfile
+
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow --ignore tests/faults
 
