@@ -154,7 +154,8 @@ class Stage(Model):
 
 class Savings(Model):
     time_increase: float | None = None
-    """I: the measured rise in iteration time, as a fraction."""
+    """I: the measured rise in iteration time, as a fraction; absent until measured, and for uneven
+    iterations. For a trainer with no iterations, the wake-up delays over the training time."""
     cost_saving: float | None = None
     """S, as a fraction, at the prices below. It takes a harvested second for one on a device of its own."""
     training_price_per_hour: float

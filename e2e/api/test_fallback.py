@@ -82,8 +82,6 @@ def test_a_device_is_taken_under_the_namespaces_quota_which_a_trainer_gets_back(
     assert tenant.pods("side") == []
 
 
-@pytest.mark.slow
-@pytest.mark.ci
 def test_a_guests_500_tasks_keep_the_owners_task_waiting_for_one_eviction_only(api, tenant, new_tenant, node):
     guest = new_tenant()
     tenant.train(node, [8], harvest={"allowNamespaces": [guest.name], "ownNamespaceFirst": True})

@@ -50,7 +50,16 @@ def test_prometheus_sees_a_harvest_as_the_side_task_does_and_fills_the_dashboard
             lambda: prometheus.values('up{node!="", job=~"freeride-(sidecar|operator)"}') == [1] * len(ours),
             "the sidecars and the operator",
         )
-        kube.apply(light.task("rider", "--clock", "--busy", suspendMode="GPU"))
+        kube.apply(
+            light.task(
+                "rider",
+                "--clock",
+                "--busy",
+                "--steps=1000000",
+                fallback={"finishWithin": "1000h"},
+                suspendMode="GPU",
+            )
+        )
         pod = kube.await_steps("rider")["pod"]
 
         def harvested():

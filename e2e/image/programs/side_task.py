@@ -21,6 +21,8 @@ settings = parser.parse_args(sys.argv[1:] + os.environ.get("CHAIN_OPTIONS", "").
 
 
 class Chain(freeride.SideTask):
+    total_steps = settings.steps or None
+
     def create(self):
         self.index = os.environ.get("JOB_COMPLETION_INDEX", "0")
         self.digest, self.done, self.resumed_at = settings.seed or self.index, 0, None

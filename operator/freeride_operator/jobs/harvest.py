@@ -27,6 +27,8 @@ _STATES = {
 }
 # Of the other states, a device's message says no more than the words above.
 _EXPLAINED = (DeviceState.FAULTED, DeviceState.UNSUPPORTED, DeviceState.NO_SIGNALS)
+# The sidecar's words advise all waits, which only a GPU can have.
+_NO_HOOK_ON_CPU = "it is starting, or has no pipeline that the hook knows, and then needs freeride.bubble"
 
 
 def report_harvest(draft: JobDraft) -> None:
@@ -106,6 +108,8 @@ def _obstacle(draft: JobDraft, running: Sequence[Pod]) -> tuple[Reason, str] | N
         for device in sorted(devices, key=lambda each: not each.report.silence):
             if device.report.state == state:
                 detail = (device.report.silence or device.report.message) if state in _EXPLAINED else ""
+                if state is DeviceState.NO_SIGNALS and draft.settings.backend is names.Backend.CPU:
+                    detail = device.report.silence or _NO_HOOK_ON_CPU
                 return reason, f"pod {device.pod.name} {meaning}" + (f" ({detail})" if detail else "")
     holders = {device.pod.uid for device in devices}
     for pod in running:
@@ -116,14 +120,13 @@ def _obstacle(draft: JobDraft, running: Sequence[Pod]) -> tuple[Reason, str] | N
 
 
 def _stages(draft: JobDraft) -> tuple[Stage, ...]:
-    """A stage keeps the bubbles last measured on it for as long as its pod exists."""
+    """A stage keeps the numbers and bubbles last measured on it for as long as its pod exists."""
     earlier = (each for each in draft.status.stages if each.pod in draft.pods)
     stages = {(each.pod, each.device): _released(each) for each in earlier}
     for stage in map(_stage, draft.view.devices):
-        if not stage.bubbles and (old := stages.get((stage.pod, stage.device))):
-            stage = stage.but(
-                stages=stage.stages or old.stages, bubbles=old.bubbles, bubble_share=old.bubble_share
-            )
+        if old := stages.get((stage.pod, stage.device)):
+            kept = {} if stage.bubbles else {"bubbles": old.bubbles, "bubble_share": old.bubble_share}
+            stage = stage.but(stages=stage.stages or old.stages, **kept)
         stages[stage.pod, stage.device] = stage
     return tuple(sorted(stages.values(), key=lambda each: (each.stages, each.pod, each.device))[:_MAX_STAGES])
 

@@ -19,6 +19,8 @@ _STANDSTILL_SECONDS = 30
 # An index that is judged only by the clock may take longer than the others did.
 _MOST_BY_CLOCK = 0.95
 _LEAST_WORK_SECONDS = 3
+# A reading that seems older is of a task that stands still, or of a node with another clock.
+_OLDEST_READING_SECONDS = 6
 _REMEMBERED_INDEXES = 20
 _VERDICT_LAG = timedelta(seconds=5)
 _LONGEST_SECONDS = 2**31 - 1
@@ -182,7 +184,9 @@ def _seconds_left(draft: TaskDraft) -> int | None:
         if (seconds := index_seconds(draft, each)) is None:
             return None
         starting = 0 if each.pace else max(start - _age(draft, each), 0)
-        workers.append((starting + (1 - fraction_of(draft, each)) * seconds, start + seconds))
+        pace = _pace(each.pace)
+        since = min(max(draft.now.timestamp() - pace.at, 0), _OLDEST_READING_SECONDS) if pace else 0
+        workers.append((max(starting + (1 - fraction_of(draft, each)) * seconds - since, 0), start + seconds))
     if not workers:
         return None
     placed = {each.index for each in staying}
