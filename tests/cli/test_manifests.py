@@ -128,6 +128,7 @@ def test_no_field_of_the_resource_passes_for_a_typo_and_those_without_effect_are
         (b"import torch", "document 1 is not a Kubernetes object"),
         (b"kind: SideTask\nspec:\n\tcompletions: 2", "line 3: it has a tab"),
         ("# café".encode("latin-1"), "save it as UTF-8"),
+        ("spec:\n\xa0\xa0completions: 2".encode(), "line 2 is indented by no-break spaces"),
         (b"[" * 2000, "cannot be read as YAML"),
         (b"#" * (5 << 20), "it has over 4Mi"),
         (manifest() | {"metadata": {"name": "../up"}}, "metadata.name must be"),

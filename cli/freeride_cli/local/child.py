@@ -82,9 +82,15 @@ class Child:
 
         Linux shares a core equally between sessions, and the idle class counts only within one.
         """
+        self._set_niceness(19)
+
+    def stop_giving_way(self) -> None:
+        self._set_niceness(0)
+
+    def _set_niceness(self, niceness: int) -> None:
         for _ in range(10):
             try:
-                Path(f"/proc/{self.process.pid}/autogroup").write_text("19")
+                Path(f"/proc/{self.process.pid}/autogroup").write_text(str(niceness))
             except BlockingIOError:  # a machine's users may do it ten times a second
                 time.sleep(0.11)
             except OSError:

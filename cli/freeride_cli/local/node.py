@@ -90,6 +90,8 @@ class Node:
 
     def release(self) -> None:
         """The trainer has ended for good, and side tasks may have the devices all the time."""
+        for owner in self._tasks if self._gives_way else ():
+            self._children[owner].stop_giving_way()
         self._released = True
         self._assign()
 
@@ -139,7 +141,7 @@ class Node:
         self._assign()
         device = next(each for each in self.machine.backend.devices() if each.id == task.device)
         self.machine.backend.bind(device, child.group.pids(), side=True)
-        if not self.machine.has_gpus and self._harvest.max_slowdown < _AFFORDS_TICKS and not self._released:
+        if self._gives_way:
             child.give_way()
         child.release()
 
@@ -179,6 +181,12 @@ class Node:
         else:
             log.error("MPS will not let go of %s, so it is left frozen", child.group.address)
         child.clean_up()
+
+    @property
+    def _gives_way(self) -> bool:
+        return (
+            not self.machine.has_gpus and self._harvest.max_slowdown < _AFFORDS_TICKS and not self._released
+        )
 
     def _start_warden(self) -> subprocess.Popen[bytes]:
         command = [sys.executable, "-P", "-m", "freeride_sidecar.warden", "--once", "--patience", "5"]

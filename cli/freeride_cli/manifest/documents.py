@@ -123,6 +123,9 @@ def read(path: Path) -> list[Fields]:
 
 
 def _parse(content: bytes, source: str) -> list[object]:
+    if pasted := re.search(rb"^ *\xc2\xa0", content, re.MULTILINE):
+        number = content.count(b"\n", 0, pasted.start()) + 1
+        raise UserError(f"{source}: line {number} is indented by no-break spaces; use plain ones")
     if content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
         content = content.replace(b"\t", b" ")  # JSON may be indented by tabs, and has none in its strings
     try:
