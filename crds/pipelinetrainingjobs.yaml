@@ -1134,10 +1134,8 @@ spec:
                 type: array
               savings:
                 properties:
-                  timeIncrease: {type: number, description: 'I: the measured rise in iteration time, as a fraction;
-                      absent until measured, and for uneven
-
-                      iterations. For a trainer with no iterations, the wake-up delays over the training time.'}
+                  timeIncrease: {type: number, description: 'I: the rise in iteration time, as a fraction; absent
+                      while side work''s cost cannot be measured.'}
                   costSaving: {type: number, description: 'S, as a fraction, at the prices below. It takes a harvested
                       second for one on a device of its own.'}
                   trainingPricePerHour: {description: The price of one training device., type: number}

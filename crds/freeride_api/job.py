@@ -154,8 +154,7 @@ class Stage(Model):
 
 class Savings(Model):
     time_increase: float | None = None
-    """I: the measured rise in iteration time, as a fraction; absent until measured, and for uneven
-    iterations. For a trainer with no iterations, the wake-up delays over the training time."""
+    """I: the rise in iteration time, as a fraction; absent while side work's cost cannot be measured."""
     cost_saving: float | None = None
     """S, as a fraction, at the prices below. It takes a harvested second for one on a device of its own."""
     training_price_per_hour: float

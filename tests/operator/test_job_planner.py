@@ -267,6 +267,14 @@ def test_a_runs_figures_outlive_its_devices_falling_silent():
     assert [stage.bubble_share for stage in run.status.stages] == [0.4, 0.4]
 
 
+def test_a_stage_keeps_its_number_when_its_trainer_disconnects_before_the_job_completes():
+    run, bubbles = Run(), [{"kind": "recv", "seconds": 0.1}]
+    reporting(run, {"state": "Ready", "stages": [3], "bubbles": bubbles})
+    reporting(run, {"state": "NoSignals", "bubbles": bubbles})
+    run.change(0, **exited(0))
+    assert (run.status.phase, run.status.stages[0].stages) == ("Complete", (3,))
+
+
 HAPPENINGS = [
     {"phase": "Running"},
     exited(0),

@@ -91,7 +91,10 @@ class Harvesting:
             return f"The trainer sent no signal: {silence}."
         if self.harvest.waits is Waits.ALL:
             return "The trainer launched no work on a GPU, and ran no pipeline that the hook knows."
-        return "The hook attaches to the pipelines in docs/trainers.md; for other trainers, use --waits All."
+        return (
+            "The hook attaches to the pipelines in docs/trainers.md. In other trainers,"
+            " mark the waits with freeride.bubble(), or on a GPU use --waits All."
+        )
 
     def _harvest_on(self, machine: Machine) -> Harvest:
         if obstacle := supply.obstacle(self.harvest.waits):

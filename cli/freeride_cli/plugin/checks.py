@@ -34,7 +34,8 @@ class Finding:
 
 _HOOK_REMEDIES: dict[str, str] = {
     Reason.LINK_MISSING: f"give the trainer's pods {names.LINK_RESOURCE}: 1, and restart them",
-    Reason.HOOK_MISSING: "if it trains already, set harvest.waits: All, or see docs/trainers.md",
+    Reason.HOOK_MISSING: "if it trains already, mark its waits with freeride.bubble(), or on a GPU set"
+    " harvest.waits: All; see docs/trainers.md",
     Reason.HOOK_UNSUPPORTED: "mark its waits with freeride.bubble() and freeride.end_iteration()",
     Reason.NO_DEVICE_REPORTED: "request a GPU for the pod, on a node that the chart's nodeSelector covers",
 }

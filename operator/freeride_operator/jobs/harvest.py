@@ -27,8 +27,6 @@ _STATES = {
 }
 # Of the other states, a device's message says no more than the words above.
 _EXPLAINED = (DeviceState.FAULTED, DeviceState.UNSUPPORTED, DeviceState.NO_SIGNALS)
-# The sidecar's words advise all waits, which only a GPU can have.
-_NO_HOOK_ON_CPU = "it is starting, or has no pipeline that the hook knows, and then needs freeride.bubble"
 
 
 def report_harvest(draft: JobDraft) -> None:
@@ -108,8 +106,6 @@ def _obstacle(draft: JobDraft, running: Sequence[Pod]) -> tuple[Reason, str] | N
         for device in sorted(devices, key=lambda each: not each.report.silence):
             if device.report.state == state:
                 detail = (device.report.silence or device.report.message) if state in _EXPLAINED else ""
-                if state is DeviceState.NO_SIGNALS and draft.settings.backend is names.Backend.CPU:
-                    detail = device.report.silence or _NO_HOOK_ON_CPU
                 return reason, f"pod {device.pod.name} {meaning}" + (f" ({detail})" if detail else "")
     holders = {device.pod.uid for device in devices}
     for pod in running:

@@ -10,7 +10,7 @@ from freeride_sidecar.scheduling.evictions import Occupancy
 
 _MESSAGES = {
     DeviceState.NO_SIGNALS: "no hook or observer has connected: the trainer is starting, or has no pipeline"
-    " that the hook knows, and then needs harvest.waits: All",
+    " that the hook knows, and then needs freeride.bubble(), or on a GPU harvest.waits: All",
     DeviceState.WARMING_UP: "learning the trainer's bubbles and memory",
     DeviceState.MEASURING: "harvesting is switched off",
     DeviceState.EXCLUSIVE: "the trainer has asked for the whole device",

@@ -75,7 +75,7 @@ def _cause(name: str, files: str, command_line: str, waits: Waits) -> str:
         return f"its program {name} started without the observer, which FREERIDE_WAITS=All loads"
     python = _PYTHON.search(files)
     if python is None:
-        return f"its program {name} is not Python, so it has no hook; only harvesting all waits sees it"
+        return f"its program {name} is not Python, so it has no hook; on a GPU, all waits can be harvested"
     if (int(python[1]), int(python[2])) < (3, 10):
         return f"its Python is {python[1]}.{python[2]}, and the SDK needs 3.10 or newer"
     if flag := _isolating_flag(command_line.split("\0")[1:]):
