@@ -150,8 +150,11 @@ class Classifier(Workload):
             self._first_losses.append(loss.detach())
         self._last_losses.append(loss.detach())
 
+    def length(self) -> int:
+        return int(self.settings.epochs * self._per_epoch)
+
     def is_complete(self) -> bool:
-        return bool(self.done >= self.settings.epochs * self._per_epoch)
+        return self.done >= self.length()
 
     def finish(self) -> None:
         first, last = (torch.stack([*kept]).mean().item() for kept in (self._first_losses, self._last_losses))

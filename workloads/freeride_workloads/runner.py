@@ -95,6 +95,16 @@ class Workload(freeride.SideTask, ABC):
     @abstractmethod
     def restore(self, state: dict[str, Any]) -> None: ...
 
+    def length(self) -> int | None:
+        """The steps of the whole job, where they are known once it is placed."""
+        return None
+
+    @property
+    def total_steps(self) -> int | None:
+        """What FreeRide shows progress against."""
+        steps: int | None = self.settings.steps
+        return self.length() if steps is None else steps or None
+
     def say(self, message: str) -> None:
         print(f"{self.name}: {message}", file=sys.stderr, flush=True)
 

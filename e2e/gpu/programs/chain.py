@@ -1,4 +1,4 @@
-"""Exact arithmetic on a large tensor, whose sum shows whether a step was lost or done twice, or memory changed.
+"""Exact arithmetic on a large tensor, whose sum shows a step that was lost or repeated, or changed memory.
 
 With a number of steps it uses the SDK. With none it knows nothing of FreeRide, and goes on for ever.
 """
