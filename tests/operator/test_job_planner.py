@@ -268,7 +268,7 @@ def test_a_runs_figures_outlive_its_devices_falling_silent():
 
 
 def test_a_stage_keeps_its_number_when_its_trainer_disconnects_before_the_job_completes():
-    run, bubbles = Run(), [{"kind": "recv", "seconds": 0.1}]
+    run, bubbles = Run(), [{"kind": "recv", "seconds": 0.1, "share": 0.4}]
     reporting(run, {"state": "Ready", "stages": [3], "bubbles": bubbles})
     reporting(run, {"state": "NoSignals", "bubbles": bubbles})
     run.change(0, **exited(0))

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from freeride_workloads import graph_sgd, pagerank, resnet18, trace, watermark
+from freeride_workloads import graph_sgd, pagerank, resnet18, runner, trace, watermark
 
 NAMES = ["resnet18", "resnet50", "vgg19", "pagerank", "graph_sgd", "watermark"]
 INTERFACES = {"iterative": ([], 75), "plain": (["--plain"], 143)}
@@ -110,3 +110,13 @@ def test_the_checkpoint_of_another_input_is_refused_and_kept(
 
 def test_a_missing_gpu_is_reported(refusal):
     assert "no GPU" in refusal(pagerank, "--device", "cuda")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "total"), [(["--steps=7"], 7), (["--steps=0"], None), (["--epochs=2"], 16)]
+)
+def test_a_task_tells_its_length_unless_it_has_no_end(arguments, total):
+    task = runner.build(resnet18.ResNet18, arguments)
+    task.create()
+    task.init("cpu")
+    assert task.total_steps == total
