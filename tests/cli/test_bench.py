@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -115,3 +116,57 @@ def test_the_benchmark_measures_a_real_task_beside_a_real_stage(row, tmp_path):
     assert all(isinstance(row[name], float) for name in ("yield", "slowdown", "time_increase", "cost_saving"))
     assert row["slowdown_error"] > 0
     assert (tmp_path / "freeride-bench.png").read_bytes().startswith(b"\x89PNG")
+
+
+# Like most programs, it does not flush. Its steps only sleep, so a busy machine does not mistime them.
+OWN_PROGRAM = """
+import itertools, os, sys, time
+print("loading")
+for step in itertools.count():
+    time.sleep(0.02)
+    beside = bool(os.environ["FREERIDE_SOCKET"])
+    print("step", step, "differs" * (beside and step >= int(sys.argv[1])))
+"""
+
+
+def bench_own(folder, *options):
+    command = [sys.executable, "-m", "freeride_cli", "bench", "--backend", "cpu", "--json", "rows.json"]
+    command += ["--repeats", "1", "--iterations", "8", "--baseline-iterations", "2", "--settle", "0"]
+    command += ["--layers", "1", "--max-slowdown-percent", "100", "--alone-seconds", "0.5", *options]
+    return subprocess.run(
+        command, cwd=folder, capture_output=True, text=True, env=os.environ | {"COLUMNS": "500"}
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_the_benchmark_measures_a_users_programs_and_goes_on_after_one_that_fails(tmp_path):
+    (tmp_path / "own.py").write_text(OWN_PROGRAM)
+    same, differing = (f"{sys.executable} own.py {step}" for step in (10**9, 3))
+    failing = 'test -z "$FREERIDE_SOCKET" || { echo no such file >&2; exit 3; }; ' + same
+    options = ["--step-pattern", "^step", "--side", failing, "--side", same, "--side", differing]
+
+    ran = bench_own(tmp_path, *options)
+
+    assert ran.returncode == 2
+    assert "with status 3, after 0 steps:\nno such file" in ran.stdout
+    assert "not measured: test -z" in ran.stderr
+    first, second = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    assert [first["task"], second["task"], first["mode"]] == [same, differing, "imperative"]
+    assert first["alone_step_seconds"] >= 0.02 and first["yield"] > 0 and 0 < first["bubble_share"] < 1
+    assert min(first["first_step_seconds"], first["alone_first_step_seconds"]) >= 0.02
+    assert first["first_lines"][:2] == first["alone_first_lines"][:2] == ["step 0 ", "step 1 "]
+    assert first["equal_lines"] == first["compared_lines"] >= 4
+    assert second["equal_lines"] == 3
+    assert "from step 4 on, its lines are not the same as alone" in ran.stdout
+    assert (tmp_path / "freeride-bench.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_a_program_that_takes_no_steps_is_refused_with_the_cause_before_the_trainer_starts(tmp_path):
+    ran = bench_own(tmp_path, "--patience", "1s", "--side", "sleep 600", "--side", "echo once")
+    assert ran.returncode == 2
+    assert "sleep 600 took no step alone in the 1 s of --patience" in ran.stdout
+    assert "echo once ended early, with status 0" in ran.stdout
+    assert "must go on until it is stopped" in ran.stderr
+    assert not (tmp_path / "rows.json").exists()

@@ -1,5 +1,6 @@
 """The benchmark's rows, as a picture."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,8 @@ def draw(rows: Sequence[Mapping[str, Any]], budget: float, title: str, path: Pat
     if max(row["slowdown"] for row in rows) > 0.05:
         below.set_yscale("symlog", linthresh=2)
     below.axhline(100 * budget, color="grey", linestyle="--", label="budget")
-    below.set_xticks(range(len(tasks)), tasks)
+    labels = [textwrap.fill(task[-120:], 90 // len(tasks)) for task in tasks]  # a command's end says most
+    below.set_xticks(range(len(tasks)), labels, parse_math=False)
     above.set_title(title, fontsize=10)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(path, dpi=110)

@@ -14,6 +14,7 @@ from freeride_api.states import DeviceState, SuspendMode, Waits
 from freeride_cli.bench import figures
 from freeride_cli.bench.figures import Blocks, Figures
 from freeride_cli.bench.modes import Mode
+from freeride_cli.bench.programs import Program
 from freeride_cli.bench.traces import Trace, TrainedIteration
 from freeride_cli.errors import UserError
 from freeride_cli.local.child import Child
@@ -23,7 +24,6 @@ from freeride_sidecar.model import DeviceSnapshot, Harvest, Span, Task
 from freeride_sidecar.scheduling.arbiter import Tuning
 
 SETTLE_ITERATIONS = 26  # outlasts the guard's first, frequent rests
-_PATIENCE_SECONDS = 300
 _WARM_STEPS = 4
 
 
@@ -37,7 +37,9 @@ class Plan:
     suspend_mode: SuspendMode = SuspendMode.POD
     task_arguments: Sequence[str] = ()
     alone_seconds: float = 2.0
+    patience_seconds: float = 300.0
     learning: int = 0  # the trainer's first iterations, in which no block begins
+    programs: Mapping[str, Program] = field(default_factory=dict)  # the tasks that are the user's own
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Trial:
     # From the side task's first steps to the end: the sidecar's account, and the steps' time alone.
     reported_seconds: Mapping[str, float] = field(default_factory=dict)
     side_work_seconds: float = 0.0
+    released_ns: int = 0  # when the side task was let go
 
 
 class Session:
@@ -84,9 +87,13 @@ class Session:
         self._trainer: Child | None = None
         self._trainer_log = node.machine.directory / "trainer.log"
 
+    @property
+    def trainer_has_ended(self) -> bool:
+        return self._trainer is not None and self._trainer.status is not None
+
     def stand_by(self, task: str, mode: Mode | None) -> Standby:
         machine, plan = self._node.machine, self._plan
-        stem = machine.directory / f"{task}-{mode}-{time.monotonic_ns()}"
+        stem = machine.directory / f"side-{time.monotonic_ns()}"
         trace, log, ready = (
             Trace(stem.with_suffix(".jsonl")),
             stem.with_suffix(".log"),
@@ -99,6 +106,10 @@ class Session:
             environment |= machine.gate_environment()
         if mode is None or not mode.follows_bubbles:
             environment[wire.SOCKET_VARIABLE] = ""
+        if task in plan.programs:
+            owner, child = plan.programs[task].prepare(self._node, environment, trace.path, log)
+            ready.touch()
+            return Standby(task, mode, owner, child, trace, log, ready)
         command = [sys.executable, "-P", "-m", "freeride_cli.bench.standby", str(ready), task]
         command += ["--steps", "0", "--trace", str(trace.path), *plan.task_arguments]
         command += [] if mode is not None and mode.uses_sdk else ["--plain"]
@@ -121,7 +132,8 @@ class Session:
             step_ns = figures.steady_step_ns(ends_ns, self._plan.alone_seconds * 1e9) or 0.0
             return step_ns > 0
 
-        self._await(steady, side)
+        self._await(lambda: len(side.trace.records()) > 0, side, lack=f"{side.task} took no step alone")
+        self._await(steady, side, lack=f"{side.task} reached no steady rate alone (see --alone-seconds)")
         self._node.end(side.owner)
         return step_ns
 
@@ -143,6 +155,7 @@ class Session:
         self._set_mode(mode)
         self._await_ready(side)
         self.await_training()
+        released_ns = time.monotonic_ns()
         if mode.follows_bubbles:
             task = Task(side.owner, side.task, self._device, plan.quota_bytes, suspend_mode=plan.suspend_mode)
             node.admit(task)
@@ -153,7 +166,8 @@ class Session:
         def stopped() -> bool:
             return mode.follows_bubbles and node.task(side.owner).eviction is not None
 
-        self._await(lambda: len(side.trace.records()) >= _WARM_STEPS or stopped(), side, stopped)
+        lack = f"{side.task} did not take {_WARM_STEPS} steps beside the trainer"
+        self._await(lambda: len(side.trace.records()) >= _WARM_STEPS or stopped(), side, stopped, lack=lack)
         began = self._latest()
         # Deferrals are planned a few iterations ahead, so a baseline cannot begin sooner.
         lead = 5
@@ -185,7 +199,12 @@ class Session:
         trial = Trial(
             [], device, note, spans=spans, reported_seconds=reported, side_work_seconds=worked_seconds
         )
-        return self._conclude(blocks, side, alone_step_ns, trial)
+        return self._conclude(blocks, side, alone_step_ns, replace(trial, released_ns=released_ns))
+
+    def abandon(self, side: Standby) -> None:
+        """Clears away a task that could not be measured, so that the next can be."""
+        self._blocks, self._withholding = None, False
+        self._node.forget(side.owner)
 
     def _conclude(self, blocks: Blocks, side: Standby, alone_step_ns: float, trial: Trial) -> Trial:
         every = self.trainer_trace.iterations()
@@ -240,19 +259,22 @@ class Session:
         side: Standby | None = None,
         excused: Callable[[], bool] = lambda: False,
         period_seconds: float = 0.05,
+        lack: str = "no progress",
     ) -> None:
-        latest, give_up_at = self._latest(), time.monotonic() + _PATIENCE_SECONDS
+        patience_seconds = self._plan.patience_seconds
+        latest, give_up_at = self._latest(), time.monotonic() + patience_seconds
         while not condition():
-            if self._trainer is not None and self._trainer.status is not None:
+            if self.trainer_has_ended:
                 raise UserError(f"the trainer ended early:\n{_tail(self._trainer_log)}")
             if side is not None and side.child.status is not None and not excused():
-                raise UserError(f"{side.task} ended early:\n{_tail(side.log)}")
+                how = f"with status {side.child.status}, after {len(side.trace.records())} steps"
+                raise UserError(f"{side.task} ended early, {how}:\n{_tail(side.log)}")
             if self._blocks is not None and latest != (latest := self._latest()):
-                give_up_at = time.monotonic() + _PATIENCE_SECONDS
+                give_up_at = time.monotonic() + patience_seconds
             if time.monotonic() > give_up_at:
-                raise UserError(
-                    f"no progress for {_PATIENCE_SECONDS} s; the device is {self._snapshot().state}"
-                )
+                state = f"; the device is {self._snapshot().state}" if self._trainer else ""
+                tail = f"\n{_tail(side.log)}".rstrip() if side else ""
+                raise UserError(f"{lack} in the {patience_seconds:g} s of --patience{state}{tail}")
             time.sleep(period_seconds)
 
 

@@ -2,15 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from freeride_api.savings import Prices, cost_saving
 from freeride_api.states import Sharing, SuspendMode
-from freeride_cli.bench import figures
+from freeride_cli.bench import figures, programs
 from freeride_cli.bench.modes import Mode
-from freeride_cli.bench.session import Plan, Session, Trial, open_session
+from freeride_cli.bench.session import Plan, Session, Standby, Trial, open_session
 from freeride_cli.bench.trainers import Pipeline, Waiting
+from freeride_cli.errors import UserError
 from freeride_cli.local.machine import Machine
 from freeride_sidecar.host import mps
 from freeride_sidecar.model import Harvest
@@ -25,6 +26,7 @@ class Suite:
     harvest: Harvest
     plan: Plan
     prices: Prices
+    failures: dict[str, str] = field(default_factory=dict)  # by program: why it has no row
 
     def rows(
         self,
@@ -40,6 +42,7 @@ class Suite:
             by_sharing.setdefault(
                 Sharing.SHARED if mode is Mode.MPS_PRIORITY else self.harvest.sharing, []
             ).append(mode)
+        alone: dict[str, programs.Start] = {}
         for sharing, its_modes in by_sharing.items():
             harvest, device = replace(self.harvest, sharing=sharing), self.machine.backend.devices()[0].id
             with (
@@ -50,16 +53,39 @@ class Suite:
                 waiting = [session.stand_by(task, its_modes[0]) for task in tasks]
                 for side in lone:
                     say(f"{side.task} alone")
-                    alone_step_ns[side.task] = session.step_alone_ns(side)
+                    alone[side.task] = programs.Start.now(side.trace)
+                    with self._going_on(session, side, say):
+                        alone_step_ns[side.task] = session.step_alone_ns(side)
+                if self.failures.keys() >= set(tasks):
+                    return
                 session.start_trainer(self.trainer.command(), environment)
                 for index, mode in enumerate(its_modes):
                     for side in waiting if index == 0 else [session.stand_by(task, mode) for task in tasks]:
+                        if side.task in self.failures:
+                            continue
                         say(f"{side.task}, {mode}")
-                        trial = session.trial(side, alone_step_ns[side.task])
-                        if mode.ours and self.plan.suspend_mode is SuspendMode.POD:
-                            figures.check_possible(side.task, trial.repeats, only_in_bubbles=True)
-                        row = {"task": side.task, "mode": mode, "sharing": sharing}
-                        yield row | self._describe(trial, session, alone_step_ns[side.task])
+                        with self._going_on(session, side, say):
+                            trial = session.trial(side, alone_step_ns[side.task])
+                            if mode.ours and self.plan.suspend_mode is SuspendMode.POD:
+                                figures.check_possible(side.task, trial.repeats, only_in_bubbles=True)
+                            row = {"task": side.task, "mode": mode, "sharing": sharing}
+                            row |= self._describe(trial, session, alone_step_ns[side.task])
+                            if side.task in self.plan.programs:
+                                beside = programs.Start(side.trace, trial.released_ns)
+                                row |= programs.compare(alone[side.task], beside)
+                            yield row
+
+    @contextlib.contextmanager
+    def _going_on(self, session: Session, side: Standby, say: Callable[[str], object]) -> Iterator[None]:
+        """A user's program that fails costs only its own rows."""
+        try:
+            yield
+        except UserError as error:
+            if side.task not in self.plan.programs or session.trainer_has_ended:
+                raise
+            self.failures[side.task] = str(error)
+            say(f"  {error}")
+            session.abandon(side)
 
     @contextlib.contextmanager
     def _trainer_environment(self, sharing: Sharing, device: str) -> Iterator[dict[str, str]]:

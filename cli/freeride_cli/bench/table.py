@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rich.table import Table
+from rich.table import Column, Table
 
 
 def with_spread(values: Sequence[float], digits: int) -> str:
@@ -14,7 +14,11 @@ def with_spread(values: Sequence[float], digits: int) -> str:
 
 def table(rows: Sequence[Mapping[str, Any]]) -> Table:
     result = Table(
-        "Task", "Mode", "Sharing", box=None, caption="± is half the range of the repeats, in points."
+        Column("Task", overflow="fold"),
+        "Mode",
+        "Sharing",
+        box=None,
+        caption="± is half the range of the repeats, in points.",
     )
     for heading in ("Yield", "Slowdown", "Time increase", "Saving"):
         result.add_column(heading, justify="right")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shlex
 import sys
 from dataclasses import asdict, replace
@@ -13,7 +14,7 @@ from rich.console import Console
 
 from freeride_api.savings import Prices
 from freeride_api.states import Sharing, SuspendMode
-from freeride_cli.bench import figures
+from freeride_cli.bench import figures, programs
 from freeride_cli.bench.figures import Blocks
 from freeride_cli.bench.modes import Mode, TaskName
 from freeride_cli.bench.session import SETTLE_ITERATIONS, Plan
@@ -42,6 +43,20 @@ def bench(
         typer.Option(help="Run its published row: imperative, and a pipeline's NCCL receive on a GPU."),
     ] = None,
     task: Annotated[list[TaskName] | None, typer.Option(help="May repeat. Default: all six.")] = None,
+    side: Annotated[
+        list[str] | None,
+        typer.Option(help="Your own command instead, which prints a line after each step. May repeat."),
+    ] = None,
+    step_pattern: Annotated[
+        str, typer.Option(help="Only the lines of --side that have this regular expression are steps.")
+    ] = ".",
+    gpu_memory: Annotated[
+        str | None, typer.Option(help="Each task's quota, like 30Gi. Default: a quarter of the device.")
+    ] = None,
+    alone_seconds: Annotated[
+        float, typer.Option(min=0.1, max=120, callback=options.a_number, help="To time each task alone for.")
+    ] = Plan.alone_seconds,
+    patience: Annotated[str, typer.Option(help="For a task's first steps, or any other progress.")] = "5m",
     mode: Annotated[list[Mode] | None, typer.Option(help="May repeat. Default: all six.")] = None,
     stage: Annotated[int, typer.Option(min=0, help="The real stage, counted from 0.")] = 1,
     stages: Annotated[int, typer.Option(min=2, max=16)] = 4,
@@ -105,7 +120,10 @@ def bench(
     options.check_writable("--plot", plot)
     prices = options.prices(training_price, side_price)
     pipeline = Pipeline(stage, stages, micro_batches, layers, width, jitter_percent / 100, bool(nccl_receive))
-    modes = list(dict.fromkeys(mode or ([Mode.IMPERATIVE] if trainer else Mode)))
+    modes = list(dict.fromkeys(mode or ([Mode.IMPERATIVE] if trainer or side else Mode)))
+    own = _programs(side or [], step_pattern, modes)
+    quota_bytes = options.memory_bytes("--gpu-memory", gpu_memory, may_be_zero=False)
+    patience_seconds = options.seconds("--patience", patience, least=1)
     if trainer in WAITING and pipeline != Pipeline(layers=layers, width=width):
         raise UserError(f"--trainer {trainer} has no pipeline, so it takes none of a pipeline's options")
     if trainer in WAITING and not all(each.ours for each in modes):
@@ -133,7 +151,8 @@ def bench(
         device = machine.backend.devices()[0]
         harvest = Harvest(True, max_slowdown_percent / 100, 0, machine.headroom_bytes, sharing)
         harvest = replace(harvest, waits=shape.waits)
-        plan = Plan(blocks, settle, device.total_bytes // 4, suspend_mode, arguments)
+        plan = Plan(blocks, settle, quota_bytes or device.total_bytes // 4, suspend_mode, arguments)
+        plan = replace(plan, alone_seconds=alone_seconds, patience_seconds=patience_seconds, programs=own)
         if trainer is TrainerName.UNEVEN and sharing is Sharing.ISOLATED and machine.has_gpus:
             plan = replace(plan, learning=_UNEVEN_LEARNING)
         title = f"{device.model}: {shape}"
@@ -145,15 +164,25 @@ def bench(
         result |= {"trainer": trainer or TrainerName.PIPELINE, "blocks": asdict(blocks), "settle": settle}
         result |= {"command": shlex.join(["freeride", *sys.argv[1:]])}
         result |= {"max_slowdown": harvest.max_slowdown, "prices": asdict(prices), "rows": rows}
-        tasks = list(dict.fromkeys(task or TaskName))
+        tasks = list(dict.fromkeys([*(task or ([] if own else TaskName)), *own]))
         alone = _read_rates(rates_from, device.model) if rates_from else {}
-        for row in Suite(machine, shape, harvest, plan, prices).rows(tasks, modes, alone, console.print):
+        alone = {name: step_ns for name, step_ns in alone.items() if name not in own}  # for their first steps
+        suite = Suite(machine, shape, harvest, plan, prices)
+        for row in suite.rows(tasks, modes, alone, console.print):
             rows.append(row)
             slowdown = f"{row['slowdown']:.2%} (standard error {row['slowdown_error']:.2%})"
             console.print(f"  yield {row['yield']:.0%}, slowdown {slowdown} {row['note']}")
+            if row["task"] in own:
+                console.print(f"  {programs.describe(row)}")
             if json_file is not None:  # after every row, so that an interrupted run keeps what it measured
                 json_file.write_text(json.dumps(result, indent=1) + "\n")
 
+    unmeasured = UserError(
+        f"not measured: {'; '.join(suite.failures)}. A command of --side must go on until it is stopped,"
+        " and print a line on its standard output after each step"
+    )
+    if not rows:
+        raise unmeasured
     console.print(table(rows))
     delays_ns = [int(seconds * 1e9) for row in rows for seconds in row["wake_up_delays_seconds"]]
     if (late := figures.p99_seconds(delays_ns)) is not None:
@@ -161,6 +190,20 @@ def bench(
     console.print(f"Saving is for this stage's device, with {prices}.")
     draw(rows, harvest.max_slowdown, title, plot)
     console.print(f"The plot is in {plot}.")
+    if suite.failures:
+        raise unmeasured
+
+
+def _programs(commands: list[str], step_pattern: str, modes: list[Mode]) -> dict[str, programs.Program]:
+    if not all(command.strip() for command in commands):
+        raise UserError("--side needs a command")
+    if commands and (with_sdk := [each for each in modes if each.uses_sdk]):
+        raise UserError(f"--mode {with_sdk[0]} is for the reference tasks; run --side with --mode imperative")
+    try:
+        re.compile(step_pattern)
+    except re.error as error:
+        raise UserError(f"--step-pattern {step_pattern} is no regular expression: {error}") from None
+    return {command: programs.Program(command, step_pattern) for command in commands}
 
 
 def _shape(trainer: TrainerName | None, pipeline: Pipeline, on_gpu: bool) -> Pipeline | Waiting:

@@ -167,6 +167,13 @@ class Node:
             self.end(owner)
         return last
 
+    def forget(self, owner: str) -> None:
+        """End a child, whether it was admitted or not, unless it has been ended already."""
+        if owner in self._tasks:
+            self.dismiss([owner])
+        elif owner in self._children:
+            self.end(owner)
+
     def end(self, owner: str) -> None:
         """End a child that the sidecar does not control, with whatever it left behind."""
         child = self._children.pop(owner)
