@@ -25,9 +25,12 @@ class Rig:
         return self.node.sidecar.snapshot()[0]
 
     def train(self, compute_seconds=0.04):
-        command = [sys.executable, PROGRAMS / "trainer.py", self.folder, str(compute_seconds)]
-        self.trainer = self.node.start_trainer(command, self.node.machine.device_environment(self.device.id))
+        self.start_trainer("trainer.py", compute_seconds, 0.04)
         self.await_ready()
+
+    def start_trainer(self, program, *arguments):
+        command = [sys.executable, PROGRAMS / program, self.folder, *map(str, arguments)]
+        self.trainer = self.node.start_trainer(command, self.node.machine.device_environment(self.device.id))
 
     def await_ready(self):
         until(lambda: self.snapshot().state is DeviceState.READY, "the trainer")
@@ -38,12 +41,12 @@ class Rig:
         until(lambda: not (self.folder / "do").exists() or self.trainer.status is not None)
         assert self.trainer.status is None
 
-    def side(self, command, quota_bytes=4 << 30, thread_percent=100, gated=True, **settings):
+    def side(self, command, quota_bytes=4 << 30, thread_percent=100, gated=True, variables=(), **settings):
         machine = self.node.machine
         environment = machine.device_environment(self.device.id) | (
             machine.gate_environment() if gated else {}
         )
-        environment |= machine.quota_environment(quota_bytes, thread_percent)
+        environment |= machine.quota_environment(quota_bytes, thread_percent) | dict(variables)
         command = [sys.executable, "-c", command] if isinstance(command, str) else command
         output = self.folder / f"side-{len(list(self.folder.glob('side-*')))}"
         with output.open("wb") as file:

@@ -1,4 +1,4 @@
-"""A trainer that works for SECONDS and waits for 40 ms, and runs the Python that appears in FOLDER/do."""
+"""A trainer that works and waits by turns, and runs the Python statements that appear in FOLDER/do."""
 
 import sys
 import time
@@ -8,7 +8,7 @@ import torch
 
 import freeride
 
-folder, held = Path(sys.argv[1]), []
+folder, work_seconds, wait_seconds, held = Path(sys.argv[1]), *map(float, sys.argv[2:]), []
 torch.zeros(1, device="cuda")
 
 
@@ -18,10 +18,10 @@ def take(gibibytes):
 
 with (folder / "bubbles").open("w", buffering=1) as log:
     while True:
-        time.sleep(float(sys.argv[2]))
+        time.sleep(work_seconds)
         opened_ns = time.monotonic_ns()
         with freeride.bubble("recv"):
-            time.sleep(0.04)
+            time.sleep(wait_seconds)
         print(opened_ns, time.monotonic_ns(), file=log)
         freeride.end_iteration()
         if (folder / "do").exists():
