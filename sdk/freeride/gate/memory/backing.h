@@ -54,6 +54,10 @@ extern struct memory_driver {
   int (*stream_id)(void *, uint64_t *), (*trim_graphs)(int);
   int (*current_pool)(void **, int), (*default_pool)(void **, int), (*pool_attribute)(void *, int, void *);
 } vmm;
+/* Calls one of those, and keeps its name and result for `tell_failure` if it fails. */
+#define TRY(function, ...) note_result(#function, vmm.function(__VA_ARGS__))
+int note_result(const char *function, int result);
+void tell_failure(const char *consequence); /* on stderr, which is the task's log */
 bool vmm_find(void);
 void lock_memory(void);
 void unlock_memory(void);
@@ -130,9 +134,9 @@ void exports_in_child(void);
 /* host.c */
 #define HOST_PIECE (32 * MIB)
 bool host_is_ready(void);
-bool host_grow(bool locked); /* by a piece; only the mover calls it */
+bool host_grow(bool locked); /* by a piece; false if the host refuses. Only the mover calls it */
 char *host_at(size_t offset);
-void host_unpinned(void);
+void host_forget_context(void *context);
 
 /* mover.c */
 void mover_forget_context(void *context);

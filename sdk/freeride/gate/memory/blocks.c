@@ -33,7 +33,7 @@ static int map_range(struct span *span) {
   struct physical *physical;
   int result = physical_create(&physical, span->size, &properties, 0);
   if (result) return result;
-  if (!(result = vmm.reserve(&span->address, span->size, 0, 0, 0))) {
+  if (!(result = TRY(reserve, &span->address, span->size, 0, 0, 0))) {
     if (!(result = physical_map(physical, span->address, span->size, 0, 0)) &&
         (result = physical_set_access(span->address, span->size, &(struct access){ON_DEVICE, 0, READ_WRITE}, 1)))
       physical_unmap(span->address, span->size);

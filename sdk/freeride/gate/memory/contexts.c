@@ -1,5 +1,8 @@
 /* The driver's functions, and the contexts in which the program has allocated. */
 #include "backing.h"
+
+#include <stdio.h>
+
 #include "gate.h"
 
 enum { MAX_CONTEXTS = 64 };
@@ -10,7 +13,25 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *contexts[MAX_CONTEXTS], *primary;
 static int context_count;
 
-void lock_memory(void) { pthread_mutex_lock(&lock); }
+static const char *failed_function;
+static int failed_result;
+
+/* The first is kept, since what is undone after it fails too. A full device is no fault. */
+int note_result(const char *function, int result) {
+  if (result && result != NO_MEMORY && !failed_function) failed_function = function, failed_result = result;
+  return result;
+}
+
+void tell_failure(const char *consequence) {
+  if (failed_function)
+    fprintf(stderr, "FreeRide: %s: the driver's %s gave CUDA error %d\n", consequence, failed_function, failed_result);
+  failed_function = NULL;
+}
+
+void lock_memory(void) {
+  pthread_mutex_lock(&lock);
+  failed_function = NULL;
+}
 
 void unlock_memory(void) {
   accounts_publish();
@@ -58,6 +79,7 @@ static void forget(void *context) {
   context_count = kept;
   blocks_free_context(context);
   mover_forget_context(context);
+  host_forget_context(context);
 }
 
 /* The driver frees a context's allocations as it ends, but knows nothing of those that we have backed. */

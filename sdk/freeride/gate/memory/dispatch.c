@@ -66,6 +66,7 @@ static int allocate(size_t size, driver_call *real, const uint64_t *x) {
   if (!context || !address || !size) return invoke(real, x);
   int result = backs() ? block_allocate(address, size, context) : INVALID_ARGUMENT;
   if (is_settled(result)) return result;
+  if (!tally.obstacles[OBSTACLE_UNBACKED]) tell_failure("this process cannot be parked");
   if (!quota_take(size)) return OVER_QUOTA;
   result = invoke(real, x);
   tally.account.taken -= size;

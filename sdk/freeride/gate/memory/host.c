@@ -13,13 +13,16 @@ enum { MOST_PIECES = 1 << 15, PORTABLE = 1 };
 enum { LEFT_ONE_IN = 10 };
 
 static char *pieces[MOST_PIECES];
+static void *pinned_in;
 
 bool host_is_ready(void) { return tally.account.pinned >= tally.account.taken; }
 
 char *host_at(size_t offset) { return pieces[offset / HOST_PIECE] + offset % HOST_PIECE; }
 
-/* The driver has let go of them, with the context in which they were pinned. */
-void host_unpinned(void) { tally.account.pinned = 0; }
+/* The driver lets go of the pieces with the context in which they were pinned. */
+void host_forget_context(void *ended) {
+  if (ended == pinned_in) tally.account.pinned = 0;
+}
 
 static int64_t bytes_after(const char *text, const char *label) {
   const char *at = strstr(text, label);
@@ -54,12 +57,15 @@ bool host_grow(bool locked) {
   if (index == MOST_PIECES || host_left() <= 0) return false;
   if (!pieces[index] && !(host_has_room() && (pieces[index] = new_piece()))) return false;
   if (!locked) lock_memory();
-  bool grown = some_context() && index == (size_t)(tally.account.pinned / HOST_PIECE) && !vmm.push_context(some_context());
+  /* A context that ended meanwhile took the pins with it. That is no refusal: the caller looks again. */
+  bool overtaken = !locked && (!some_context() || index != (size_t)(tally.account.pinned / HOST_PIECE));
+  bool grown = !overtaken && some_context() && !vmm.push_context(some_context());
   if (grown) {
     grown = !vmm.pin(pieces[index], HOST_PIECE, PORTABLE);
     vmm.pop_context(&(void *){NULL});
+    pinned_in = some_context();
   }
   tally.account.pinned += grown * HOST_PIECE;
   if (!locked) unlock_memory();
-  return grown;
+  return grown || overtaken;
 }

@@ -24,15 +24,13 @@ static int turn;
 #define PHYSICAL(index) ((struct physical *)physicals.all[index])
 
 void mover_forget_context(void *ended) {
-  if (ended != context) return;
-  context = stream = NULL;
-  host_unpinned();
+  if (ended == context) context = stream = NULL;
 }
 
 static bool enter_context(void) {
-  if (!(context = some_context()) || vmm.push_context(context)) return false;
-  if (stream || !(vmm.create_event(&events[0], UNTIMED_EVENT) || vmm.create_event(&events[1], UNTIMED_EVENT) ||
-                  vmm.create_stream(&stream, NON_BLOCKING)))
+  if (!(context = some_context()) || TRY(push_context, context)) return false;
+  if (stream || !(TRY(create_event, &events[0], UNTIMED_EVENT) || TRY(create_event, &events[1], UNTIMED_EVENT) ||
+                  TRY(create_stream, &stream, NON_BLOCKING)))
     return true;
   vmm.pop_context(&(void *){NULL});
   return false;
@@ -40,8 +38,8 @@ static bool enter_context(void) {
 
 /* Marks the end of a batch of copies, and waits for the batch before it. */
 static int next_batch(void) {
-  int result = vmm.record(events[turn], stream);
-  return result ? result : vmm.await_event(events[turn ^= 1]);
+  int result = TRY(record, events[turn], stream);
+  return result ? result : TRY(await_event, events[turn ^= 1]);
 }
 
 static bool is_ordered_to(int place) { return (order_word(ORDERS_MOVE) & PLACE_MASK) == place; }
@@ -53,8 +51,8 @@ static int queue_copies(const struct physical *physical, uint64_t address, bool 
     size_t offset = physical->host_offset + done;
     size = least(physical->size - done, HOST_PIECE - offset % HOST_PIECE);
     if (out) {
-      result = vmm.copy_out(host_at(offset), address + done, size, stream);
-    } else if (!(result = vmm.copy_in(address + done, host_at(offset), size, stream)) && (queued += size) >= BATCH) {
+      result = TRY(copy_out, host_at(offset), address + done, size, stream);
+    } else if (!(result = TRY(copy_in, address + done, host_at(offset), size, stream)) && (queued += size) >= BATCH) {
       queued = 0;
       result = is_ordered_to(PLACE_HOST) ? RECALLED : next_batch();
     }
@@ -70,7 +68,7 @@ static int copy(const struct physical *physical, bool out) {
   int result = map_writable(&address, physical->size, physical->handle);
   if (result) return result;
   result = queue_copies(physical, address, out);
-  int ended = vmm.await_stream(stream);
+  int ended = TRY(await_stream, stream);
   unmap_writable(address, physical->size);
   return result ? result : ended;
 }
@@ -90,7 +88,7 @@ static int move_out(void) {
       if (PHYSICAL(detached)->handle) result = physical_detach(PHYSICAL(detached));
     }
   }
-  return vmm.await_stream(stream) | result;
+  return TRY(await_stream, stream) | result;
 }
 
 /* What has been saved stays so until the program runs again. So a return that is cut short costs no copy to undo. */
@@ -101,7 +99,7 @@ static int move_in(void) {
     if (!PHYSICAL(i)->handle) result = physical_attach(PHYSICAL(i));
     if (!result) result = copy(PHYSICAL(i), false);
   }
-  int ended = vmm.await_stream(stream);
+  int ended = TRY(await_stream, stream);
   if (!result) result = ended;
   for (size_t i = 0; i < physicals.count; i++) {
     if (result && PHYSICAL(i)->saved && PHYSICAL(i)->handle) physical_detach(PHYSICAL(i));
@@ -127,7 +125,7 @@ static bool can_park(void) {
   blocks_free_taken(blocks_take_kept());
   accounts_publish();
   if (tally.account.obstacle > OBSTACLE_HOST) return false;
-  while (!host_is_ready() && (context = some_context(), host_grow(true))) accounts_publish();
+  while (!host_is_ready() && host_grow(true)) accounts_publish();
   return !(tally.obstacles[OBSTACLE_HOST] = !host_is_ready());
 }
 
@@ -148,6 +146,7 @@ static void park(void) {
   if (begins && (exiting || !can_park())) return end_hold();
   set_place(PLACE_MOVING);
   int result = in_context(move_out);
+  if (result) tell_failure("parking failed");
   if (some_context() && vmm.trim_graphs && !pacer_captures()) vmm.trim_graphs(0);
   tally.obstacles[OBSTACLE_FAILED] |= result != 0;
   set_place(PLACE_HOST);
@@ -157,6 +156,7 @@ static void come_back(void) {
   if (!holding) return;
   set_place(PLACE_MOVING);
   int result = in_context(move_in);
+  if (result) tell_failure("the return from parking failed");
   tally.obstacles[OBSTACLE_FAILED] |= result && result != NO_MEMORY && result != RECALLED;
   result ? set_place(PLACE_HOST) : end_hold();
 }
@@ -178,7 +178,7 @@ static void obey(int64_t move) {
 /* Says whether there is more to do. */
 static bool prepare_host(void) {
   lock_memory();
-  bool wanted = !exiting && !holding && !host_is_ready() && !tally.obstacles[OBSTACLE_UNBACKED] && (context = some_context());
+  bool wanted = !exiting && !holding && !host_is_ready() && !tally.obstacles[OBSTACLE_UNBACKED] && some_context();
   if (!wanted) tally.obstacles[OBSTACLE_HOST] = 0;
   unlock_memory();
   if (!wanted) return false;

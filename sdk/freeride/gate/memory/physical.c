@@ -17,7 +17,7 @@ static struct spans mappings;
 static int create_handle(struct physical *physical, uint64_t flags) {
   uint64_t handle = 0;
   begin_change();
-  int result = vmm.create(&handle, physical->size, &physical->properties, flags);
+  int result = TRY(create, &handle, physical->size, &physical->properties, flags);
   end_change(result ? 0 : physical->size);
   physical->handle = result ? 0 : handle;
   return result;
@@ -25,7 +25,7 @@ static int create_handle(struct physical *physical, uint64_t flags) {
 
 static int release_handle(struct physical *physical) {
   begin_change();
-  int result = vmm.release(physical->handle);
+  int result = TRY(release, physical->handle);
   end_change(-(int64_t)physical->size);
   physical->handle = 0;
   return result;
@@ -64,7 +64,7 @@ void physical_release(struct physical *physical) {
 
 int physical_map(struct physical *physical, uint64_t address, size_t size, size_t offset, uint64_t flags) {
   struct mapping *mapping = malloc(sizeof *mapping);
-  int result = mapping ? vmm.map(address, size, offset, physical->handle, flags) : NO_MEMORY;
+  int result = mapping ? TRY(map, address, size, offset, physical->handle, flags) : NO_MEMORY;
   if (!result) {
     *mapping = (struct mapping){{address, size}, physical, offset, .next = physical->mappings};
     if (spans_add(&mappings, &mapping->span)) return physical->mappings = mapping, 0;
@@ -90,7 +90,7 @@ int physical_unmap(uint64_t address, size_t size) {
 }
 
 int physical_set_access(uint64_t address, size_t size, const struct access *access, size_t count) {
-  int result = vmm.set_access(address, size, access, count);
+  int result = TRY(set_access, address, size, access, count);
   for (size_t i = 0; !result && i < count; i++)
     for EACH_MAPPING(mapping, address, size) {
       if (access[i].location_type == ON_DEVICE && !access[i].location) {
@@ -120,12 +120,12 @@ void physical_export_range(uint64_t address, size_t size) {
 int physical_detach(struct physical *physical) {
   int result = 0;
   for (const struct mapping *each = physical->mappings; each; each = each->next)
-    result |= vmm.unmap(each->span.address, each->span.size);
+    result |= TRY(unmap, each->span.address, each->span.size);
   return release_handle(physical) | result;
 }
 
 static int open_to_device(uint64_t address, size_t size, int flags) {
-  return flags ? vmm.set_access(address, size, &(struct access){ON_DEVICE, 0, flags}, 1) : 0;
+  return flags ? TRY(set_access, address, size, &(struct access){ON_DEVICE, 0, flags}, 1) : 0;
 }
 
 /* Puts new memory behind its addresses. After a failure it is detached, as before. */
@@ -133,7 +133,7 @@ int physical_attach(struct physical *physical) {
   int result = create_handle(physical, 0);
   if (result) return result;
   for (const struct mapping *each = physical->mappings; each && !result; each = each->next) {
-    result = vmm.map(each->span.address, each->span.size, each->offset, physical->handle, 0);
+    result = TRY(map, each->span.address, each->span.size, each->offset, physical->handle, 0);
     if (!result) result = open_to_device(each->span.address, each->span.size, each->access);
   }
   if (result) physical_detach(physical);
@@ -141,9 +141,9 @@ int physical_attach(struct physical *physical) {
 }
 
 int map_writable(uint64_t *address, size_t size, uint64_t handle) {
-  int result = vmm.reserve(address, size, 0, 0, 0);
+  int result = TRY(reserve, address, size, 0, 0, 0);
   if (result) return result;
-  result = vmm.map(*address, size, 0, handle, 0);
+  result = TRY(map, *address, size, 0, handle, 0);
   if (!result) result = open_to_device(*address, size, READ_WRITE);
   if (result) unmap_writable(*address, size);
   return result;
