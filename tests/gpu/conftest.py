@@ -18,7 +18,7 @@ PROGRAMS = Path(__file__).with_name("programs")
 
 class Rig:
     def __init__(self, node, folder):
-        self.node, self.folder = node, folder
+        self.node, self.folder, self.trainer = node, folder, None
         self.device = node.machine.backend.devices()[0]
 
     def snapshot(self):

@@ -1,4 +1,8 @@
-"""Parking on a real GPU. FREERIDE_PARKS and FREERIDE_JUMPS shorten it. Each test prints its figures."""
+"""Parking and the handover on a real GPU.
+
+FREERIDE_PARKS, FREERIDE_MOVES and FREERIDE_JUMPS set the counts. Each test prints its figures, and writes
+them to a JSON file in the folder FREERIDE_FIGURES, whether it passes or not.
+"""
 
 import contextlib
 import json
@@ -8,9 +12,11 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
+from freeride.pages import AccountWord
 from freeride_api.states import Waits
 from freeride_sidecar.harvest import room
 from freeride_sidecar.model import Harvest
@@ -19,14 +25,39 @@ from tests.gpu.conftest import PROGRAMS
 from tests.waiting import until
 
 GIB = 1 << 30
-PARKS, JUMPS = int(os.environ.get("FREERIDE_PARKS", 200)), int(os.environ.get("FREERIDE_JUMPS", 300))
+PARKS = int(os.environ.get("FREERIDE_PARKS", 200))
+MOVES = int(os.environ.get("FREERIDE_MOVES", 7))
+JUMPS = int(os.environ.get("FREERIDE_JUMPS", 300))
 KINDS = ("torch", "expandable", "async", "graph", "expandable-graph", "cupy", "nvcc")
 ALLOCATORS = {"expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
 LENDING = Harvest(max_slowdown=math.inf, waits=Waits.ALL, lend_memory=True)
 
 
-def say(**figures):
-    print("\n" + json.dumps(figures, default=str), flush=True)
+class Figures:
+    """What a test has measured so far."""
+
+    def __init__(self, name, rig):
+        self._folder = Path(os.environ.get("FREERIDE_FIGURES", rig.folder))
+        self._name, self._all, self._began = name, {"gpu": rig.device.model}, time.monotonic()
+
+    def add(self, **figures):
+        print(f"\n{time.monotonic() - self._began:.1f} s:", json.dumps(figures, default=str), flush=True)
+        self._all |= figures
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (self._folder / f"{self._name}.json").write_text(json.dumps(self._all, default=str, indent=1) + "\n")
+
+
+@pytest.fixture(autouse=True)
+def account_of_a_failure(rig, request):
+    failures = request.session.testsfailed
+    yield
+    if request.session.testsfailed > failures:
+        device = rig.snapshot()
+        print("\n", device.state, device.message, "trainer:", rig.trainer and rig.trainer.status)
+        for task in device.tasks:
+            print(task.owner, task.state, task.gate, task.eviction, task.parked, task.cannot_park)
+        for output in sorted(rig.folder.glob("side-*")):
+            print(output.name, output.read_text().replace("...", "")[-400:])
 
 
 def spread(values):
@@ -69,6 +100,10 @@ class Program:
         return self.rig.node.sidecar._harvesters[0].tasks[self.owner].parking
 
     @property
+    def host_is_ready(self):
+        return self.parking.pages.total(AccountWord.PINNED) >= self.parking.movable_bytes > 0
+
+    @property
     def result(self):
         return self._output.read_text().split()[-2:] if self.child.status == 0 else ["0", "none"]
 
@@ -79,36 +114,34 @@ class Program:
     def describe(self):
         task = self.rig.node.task(self.owner)
         figures = {"status": self.child.status, "parks": task.parks, "result": self.result}
-        figures["peak_mib"], figures["residue_mib"] = (
-            task.peak_memory_bytes >> 20,
-            self.parking.residue_bytes >> 20,
-        )
-        if self.child.status != 0:
-            figures |= {"task": task, "output": self._output.read_text().replace("...", "")[-500:]}
-        return figures
+        figures |= {"peak_mib": task.peak_memory_bytes >> 20, "residue_mib": self.parking.residue_bytes >> 20}
+        return figures | {"eviction": task.eviction, "cannot_park": task.cannot_park}
 
 
 def await_all(programs, condition, what, seconds):
     """Goes on without those that have ended. What follows says which did not get there."""
     with contextlib.suppress(AssertionError):
         return until(lambda: all(p.child.status is not None or condition(p) for p in programs), what, seconds)
-    say(gave_up_on=what, kinds=[each.kind for each in programs if not condition(each)])
+    print(
+        f"\ngave up on {what}:",
+        [each.kind for each in programs if each.child.status is None and not condition(each)],
+    )
     return False
 
 
 def finish(programs):
     for each in programs:
         (each.folder / "stop").touch()
-    await_all(programs, lambda _: False, "their ends", 20)
+    await_all(programs, lambda _: False, "their ends", 10)
 
 
-def compare(programs):
+def compare(programs, figures):
     """By kind, whether its result is that of as many rounds alone."""
     for each in programs:
         each._run_alone(each.result[0])
     alone = {each.kind: each._alone.communicate()[0].decode().split()[-2:] for each in programs}
     for each in programs:
-        say(kind=each.kind, identical=each.result == alone[each.kind], **each.describe())
+        figures.add(**{each.kind: {"identical": each.result == alone[each.kind], **each.describe()}})
     return {each.kind: each.result == alone[each.kind] for each in programs}
 
 
@@ -116,7 +149,7 @@ def start(rig, programs):
     rig.await_ready()
     for each in programs:
         each.go()
-    await_all(programs, lambda each: each.works, "their first rounds", 30)
+    await_all(programs, lambda each: each.works, "their first rounds", 25)
 
 
 @contextlib.contextmanager
@@ -124,10 +157,11 @@ def parked(rig, programs):
     rig.trainer_does("(block := freeride.exclusive()).__enter__()")
     yield
     rig.trainer_does("block.__exit__(None, None, None)")
-    assert await_all(programs, lambda each: not each.parking.holds, "their return", 10), rig.snapshot()
+    assert await_all(programs, lambda each: not each.parking.holds, "their return", 5)
 
 
 def test_unchanged_programs_are_parked_again_and_again_and_compute_the_same(rig):
+    figures = Figures("parks", rig)
     rig.start_trainer("trainer.py", 0.002, 0.015)
     compiler = subprocess.Popen(["nvcc", "-arch=native", "-o", rig.folder / "parked", PROGRAMS / "parked.cu"])
     programs = [Program(rig, kind, 64) for kind in KINDS[:-1]]
@@ -137,6 +171,7 @@ def test_unchanged_programs_are_parked_again_and_again_and_compute_the_same(rig)
         for each in programs:
             each.prepare_alone(stack)
         start(rig, programs)
+        figures.add(started=[each.kind for each in programs if each.printed and each.child.status is None])
         began, worked, stayed = time.monotonic(), dict.fromkeys(KINDS, 0), dict.fromkeys(KINDS, 0)
         for _ in range(PARKS):
             before = [each.printed for each in programs]
@@ -146,33 +181,41 @@ def test_unchanged_programs_are_parked_again_and_again_and_compute_the_same(rig)
             time.sleep(0.04)
             for each, printed in zip(programs, before, strict=True):
                 worked[each.kind] += each.printed > printed
-        say(parks=PARKS, seconds=round(time.monotonic() - began, 1), worked_between=worked, stayed=stayed)
+        seconds = round(time.monotonic() - began, 1)
+        figures.add(parks=PARKS, seconds=seconds, worked_between=worked, stayed_on_the_gpu=stayed)
         finish(programs)
-        assert compare(programs) == dict.fromkeys(KINDS, True)
+        assert compare(programs, figures) == dict.fromkeys(KINDS, True)
     assert not any(stayed.values())
     assert min(worked.values()) >= PARKS // 5
 
 
 def test_a_move_takes_at_most_30_ms_a_gibibyte(rig):
+    figures = Figures("moves", rig)
     rig.start_trainer("trainer.py", 0.002, 0.04)
     waiting = [Program(rig, kind, 4096) for kind in ("torch", "expandable")]
     medians = []
     for each in waiting:
         start(rig, [each])
-        moves = {"out": [], "back": []}
+        began, moves = time.monotonic(), {"out": [], "back": []}
+        assert await_all([each], lambda each: each.host_is_ready, "the host's memory", 8)
+        pinning_seconds, earlier_parks = round(time.monotonic() - began, 1), each.parking.parks
 
         def note(direction, each=each, moves=moves):
             parking = each.parking
             ms = (parking.ended_ns - parking.ordered_ns) / 1e6
             moves[direction].append(round(ms * GIB / max(parking.movable_bytes, 1), 1))
 
-        for _ in range(6):
+        for _ in range(MOVES):
             with parked(rig, [each]):
                 note("out")
+                time.sleep(0.06)  # for a reading
+                left_mib = rig.node.task(each.owner).memory_bytes >> 20
             note("back")
-        say(kind=each.kind, gib=each.parking.movable_bytes / GIB, ms_a_gib=moves)
+        sizes = {"gib": each.parking.movable_bytes / GIB, "left_on_the_gpu_mib": left_mib}
+        figures.add(**{each.kind: {**sizes, "pinning_seconds": pinning_seconds, "ms_a_gib": moves}})
         task = rig.node.task(each.owner)
-        assert (task.parks, task.eviction, each.child.status) == (6, None, None), each.describe()
+        assert (task.parks - earlier_parks, task.eviction, each.child.status) == (MOVES, None, None)
+        assert left_mib < 1536
         medians += map(statistics.median, moves.values())
         rig.node.dismiss([each.owner])
     assert max(medians) <= 30
@@ -180,7 +223,7 @@ def test_a_move_takes_at_most_30_ms_a_gibibyte(rig):
 
 def test_backing_costs_a_task_under_one_percent(rig):
     rig.node.release()
-    order, quota, figures = (False, True, True, False), 8 * GIB, {False: [], True: []}
+    order, quota, runs = (False, True, True, False), 8 * GIB, {False: [], True: []}
     sides = [
         rig.side(
             [sys.executable, PROGRAMS / "timed.py", rig.folder / f"go-{i}"], quota, host_bytes=quota * backed
@@ -191,17 +234,18 @@ def test_backing_costs_a_task_under_one_percent(rig):
         (rig.folder / f"go-{index}").touch()
         until(lambda owner=owner: rig.node.task(owner).ended, "the program", 30)
         assert child.process.wait() == 0, output.read_text()[-900:]
-        figures[order[index]].append(json.loads(output.read_text().splitlines()[-1]))
-    step_ms = {backed: statistics.mean(run["step_ms"] for run in runs) for backed, runs in figures.items()}
-    say(backed=figures[True], plain=figures[False], cost=step_ms[True] / step_ms[False] - 1)
+        runs[order[index]].append(json.loads(output.read_text().splitlines()[-1]))
+    step_ms = {backed: statistics.mean(run["step_ms"] for run in runs[backed]) for backed in runs}
+    Figures("backing", rig).add(backed=runs[True], plain=runs[False], cost=step_ms[True] / step_ms[False] - 1)
     assert step_ms[True] < 1.01 * step_ms[False]
 
 
 @pytest.mark.parametrize("harvest", [LENDING])
 def test_a_trainer_that_jumps_never_fails_and_its_side_task_computes_the_same(rig, monkeypatch):
     """The task holds more than a jump leaves. It comes back sooner than by default, to meet more jumps."""
+    figures = Figures("jumps", rig)
     monkeypatch.setattr(room, "RECALL_HOLD_NS", 50_000_000)
-    rig.node.retune(LENDING, Tuning(warm_up_ns=500_000_000))
+    rig.node.retune(LENDING, Tuning(warm_up_ns=30_000_000))
     rig.start_trainer("jumper.py", JUMPS, 1536)
     program = Program(rig, "torch", 1280)
     with contextlib.ExitStack() as stack:
@@ -209,9 +253,9 @@ def test_a_trainer_that_jumps_never_fails_and_its_side_task_computes_the_same(ri
         start(rig, [program])
         (rig.folder / "jump").touch()
         began, record = time.monotonic(), rig.folder / "jumps"
-        until(lambda: record.exists() or rig.trainer.status is not None, "the jumps", 20 + JUMPS)
+        until(lambda: record.exists() or rig.trainer.status is not None, "the jumps", 10 + JUMPS)
         seen, device = json.loads(record.read_text()), rig.snapshot()
-        say(
+        figures.add(
             jumps=JUMPS,
             seconds=round(time.monotonic() - began, 1),
             failed=seen["failed"],
@@ -221,6 +265,6 @@ def test_a_trainer_that_jumps_never_fails_and_its_side_task_computes_the_same(ri
             free_less_alone_mib=spread(seen["free_less_alone_mib"]),
         )
         finish([program])
-        assert (compare([program]), seen["failed"]) == ({"torch": True}, 0)
+        assert (compare([program], figures), seen["failed"]) == ({"torch": True}, 0)
     assert device.recalls >= JUMPS // 4
     assert max(map(abs, seen["free_less_alone_mib"])) < 256

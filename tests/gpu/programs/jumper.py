@@ -31,7 +31,7 @@ while not (folder / "jump").exists():
     train(0.06)
 seen = {"failed": 0, "waits_ms": [], "free_less_alone_mib": []}
 for _ in range(jumps):
-    train(chance.uniform(0.02, 0.35))
+    train(chance.uniform(0.02, 0.3))
     seen["free_less_alone_mib"].append((torch.cuda.mem_get_info()[0] - alone_bytes) >> 20)
     began = time.monotonic()
     try:

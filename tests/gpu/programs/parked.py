@@ -15,6 +15,7 @@ MULTIPLIER = 6364136223846793005
 def with_torch(kind, words):
     import torch
 
+    torch.optim.SGD([torch.zeros(1)])  # its imports take seconds, and need no GPU
     yield
     torch.manual_seed(0)
     layers = torch.nn.Linear(512, 1024), torch.nn.GELU(), torch.nn.Linear(1024, 512)

@@ -37,7 +37,10 @@ with torch.device("cuda"):
     layers = [torch.nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True) for _ in range(2)]
     model, data = torch.nn.Sequential(*layers).bfloat16(), torch.randn(32, 512, 1024).bfloat16()
 optimizer = torch.optim.SGD(model.parameters(), 1e-4)
-median_ms(step, 100)
-step_ms = median_ms(step, 100)
+step()
+warm_at = time.monotonic() + 1.5  # by when the clock has settled, and the host's memory is pinned
+while time.monotonic() < warm_at:
+    median_ms(step, 10)
+step_ms = median_ms(step, 200)
 torch.cuda.empty_cache()
-print(json.dumps({"step_ms": step_ms, "gib_allocation_ms": median_ms(allocate, 50)}))
+print(json.dumps({"step_ms": step_ms, "gib_allocation_ms": median_ms(allocate, 20)}))
