@@ -171,16 +171,15 @@ def test_a_selector_job_harvests_others_pods_says_what_they_lack_and_never_chang
 
 
 @pytest.mark.parametrize(
-    ("container", "words"),
+    ("volume", "words"),
     [
-        ({"imagePulPolicy": "Always"}, 'unknown field "spec.containers[0].imagePulPolicy"'),
-        ({"name": "Not_A_Name"}, "spec.containers[0].name"),
-        ({"command": "python train.py"}, "command"),
-        ({"resources": "plenty"}, "not a valid pod template"),
+        ({"name": "Not_A_Name"}, "spec.volumes[0].name"),
+        ({"name": "v", "csi": {"drivr": "any"}}, 'unknown field "spec.volumes[0].csi.drivr"'),
+        ({"name": "v", "csi": {"driver": ["any"]}}, "driver"),
     ],
 )
-def test_a_bad_template_fails_the_job_in_plain_words(tenant, container, words):
-    tenant.apply(job(template=template(**container)))
+def test_a_bad_template_that_apply_lets_through_fails_the_job_in_plain_words(tenant, volume, words):
+    tenant.apply(job(template={"spec": template()["spec"] | {"volumes": [volume]}}))
     assert words in tenant.condition("gpt", "Failed", "InvalidTemplate")["message"]
 
 

@@ -67,6 +67,13 @@ def test_a_task_keeps_bubbles_that_will_not_suffice_for_as_long_as_it_safely_can
     assert 5500 < run.now <= 6000
 
 
+def test_a_pace_of_a_few_seconds_on_a_device_is_not_trusted_with_a_deadline():
+    run = world([], Program(3600, steps=10_000), finishWithin="3700s")
+    assert (run.run(70).status.estimates.own_seconds > 0, run.status.estimates.own_measured) == (True, False)
+    assert run.run(300).status.estimates.own_measured
+    assert run.status.estimates.own_seconds == pytest.approx(3600, rel=0.03)
+
+
 def test_a_task_waits_as_long_as_it_said_and_returns_to_bubbles_with_their_room_kept_for_it():
     run = world([Training(1000, math.inf, 0.4)], Program(3000), maxWait="5m")
     assert run.run(299).history() == []

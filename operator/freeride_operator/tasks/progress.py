@@ -19,6 +19,8 @@ _STANDSTILL_SECONDS = 30
 # An index that is judged only by the clock may take longer than the others did.
 _MOST_BY_CLOCK = 0.95
 _LEAST_WORK_SECONDS = 3
+# A pace of a few seconds can be a tenth out, which is more than a deadline allows a measured one.
+_SETTLING_SECONDS = 60
 # A reading that seems older is of a task that stands still, or of a node with another clock.
 _OLDEST_READING_SECONDS = 6
 _REMEMBERED_INDEXES = 20
@@ -79,8 +81,11 @@ def account(draft: TaskDraft, placement: Placement, *, succeeded: bool) -> None:
 
 def update_estimates(draft: TaskDraft) -> None:
     staying = [each for each in draft.status.placements if each.eviction is None]
-    if seconds := _mean(_paced_seconds(draft, each) for each in staying if each.own_device):
+    own = [each for each in staying if each.own_device]
+    if seconds := _mean(_settled_seconds(draft, each) for each in own):
         _estimate(draft, own_seconds=seconds, own_measured=True)
+    elif not estimates(draft).own_seconds and (seconds := _mean(_paced_seconds(draft, each) for each in own)):
+        _estimate(draft, own_seconds=seconds)
     in_bubbles = [each for each in staying if not each.own_device]
     if seconds := _mean(_paced_seconds(draft, each) for each in in_bubbles):
         _estimate(draft, bubble_seconds=seconds)
@@ -210,6 +215,11 @@ def _length(draft: TaskDraft, total_steps: int) -> float:
 def _paced_seconds(draft: TaskDraft, placement: Placement) -> float | None:
     rate = _rate(placement.pace)
     return _length(draft, placement.total_steps) / rate or None if rate else None
+
+
+def _settled_seconds(draft: TaskDraft, placement: Placement) -> float | None:
+    pace, seconds = _pace(placement.pace), _paced_seconds(draft, placement)
+    return seconds if pace and seconds and pace.age >= min(_SETTLING_SECONDS, seconds / 4) else None
 
 
 def _work_seconds(draft: TaskDraft, placement: Placement) -> float | None:
