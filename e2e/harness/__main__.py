@@ -29,6 +29,7 @@ _TESTS = ROOT / "e2e" / "cluster"
 _EXCLUSIVE = [_TESTS / name for name in ("faults", "test_release.py", "test_nvidia.py")]
 # About half of the rest, by time.
 _SECOND_LANE = [_TESTS / name for name in ("test_harvest.py", "test_monitoring.py", "test_plugin.py")]
+_QUICK_OR_CI = "-m=not slow or ci"
 _GPU_TESTS = ROOT / "e2e" / "gpu"
 
 
@@ -83,22 +84,22 @@ def down(cluster):
 
 
 def run(cluster):
-    """Runs every test but the slow ones on a new cluster, and ends it."""
+    """Runs the quick tests and those marked for CI on a new cluster, and ends it."""
     with _ending(cluster), ThreadPoolExecutor() as pool, ExitStack() as stack:
         building = pool.submit(build, cluster)
         install_kubernetes()
-        api = stack.enter_context(_pytest("the API server's tests", "-m=not slow", "e2e/api"))
+        api = stack.enter_context(_pytest("the API server's tests", _QUICK_OR_CI, "e2e/api"))
         building.result()
         lanes = start(cluster, lanes=2).lanes
         shares = [[_TESTS, *(f"--ignore={path}" for path in _EXCLUSIVE + _SECOND_LANE)], _SECOND_LANE]
         results = [api()]
         for group in [shares] if lanes > 1 else [[share] for share in shares]:
             running = [
-                stack.enter_context(_pytest(f"lane {lane}", "-m=not slow", *share, lane=lane))
+                stack.enter_context(_pytest(f"lane {lane}", _QUICK_OR_CI, *share, lane=lane))
                 for lane, share in enumerate(group)
             ]
             results += [passed() for passed in running]
-        results.append(stack.enter_context(_pytest("faults and the chart", "-m=not slow", *_EXCLUSIVE))())
+        results.append(stack.enter_context(_pytest("faults and the chart", _QUICK_OR_CI, *_EXCLUSIVE))())
     return _verdict(all(results))
 
 
