@@ -5,6 +5,8 @@ import re
 import statistics
 from pathlib import Path
 
+import pytest
+
 from freeride.pages import ReportWord
 from tests.gate.keeper import MS
 from tests.waiting import until
@@ -19,6 +21,26 @@ def test_a_copy_longer_than_any_bubble_goes_in_pieces_and_arrives_whole(rig):
     lengths_ns = [each.end_ns - each.start_ns for each in rig.work()]
     assert max(lengths_ns) < 20 * MS
     assert round(sum(lengths_ns) / MS) == 102
+
+
+@pytest.mark.parametrize("megabytes", [15, 34])
+def test_a_slow_copy_goes_in_smaller_pieces_once_it_has_been_timed(rig, megabytes):
+    rig.keeper.grant(60_000)
+    assert rig.start(f"for _ in range(6): copy({megabytes} * 10**6); cuda.cuCtxSynchronize()").wait() == 0
+    lengths_ns = [each.end_ns - each.start_ns for each in rig.work()]
+    assert max(lengths_ns[-8:]) < 5 * MS < lengths_ns[0]
+    assert round(sum(lengths_ns) / MS) == 6 * megabytes
+
+
+@pytest.mark.parametrize("work", ["cuda.cuGraphLaunch(graph, None)", "launch(1000)"])
+def test_short_steps_with_a_synchronisation_go_on_to_the_end_of_a_bubble(rig, work):
+    rig.start(
+        "graph = Graph([40] * 100).instantiate()\n"
+        f"while True: {work}; cuda.cuMemcpyDtoH_v2(None, None, c_size_t(8000))"
+    )
+    rig.keeper.await_waiting()
+    left_ns = [rig.bubble(25) - rig.work()[-1].end_ns for _ in range(21)]
+    assert -0.1 * MS < statistics.median(left_ns[6:]) < 1.5 * MS
 
 
 def test_shapes_that_never_repeat_are_seldom_timed_if_their_kernel_is_always_brief(rig):

@@ -7,8 +7,10 @@
 #include "pacer.h"
 
 enum { MPS_SERVER_NOT_READY = 807, INIT_TRIES = 300 };
-/* From memory that is not pinned, a copy of this much takes 2 to 5 ms. */
-static const uint64_t COPY_PIECE_BYTES = 16 << 20;
+static const uint64_t COPY_PIECE_BYTES = 16 << 20, SLOW_COPY_PIECE_BYTES = 4 << 20;
+/* A piece takes longer where the host's pages are not pinned, and far longer where they are new. The end of every
+ * bubble would be lost to it. */
+static const int64_t SLOW_COPY_NS = 3 * MS;
 /* One that takes less than this stays within the GPU, where such small pieces would slow it. */
 static const int64_t WITHIN_GPU_NS = 60 * US;
 
@@ -43,10 +45,18 @@ static int outside_holds(driver_call *real, const uint64_t *x) {
 
 static uint64_t key_of_piece(const struct work *copy, uint64_t bytes) { return mix(copy->key, bytes) | 1; }
 
+/* Small pieces that turn out to be quick show that the larger one was only disturbed. */
+static bool is_still_slow(const struct work *copy, uint64_t bytes) {
+  int64_t small_ns = pacer_measured_ns(key_of_piece(copy, SLOW_COPY_PIECE_BYTES));
+  return !small_ns || small_ns * (int64_t)bytes > SLOW_COPY_NS / 2 * (int64_t)SLOW_COPY_PIECE_BYTES;
+}
+
 static uint64_t piece_bytes(const struct work *copy, uint64_t left_bytes) {
-  if (left_bytes <= COPY_PIECE_BYTES) return left_bytes;
-  int64_t ns = pacer_measured_ns(key_of_piece(copy, COPY_PIECE_BYTES));
-  uint64_t bytes = ns && ns < WITHIN_GPU_NS ? 32 * COPY_PIECE_BYTES : COPY_PIECE_BYTES;
+  if (left_bytes <= SLOW_COPY_PIECE_BYTES) return left_bytes;
+  uint64_t bytes = copy->size < COPY_PIECE_BYTES ? copy->size : COPY_PIECE_BYTES;
+  int64_t ns = pacer_measured_ns(key_of_piece(copy, bytes));
+  if (ns && ns < WITHIN_GPU_NS) bytes = 32 * COPY_PIECE_BYTES;
+  if (ns > SLOW_COPY_NS && is_still_slow(copy, bytes)) bytes = SLOW_COPY_PIECE_BYTES;
   return left_bytes < bytes ? left_bytes : bytes;
 }
 
