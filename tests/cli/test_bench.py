@@ -15,9 +15,11 @@ from freeride_cli.bench.figures import (
     measure,
     slowdown_error,
     steady_step_ns,
+    steps_by_iteration,
     wake_up_delays_ns,
 )
 from freeride_cli.bench.lanes import lane
+from freeride_cli.bench.programs import greatest_difference
 from freeride_cli.bench.traces import TrainedIteration
 from freeride_cli.errors import UserError
 
@@ -32,6 +34,23 @@ def test_figures_follow_their_definitions():
     (found,) = measure(blocks, iterations, steps, alone_step_ns=100)
     assert (found.bubble_share, found.yield_) == pytest.approx((0.4, 0.75))
     assert (found.slowdown, found.time_increase) == pytest.approx((0.02, 0.01))
+    assert steps_by_iteration(list(iterations.values()), steps) == [0, 0, 3, 3, 3, 3, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("alone", "beside", "difference"),
+    [
+        ("step 3 loss 0.0 nan", "step 3 loss -0.0 nan", 0),
+        ("step 3: loss=2.5e-1, 7.", "step 3: loss=0.2, 7.", pytest.approx(0.2)),
+        ("loss .5", "loss -.5", 2),
+        ("loss 1.0", "loss nan", None),
+        ("Paris 1", "Tokyo 1", None),
+        ("1 2", "1", None),
+        ("hash 1e999", "hash 1e5", None),
+    ],
+)
+def test_results_that_are_not_the_same_are_told_by_how_much(alone, beside, difference):
+    assert greatest_difference([("0", "0"), (alone, beside)]) == difference
 
 
 @pytest.mark.parametrize("blocks", [Blocks(1, harvest=16, baseline=6), Blocks(3, harvest=8, baseline=3)])
@@ -151,7 +170,10 @@ def test_the_benchmark_measures_a_users_programs_and_goes_on_after_one_that_fail
     assert ran.returncode == 2
     assert "with status 3, after 0 steps:\nno such file" in ran.stdout
     assert "not measured: test -z" in ran.stderr
-    first, second = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    written = json.loads((tmp_path / "rows.json").read_text())
+    first, second = written["rows"]
+    assert list(written["failures"]) == [failing]
+    assert [first["greatest_difference"], second["greatest_difference"]] == [0, None]
     assert [first["task"], second["task"], first["mode"]] == [same, differing, "imperative"]
     assert first["alone_step_seconds"] >= 0.02 and first["yield"] > 0 and 0 < first["bubble_share"] < 1
     assert min(first["first_step_seconds"], first["alone_first_step_seconds"]) >= 0.02

@@ -94,6 +94,14 @@ def measure(
     return results
 
 
+def steps_by_iteration(iterations: Sequence[TrainedIteration], step_ends_ns: Sequence[int]) -> list[int]:
+    """How many steps ended in each. It shows a start-up, the guard's rests and a short ration."""
+    return [
+        bisect.bisect(step_ends_ns, each.end_ns) - bisect.bisect(step_ends_ns, each.start_ns)
+        for each in iterations
+    ]
+
+
 def check_possible(task: str, repeats: Sequence[Figures], only_in_bubbles: bool) -> None:
     """Refuses more side work than there was time for."""
     whole = mean(repeats)

@@ -1,11 +1,12 @@
 """The user's own programs, as tasks of the benchmark. Each line that one prints ends a step."""
 
 import itertools
+import math
 import os
+import re
 import subprocess
 import sys
-import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from freeride_cli.local.child import Child, command_line, held
 from freeride_cli.local.node import Node
 
 _SHOWN_LINES = 10
+_NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,12 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Start:
-    """A program's trace, and when it was let go."""
+class Run:
+    """A program's trace, when it was let go, and the end of its standard error."""
 
     trace: Trace
     released_ns: int
-
-    @classmethod
-    def now(cls, trace: Trace) -> "Start":
-        return cls(trace, time.monotonic_ns())
+    errors: str
 
     @property
     def first_step_seconds(self) -> float | None:
@@ -61,7 +60,22 @@ class Start:
         return [record["line"] for record in self.trace.records() if "line" in record]
 
 
-def compare(alone: Start, beside: Start) -> dict[str, Any]:
+def greatest_difference(pairs: Iterable[tuple[str, str]]) -> float | None:
+    """Between the numbers in pairs of lines, as a part of the larger. None if the lines differ otherwise."""
+    greatest = 0.0
+    for pair in pairs:
+        first, second = map(_NUMBER.split, pair)
+        if first[::2] != second[::2]:
+            return None
+        for one, other in zip(map(float, first[1::2]), map(float, second[1::2]), strict=True):
+            if one != other:
+                if math.isinf(one - other):
+                    return None
+                greatest = max(greatest, abs(one - other) / max(abs(one), abs(other)))
+    return greatest
+
+
+def compare(alone: Run, beside: Run) -> dict[str, Any]:
     """What a program's row has beyond a reference task's."""
     pairs = list(zip(alone.lines, beside.lines, strict=False))
     return {
@@ -69,18 +83,21 @@ def compare(alone: Start, beside: Start) -> dict[str, Any]:
         "alone_first_step_seconds": alone.first_step_seconds,
         "compared_lines": len(pairs),
         "equal_lines": len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))),
+        "greatest_difference": greatest_difference(pairs),
         "first_lines": beside.lines[:_SHOWN_LINES],
         "alone_first_lines": alone.lines[:_SHOWN_LINES],
+        "errors": beside.errors,
+        "alone_errors": alone.errors,
     }
 
 
 def describe(row: Mapping[str, Any]) -> str:
     """The figures of `compare`, in words."""
-    if row["first_step_seconds"] is None:
-        return "it took no step beside the trainer"
     first = (
         f"first step after {row['first_step_seconds']:.1f} s (alone {row['alone_first_step_seconds']:.1f} s)"
     )
     if row["equal_lines"] == row["compared_lines"]:
         return f"{first}; its first {row['compared_lines']} lines are the same as alone"
-    return f"{first}; from step {row['equal_lines'] + 1} on, its lines are not the same as alone"
+    difference = row["greatest_difference"]
+    how = "" if difference is None else f": their numbers differ by up to {difference * 100:.2g}%"
+    return f"{first}; from step {row['equal_lines'] + 1} on, its lines are not the same as alone{how}"

@@ -40,6 +40,7 @@ class Plan:
     patience_seconds: float = 300.0
     learning: int = 0  # the trainer's first iterations, in which no block begins
     programs: Mapping[str, Program] = field(default_factory=dict)  # the tasks that are the user's own
+    parks: bool = True  # on a GPU the gate then allocates for the task, and pins as much on the host
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ class Standby:
     trace: Trace
     log: Path
     ready: Path
+
+    @property
+    def errors(self) -> str:
+        """The end of its log."""
+        return _tail(self.log)
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,7 @@ class Trial:
     reported_seconds: Mapping[str, float] = field(default_factory=dict)
     side_work_seconds: float = 0.0
     released_ns: int = 0  # when the side task was let go
+    steps_by_iteration: Sequence[int] = ()  # from then on
 
 
 class Session:
@@ -158,7 +165,8 @@ class Session:
         released_ns = time.monotonic_ns()
         if mode.follows_bubbles:
             task = Task(side.owner, side.task, self._device, plan.quota_bytes, suspend_mode=plan.suspend_mode)
-            node.admit(task)
+            parks = plan.parks and mode.ours and node.machine.has_gpus
+            node.admit(replace(task, host_bytes=plan.quota_bytes * parks))
         else:
             self._bind(side)
             side.child.release()
@@ -168,6 +176,8 @@ class Session:
 
         lack = f"{side.task} did not take {_WARM_STEPS} steps beside the trainer"
         self._await(lambda: len(side.trace.records()) >= _WARM_STEPS or stopped(), side, stopped, lack=lack)
+        if side.task in plan.programs and mode.follows_bubbles and (why := node.task(side.owner).eviction):
+            raise UserError(f"{side.task} was stopped as it started: {why.message}\n{side.errors}".rstrip())
         began = self._latest()
         # Deferrals are planned a few iterations ahead, so a baseline cannot begin sooner.
         lead = 5
@@ -211,11 +221,16 @@ class Session:
         own = {each.number: each for each in every if each.stage == self._stage}
         last_harvest = range(blocks.end - blocks.baseline - blocks.harvest, blocks.end - blocks.baseline)
         measured = [own[number] for number in range(blocks.first, blocks.end)]
-        repeats = figures.measure(blocks, own, side.trace.step_ends_ns(), alone_step_ns)
+        step_ends_ns = side.trace.step_ends_ns()
+        repeats = figures.measure(blocks, own, step_ends_ns, alone_step_ns)
+        lived = [
+            each for each in own.values() if each.end_ns > trial.released_ns and each.number < blocks.end
+        ]
         figures.check_possible(side.task, repeats, only_in_bubbles=False)
         return replace(
             trial,
             repeats=repeats,
+            steps_by_iteration=figures.steps_by_iteration(lived, step_ends_ns),
             slowdown_error=figures.slowdown_error(blocks, own),
             wake_up_delays_ns=figures.wake_up_delays_ns(blocks, own),
             iterations=[each for each in every if each.number in last_harvest],
@@ -268,12 +283,12 @@ class Session:
                 raise UserError(f"the trainer ended early:\n{_tail(self._trainer_log)}")
             if side is not None and side.child.status is not None and not excused():
                 how = f"with status {side.child.status}, after {len(side.trace.records())} steps"
-                raise UserError(f"{side.task} ended early, {how}:\n{_tail(side.log)}")
+                raise UserError(f"{side.task} ended early, {how}:\n{side.errors}")
             if self._blocks is not None and latest != (latest := self._latest()):
                 give_up_at = time.monotonic() + patience_seconds
             if time.monotonic() > give_up_at:
                 state = f"; the device is {self._snapshot().state}" if self._trainer else ""
-                tail = f"\n{_tail(side.log)}".rstrip() if side else ""
+                tail = f"\n{side.errors}".rstrip() if side else ""
                 raise UserError(f"{lack} in the {patience_seconds:g} s of --patience{state}{tail}")
             time.sleep(period_seconds)
 

@@ -1,6 +1,7 @@
 """The benchmark: each task in each mode, beside one trainer."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -42,7 +43,7 @@ class Suite:
             by_sharing.setdefault(
                 Sharing.SHARED if mode is Mode.MPS_PRIORITY else self.harvest.sharing, []
             ).append(mode)
-        alone: dict[str, programs.Start] = {}
+        alone: dict[str, programs.Run] = {}
         for sharing, its_modes in by_sharing.items():
             harvest, device = replace(self.harvest, sharing=sharing), self.machine.backend.devices()[0].id
             with (
@@ -53,9 +54,10 @@ class Suite:
                 waiting = [session.stand_by(task, its_modes[0]) for task in tasks]
                 for side in lone:
                     say(f"{side.task} alone")
-                    alone[side.task] = programs.Start.now(side.trace)
+                    released_ns = time.monotonic_ns()
                     with self._going_on(session, side, say):
                         alone_step_ns[side.task] = session.step_alone_ns(side)
+                    alone[side.task] = programs.Run(side.trace, released_ns, side.errors)
                 if self.failures.keys() >= set(tasks):
                     return
                 session.start_trainer(self.trainer.command(), environment)
@@ -71,7 +73,7 @@ class Suite:
                             row = {"task": side.task, "mode": mode, "sharing": sharing}
                             row |= self._describe(trial, session, alone_step_ns[side.task])
                             if side.task in self.plan.programs:
-                                beside = programs.Start(side.trace, trial.released_ns)
+                                beside = programs.Run(side.trace, trial.released_ns, side.errors)
                                 row |= programs.compare(alone[side.task], beside)
                             yield row
 
@@ -103,6 +105,11 @@ class Suite:
         saving = cost_saving(
             self.prices, side_seconds=mean.side_share, device_seconds=1, time_increase=mean.time_increase
         )
+        status = {
+            name: getattr(task, name)
+            for task in trial.device.tasks
+            for name in ("gate", "message", "overruns", "peak_memory_bytes")
+        }
         return {
             "nccl_receive": self.trainer.nccl_receive,
             "yield": mean.yield_,
@@ -122,5 +129,7 @@ class Suite:
             "wake_up_delays_seconds": [ns / 1e9 for ns in trial.wake_up_delays_ns],
             "reported_seconds": trial.reported_seconds,
             "side_work_seconds": trial.side_work_seconds,
+            "steps_by_iteration": trial.steps_by_iteration,
+            "status": status,
             "note": trial.note,
         }

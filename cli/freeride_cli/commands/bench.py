@@ -13,7 +13,7 @@ import typer
 from rich.console import Console
 
 from freeride_api.savings import Prices
-from freeride_api.states import Sharing, SuspendMode
+from freeride_api.states import Parking, Sharing, SuspendMode
 from freeride_cli.bench import figures, programs
 from freeride_cli.bench.figures import Blocks
 from freeride_cli.bench.modes import Mode, TaskName
@@ -75,6 +75,9 @@ def bench(
     ] = None,
     sharing: Sharing = Sharing.ISOLATED,
     suspend_mode: SuspendMode = SuspendMode.POD,
+    parking: Annotated[
+        Parking, typer.Option(case_sensitive=False, help="Auto keeps each task ready to be parked.")
+    ] = Parking.AUTO,
     max_slowdown_percent: options.MaxSlowdown = 1.0,
     task_arguments: Annotated[str, typer.Option(help="For each task, like '--data DIR --workers 8'.")] = "",
     repeats: Annotated[
@@ -153,6 +156,7 @@ def bench(
         harvest = replace(harvest, waits=shape.waits)
         plan = Plan(blocks, settle, quota_bytes or device.total_bytes // 4, suspend_mode, arguments)
         plan = replace(plan, alone_seconds=alone_seconds, patience_seconds=patience_seconds, programs=own)
+        plan = replace(plan, parks=parking is Parking.AUTO)
         if trainer is TrainerName.UNEVEN and sharing is Sharing.ISOLATED and machine.has_gpus:
             plan = replace(plan, learning=_UNEVEN_LEARNING)
         title = f"{device.model}: {shape}"
@@ -163,19 +167,25 @@ def bench(
         result |= {"neighbours": "modelled"} if isinstance(shape, Pipeline) else {}
         result |= {"trainer": trainer or TrainerName.PIPELINE, "blocks": asdict(blocks), "settle": settle}
         result |= {"command": shlex.join(["freeride", *sys.argv[1:]])}
+        result |= {"parking": parking, "quota_bytes": plan.quota_bytes}
         result |= {"max_slowdown": harvest.max_slowdown, "prices": asdict(prices), "rows": rows}
         tasks = list(dict.fromkeys([*(task or ([] if own else TaskName)), *own]))
         alone = _read_rates(rates_from, device.model) if rates_from else {}
         alone = {name: step_ns for name, step_ns in alone.items() if name not in own}  # for their first steps
         suite = Suite(machine, shape, harvest, plan, prices)
+
+        def save() -> None:
+            if json_file is not None and rows:
+                json_file.write_text(json.dumps(result | {"failures": suite.failures}, indent=1) + "\n")
+
         for row in suite.rows(tasks, modes, alone, console.print):
             rows.append(row)
             slowdown = f"{row['slowdown']:.2%} (standard error {row['slowdown_error']:.2%})"
             console.print(f"  yield {row['yield']:.0%}, slowdown {slowdown} {row['note']}")
             if row["task"] in own:
                 console.print(f"  {programs.describe(row)}")
-            if json_file is not None:  # after every row, so that an interrupted run keeps what it measured
-                json_file.write_text(json.dumps(result, indent=1) + "\n")
+            save()  # after every row, so that an interrupted run keeps what it measured
+        save()
 
     unmeasured = UserError(
         f"not measured: {'; '.join(suite.failures)}. A command of --side must go on until it is stopped,"
