@@ -17,7 +17,10 @@ shape = transformers.LlamaConfig(
     num_key_value_heads=8,
     tie_word_embeddings=True,
 )
-model = transformers.AutoModelForCausalLM.from_config(shape, dtype=torch.bfloat16)
+# The fused attention's gradients differ from run to run.
+model = transformers.AutoModelForCausalLM.from_config(
+    shape, dtype=torch.bfloat16, attn_implementation="eager"
+)
 torch.set_default_device(None)
 model = peft.get_peft_model(model, peft.LoraConfig(r=16, target_modules=["q_proj", "v_proj"])).train()
 optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], 1e-4)

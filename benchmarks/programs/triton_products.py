@@ -1,6 +1,7 @@
 """A chain of matrix products in an autotuned Triton kernel. The numbers are whole, so any tiling is exact."""
 
 import os
+import sys
 import tempfile
 
 import steps
@@ -46,4 +47,6 @@ def step():
     return matrix.sum(dtype=torch.float64).item()
 
 
+multiply[tiles](matrix, factor, spare, settings.size)
+print("the autotuner chose", multiply.best_config, file=sys.stderr)
 steps.run(step, settings)
