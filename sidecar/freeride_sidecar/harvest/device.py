@@ -119,7 +119,7 @@ class Harvester:
         if self.training.ended:
             self.training.ranks.clear()  # a dead trainer's children may hold its connection open
             self._start_afresh(now_ns)
-        self.room.recognise(rank.pid)
+        self.room.recognise(rank.pid, now_ns)
         self.training.ranks[connection] = rank
         self.training.pids.add(rank.pid)
         self.training.refusal = ""

@@ -73,7 +73,7 @@ class Recalls:
         if recall.could_succeed:
             room.hold_for_trainer(now_ns)
             if recall.fresh and not question.failed_ns:
-                room.expect(wanted_bytes)
+                room.expect(wanted_bytes, now_ns)
         if step is Step.PARK:
             room.arrange(arbiter, now_ns)
         elif step is Step.KILL:

@@ -76,8 +76,10 @@ class Room:
         self._tracker.forget_trainer()
         self._lulls = Lulls(self.memory.total_bytes)
 
-    def recognise(self, trainer_pid: int) -> None:
+    def recognise(self, trainer_pid: int, now_ns: int) -> None:
         if trainer_pid in self._recorded.trainer_pids:
+            if self._recorded.trainer_peak_bytes > self.memory.trainer_peak_bytes:
+                self._lulls.see(self._recorded.trainer_peak_bytes, now_ns)  # or a lull under way is missed
             self._tracker.recall(self._recorded.trainer_peak_bytes, self._recorded.other_bytes)
 
     def review(self, reading: Reading, was_clear: bool, now_ns: int) -> None:
@@ -107,11 +109,12 @@ class Room:
         """Keeps every task parked that can be, for a while."""
         self._recalled_until_ns = now_ns + RECALL_HOLD_NS
 
-    def expect(self, wanted_bytes: int) -> None:
+    def expect(self, wanted_bytes: int, now_ns: int) -> None:
         """The trainer is about to take this much more than the last reading shows."""
         if self._training.ranks and not self._training.exclusions:
             self._recalled_bytes = min(self.memory.trainer_bytes + wanted_bytes, self.memory.total_bytes)
             self._tracker.recall(self._recalled_bytes, 0)
+            self._lulls.see(self._recalled_bytes, now_ns)  # it may be freed again before any reading
 
     def arrange(self, arbiter: Arbiter, now_ns: int) -> None:
         """Parks and returns tasks, and evicts those that have waited too long."""
