@@ -122,13 +122,14 @@ def test_500_tasks_that_wait_on_a_quota_cost_under_one_write_a_second(api, opera
     ("bounds", "limit", "request_"),
     [
         ({"max": {"memory": "4Gi"}}, "4Gi", "256Mi"),
-        ({"max": {"memory": "64Gi"}, "min": {"memory": "1Gi"}}, "8Gi", "1Gi"),
-        ({"default": {"memory": "2Gi"}, "defaultRequest": {"memory": "1Gi"}}, "2Gi", "1Gi"),
-        ({"maxLimitRequestRatio": {"memory": "4"}}, "8Gi", "2Gi"),
+        ({"max": {"memory": "64Gi"}, "min": {"memory": "1Gi"}}, "9Gi", "2Gi"),
+        ({"default": {"memory": "2Gi"}, "defaultRequest": {"memory": "1Gi"}}, "3Gi", "2Gi"),
+        ({"maxLimitRequestRatio": {"memory": "4"}}, "9Gi", "3Gi"),
         ({"type": "Pod", "max": {"memory": "3G"}}, "3G", "256Mi"),
     ],
 )
 def test_a_side_pods_memory_keeps_within_a_limit_range(api, tenant, node, bounds, limit, request_):
+    """Where the range has room, both include 1Gi to be parked in."""
     tenant.train(node, [8])
     body = {"metadata": {"name": "team"}, "spec": {"limits": [{"type": "Container"} | bounds]}}
     api.create("limitranges", tenant.name, body)

@@ -4,16 +4,19 @@ from dataclasses import replace
 
 import pytest
 
+from freeride_api.node import NodeStatus
 from freeride_api.quantity import GIB
 from freeride_operator.objects.charges import SLOTS, Cap, Charge
 from freeride_operator.objects.limit_ranges import LimitRange
 from freeride_operator.objects.nodes import Needs
 from freeride_operator.options import parse_options
 from freeride_operator.placement.policy import MakeRoom, Start, Wait, place
-from freeride_operator.quotas.allowance import Holder, divide
+from freeride_operator.quotas.allowance import Allowance, Holder, divide
 from freeride_operator.settings import Settings, Share
 from freeride_operator.tasks.manifests import PodBuilder
-from tests.operator.builders import demand, gpu, host, job, side_pod, task, template
+from freeride_operator.tasks.planner import plan_task
+from freeride_operator.tasks.view import TaskView
+from tests.operator.builders import START, demand, gpu, host, job, side_pod, task, template
 
 OWNER_FIRST = job(harvest={"allowNamespaces": ["guest"], "ownNamespaceFirst": True})
 
@@ -80,6 +83,21 @@ def test_host_memory_is_asked_for_unless_the_task_opts_out_or_a_limit_range_forb
     bounded = [LimitRange("team", ({"type": "Container", "max": {"memory": "10Gi"}},))]
     assert [PodBuilder(task(), Settings(), bounded).host_bytes(gib * GIB) for gib in (2, 3)] == [2 * GIB, 0]
     assert PodBuilder(task(parking="Never"), Settings()).host_bytes(GIB) == 0
+
+
+@pytest.mark.parametrize(
+    ("pods_cap", "memory_gib", "host_gib"),
+    [(9, 4, [0, 0, 0, 0]), (9, 8, [1, 1, 1, 1]), (2, 4, [1, 1])],
+)
+def test_host_memory_does_not_keep_a_tasks_other_pods_out_of_a_quota(pods_cap, memory_gib, host_gib):
+    free = {"pods": pods_cap, "requests.memory": memory_gib * GIB}
+    allowance = Allowance({Cap("team", name, amount): amount for name, amount in free.items()})
+    pod = template(resources={"requests": {"memory": "1Gi"}})
+    wide = task(template=pod, gpuMemory="1Gi", completions=4, parallelism=4)
+    hosts = {"node": parking(gpu(0, 10))[0]}
+    view = TaskView({}, set(), lambda _: NodeStatus(), {}.get, lambda: hosts, allowance=allowance)
+    plan, _ = plan_task(wide, view, Settings(), START)
+    assert [each.host_bytes // GIB for each in plan.status.placements] == host_gib
 
 
 def test_a_node_that_is_short_of_memory_to_park_in_still_takes_the_pod():

@@ -59,11 +59,13 @@ def place_in_bubbles(draft: TaskDraft, due: list[int], demand: Demand) -> tuple[
         return awaiting or wait, Queued(demand, (awaiting or wait).reason, tuple(claims), charge)
 
     allowance = draft.allowance
-    for index in due[:PLACEMENTS_PER_PLAN]:
+    for position, index in enumerate(due[:PLACEMENTS_PER_PLAN]):
         if not trust.pods:
             wait = Wait(Reason.PODS_STARTING, "its other indexes wait until a pod has started")
             return blocked(awaiting) if awaiting else (wait, None)
-        demand = _affordable(draft, replace(demand, may_evict=trust.evictions > 0), allowance)
+        demand = _affordable(
+            draft, replace(demand, may_evict=trust.evictions > 0), allowance, len(due) - position
+        )
         decision = _decide(draft, demand, hosts)
         if isinstance(decision, Wait) and not _waited_on_quota(draft):
             return blocked(decision)
@@ -94,7 +96,7 @@ def place_in_bubbles(draft: TaskDraft, due: list[int], demand: Demand) -> tuple[
 def bubbles_for(draft: TaskDraft, demand: Demand, placement: Placement) -> Claim | None:
     """The room that this pod's index could have in bubbles, where no task of higher rank would take them."""
     allowance = draft.allowance.without_pods({placement.pod})
-    demand = _affordable(draft, demand, allowance)
+    demand = _affordable(draft, demand, allowance, pods=1)
     decision = _decide(draft, demand, _hosts_for(draft, demand))
     if isinstance(decision, Wait) or (
         allowance.free and allowance.objection_to(_charge(draft, demand, decision))
@@ -114,12 +116,15 @@ def record(draft: TaskDraft, placement: Placement, where: str) -> None:
     draft.enforce_deadline()
 
 
-def _affordable(draft: TaskDraft, demand: Demand, allowance: Allowance) -> Demand:
-    """A pod does without the host memory to be parked in, rather than wait for a ResourceQuota."""
-    if demand.host_bytes and allowance.free:
-        charge = builder_of(draft).charge(demand.memory_bytes, host_bytes=demand.host_bytes)
-        return replace(demand, host_bytes=0) if allowance.objection_to(charge) else demand
-    return demand
+def _affordable(draft: TaskDraft, demand: Demand, allowance: Allowance, pods: int) -> Demand:
+    """A pod does without host memory to be parked in, if that lets more of these `pods` into a quota."""
+    if not (demand.host_bytes and allowance.free):
+        return demand
+    plain, parking = (
+        builder_of(draft).charge(demand.memory_bytes, host_bytes=each) for each in (0, demand.host_bytes)
+    )
+    crowds_out = allowance.room_for(parking) < min(pods, allowance.room_for(plain))
+    return replace(demand, host_bytes=0) if crowds_out or allowance.objection_to(parking) else demand
 
 
 def _decide(draft: TaskDraft, demand: Demand, hosts: dict[str, Host]) -> Start | MakeRoom | Wait:
