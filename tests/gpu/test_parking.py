@@ -1,7 +1,7 @@
 """Parking and the handover on a real GPU.
 
-FREERIDE_PARKS, FREERIDE_MOVES and FREERIDE_JUMPS set the counts. Each test prints its figures, and writes
-them to a JSON file in the folder FREERIDE_FIGURES, whether it passes or not.
+FREERIDE_PARKS, FREERIDE_MOVES and FREERIDE_JUMPS set the counts, and FREERIDE_JUMP_GIB a jump's size. Each
+test prints its figures, and writes them to a JSON file in the folder FREERIDE_FIGURES, even if it fails.
 """
 
 import contextlib
@@ -28,9 +28,10 @@ GIB = 1 << 30
 PARKS = int(os.environ.get("FREERIDE_PARKS", 200))
 MOVES = int(os.environ.get("FREERIDE_MOVES", 7))
 JUMPS = int(os.environ.get("FREERIDE_JUMPS", 300))
+JUMP_GIB = int(os.environ.get("FREERIDE_JUMP_GIB", 24))
 KINDS = ("torch", "expandable", "async", "graph", "expandable-graph", "cupy", "nvcc")
 ALLOCATORS = {"expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
-LENDING = Harvest(max_slowdown=math.inf, waits=Waits.ALL, lend_memory=True)
+OBSERVED = Harvest(max_slowdown=math.inf, waits=Waits.ALL)
 
 
 class Figures:
@@ -174,19 +175,19 @@ def test_unchanged_programs_are_parked_again_and_again_and_compute_the_same(rig)
         figures.add(started=[each.kind for each in programs if each.printed and each.child.status is None])
         began, worked, stayed = time.monotonic(), dict.fromkeys(KINDS, 0), dict.fromkeys(KINDS, 0)
         for _ in range(PARKS):
-            before = [each.printed for each in programs]
             with parked(rig, programs):
+                before = {each: each.printed for each in programs}
                 for each in programs:
                     stayed[each.kind] += each.parking.parked_bytes < max(each.parking.movable_bytes, 1)
-            time.sleep(0.04)
-            for each, printed in zip(programs, before, strict=True):
+            assert await_all(programs, lambda each, before=before: each.printed > before[each], "work", 5)
+            for each, printed in before.items():
                 worked[each.kind] += each.printed > printed
         seconds = round(time.monotonic() - began, 1)
         figures.add(parks=PARKS, seconds=seconds, worked_between=worked, stayed_on_the_gpu=stayed)
         finish(programs)
         assert compare(programs, figures) == dict.fromkeys(KINDS, True)
     assert not any(stayed.values())
-    assert min(worked.values()) >= PARKS // 5
+    assert worked == dict.fromkeys(KINDS, PARKS)
 
 
 def test_a_move_takes_at_most_30_ms_a_gibibyte(rig):
@@ -240,16 +241,17 @@ def test_backing_costs_a_task_under_one_percent(rig):
     assert step_ms[True] < 1.01 * step_ms[False]
 
 
-@pytest.mark.parametrize("harvest", [LENDING])
+@pytest.mark.parametrize("harvest", [OBSERVED])
 def test_a_trainer_that_jumps_never_fails_and_its_side_task_computes_the_same(rig, monkeypatch):
     """The task holds more than a jump leaves. It comes back sooner than by default, to meet more jumps."""
     figures = Figures("jumps", rig)
     monkeypatch.setattr(room, "RECALL_HOLD_NS", 50_000_000)
-    rig.node.retune(LENDING, Tuning(warm_up_ns=30_000_000))
-    rig.start_trainer("jumper.py", JUMPS, 1536)
+    rig.node.retune(OBSERVED, Tuning(warm_up_ns=30_000_000))
+    rig.start_trainer("jumper.py", JUMPS, JUMP_GIB << 10, 1536)
     program = Program(rig, "torch", 1280)
     with contextlib.ExitStack() as stack:
         program.prepare_alone(stack)
+        until((rig.folder / "grown").exists, "the trainer's memory")
         start(rig, [program])
         (rig.folder / "jump").touch()
         began, record = time.monotonic(), rig.folder / "jumps"
@@ -257,11 +259,13 @@ def test_a_trainer_that_jumps_never_fails_and_its_side_task_computes_the_same(ri
         seen, device = json.loads(record.read_text()), rig.snapshot()
         figures.add(
             jumps=JUMPS,
+            jump_gib=JUMP_GIB,
             seconds=round(time.monotonic() - began, 1),
             failed=seen["failed"],
             recalls=device.recalls,
             recall_seconds=device.recall_seconds,
             allocation_ms=spread(seen["waits_ms"]),
+            allocation_alone_ms=spread(seen["alone_waits_ms"]),
             free_less_alone_mib=spread(seen["free_less_alone_mib"]),
         )
         finish([program])
