@@ -52,6 +52,7 @@ class Example:
     def run(self, *options, evict=False):
         """Returns its status and the lines that it printed. An eviction comes after the first."""
         environment = os.environ | {"FREERIDE_CHECKPOINT_DIR": str(self.data / "checkpoints")}
+        environment["OMP_NUM_THREADS"] = "1"  # on a busy machine, more spin as they wait for each other
         command = self.command(*options)
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
             first = process.stdout.readline()

@@ -5,8 +5,10 @@ import subprocess
 
 import numpy as np
 import pytest
+import yaml
 
 from freeride_api.task import SideTask
+from tests.cli.test_sweeps import running
 from tests.examples.programs import NAMES, Example, manifest
 
 _NEEDS = {"generate": "transformers", "embed": "transformers", "lora": "peft", "jax_model": "jax"}
@@ -93,3 +95,20 @@ def test_an_evicted_example_goes_on_and_gives_the_result_of_an_undisturbed_run(t
     second_status, after = evicted.run(*evicted.offline(), "--batch=2")
     assert (first_status, second_status, before + after) == (75, 0, expected)
     assert evicted.result.read_bytes() == undisturbed.result.read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+@pytest.mark.parametrize("name", NAMES)
+def test_a_manifest_runs_as_a_side_task_and_leaves_its_result_on_its_volume(tmp_path, name):
+    job, task = example(name, tmp_path / "data", ["A side task runs in bubbles."] * 4), manifest(name)
+    (container,) = task["spec"]["template"]["spec"]["containers"]
+    container["command"] = job.command()[:2]  # in the place of the image's files
+    container["args"] += [*job.offline(), "--batch=2"]
+    task["spec"]["gpuMemory"] = "2Gi"  # here it is the host's
+    (tmp_path / "task.yaml").write_text(yaml.safe_dump(task))
+    with running(tmp_path, "--side-file=task.yaml", f"--volume=data={job.data}", "--finish") as run:
+        run.hear("starts on")
+        (done,) = run.report()["side_tasks"]
+    assert (done["outcome"], len(done["attempts"])) == ("Succeeded", 1), run.said
+    assert job.result.stat().st_size > 0

@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ from freeride_api.states import Gate
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import Node
 from freeride_sidecar.model import Harvest, TaskSnapshot
+from tests.examples.programs import Example
 from tests.gpu.conftest import PROGRAMS, Rig
 from tests.waiting import until
 
@@ -26,7 +28,7 @@ TORCHRUN = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc
 # Each one's shell command, its quota in GiB, and by how much two runs alone may differ: some kernels add in
 # any order, and an autotuner may choose either of two that are as fast.
 COMPARED = {
-    "graph_of_500_ms": (f"$PYTHON {KINDS}/graph_training.py --micro-batches 18 --steps 4", 12, 0),
+    "graph_of_500_ms": (f"$PYTHON {KINDS}/graph_training.py --micro-batches 22 --steps 4", 12, 0),
     "decoding": (f"$PYTHON {KINDS}/decoding.py --steps 100", 9, 0),
     "graph_updates": ("./graphs", 1, 0),
     "embedding": (f"$PYTHON {KINDS}/embedding.py --layers 4 --steps 5", 3, 0),
@@ -35,10 +37,12 @@ COMPARED = {
     "jax": (f"$PYTHON {KINDS}/jax_training.py --batch 4096 --steps 10", 8, 1e-3),
     "cudnn": (f"$PYTHON {KINDS}/cudnn_resnet.py --batch 32 --steps 3", 5, 1e-2),
 }
+# The examples, with small models of random weights, and likewise by how much.
+EXAMPLES = {"generate": 0, "embed": 0, "lora": 1e-3, "jax_model": 1e-3}
 OTHERS = {"timing": (f"$PYTHON {PROGRAMS}/timing.py", 3), "sizing": (f"$PYTHON {PROGRAMS}/sizing.py", 5)}
 
 # The gate allocates for these, and the driver for the rest.
-PARKABLE = {"decoding", "embedding", "torchrun", "jax", "sizing"}
+PARKABLE = {"decoding", "embedding", "torchrun", "jax", "sizing", "generate", "lora"}
 
 
 @dataclass
@@ -83,7 +87,15 @@ def command_for(folder, name, command, suffix):
     return ["bash", "-o", "pipefail", "-c", script]
 
 
-def run_alone(folder):
+def example_command(folder, name):
+    """It prints its losses, or else its result."""
+    example = Example(name, folder / name, [f"Line {number} {'and more ' * number}" for number in range(8)])
+    options = [*example.offline(), "--batch=2", *["--steps=10"] * (name == "jax_model")]
+    shown = "| cut -d ' ' -f 2" if EXAMPLES[name] else f">&2 && cat {example.result} && rm {example.result}"
+    return f"HF_HUB_OFFLINE=1 {shlex.join(example.command(*options))} {shown}"
+
+
+def run_alone(folder, programs):
     compiler = f"nvcc -arch=native -o graphs {PROGRAMS}/graphs.cu && "
     environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or it leaves the others no memory
     processes = [
@@ -91,7 +103,7 @@ def run_alone(folder):
             command_for(folder, name, compiler * (name == "graph_updates") + command, "alone"),
             env=environment,
         )
-        for name, (command, _, _) in COMPARED.items()
+        for name, (command, *_) in programs.items()
     ]
     for process in processes:
         process.wait()
@@ -100,7 +112,8 @@ def run_alone(folder):
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder, began = tmp_path_factory.mktemp("programs"), time.monotonic()
-    run_alone(folder)
+    compared = COMPARED | {name: (example_command(folder, name), 3) for name in EXAMPLES}
+    run_alone(folder, compared)
     print(json.dumps({"alone_seconds": time.monotonic() - began}))
     with open_machine("nvidia") as machine, Node(machine, Harvest(max_slowdown=math.inf)) as node:
         rig = Rig(node, folder)
@@ -112,7 +125,7 @@ def runs(tmp_path_factory):
                 quota * GIB,
                 host_bytes=quota * GIB * (name in PARKABLE),
             )
-            for name, (command, quota, *_) in (COMPARED | OTHERS).items()
+            for name, (command, quota, *_) in (compared | OTHERS).items()
         }
         runs = {name: Run(folder, name) for name in sides}
 
@@ -133,15 +146,19 @@ def runs(tmp_path_factory):
     return runs
 
 
-@pytest.mark.parametrize("name", COMPARED)
+@pytest.mark.parametrize("name", [*COMPARED, *EXAMPLES])
 def test_a_program_gives_the_results_of_a_run_alone(runs, name):
-    run, tolerance = runs[name], COMPARED[name][2]
+    run, tolerance = runs[name], EXAMPLES[name] if name in EXAMPLES else COMPARED[name][2]
     alone, beside = run.read("alone").splitlines(), run.read("beside").splitlines()
     assert len(alone) >= 3, run.read("alone") + run.read("alone.errors")[-1500:]
     run.check()
     if tolerance:
         alone, beside = pytest.approx(list(map(float, alone)), rel=tolerance), list(map(float, beside))
     assert beside == alone
+
+
+def test_the_long_graph_is_as_long_as_its_name_says(runs):
+    assert runs["graph_of_500_ms"].last.harvested_seconds > 4 * 0.5
 
 
 def test_jax_with_its_defaults_stays_within_its_quota(runs):
