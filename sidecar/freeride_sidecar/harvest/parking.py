@@ -64,6 +64,10 @@ class Parking:
         return self.pages.total(AccountWord.TAKEN)
 
     @property
+    def unpinned_bytes(self) -> int:
+        return max(self.movable_bytes - self.pages.total(AccountWord.PINNED), 0)
+
+    @property
     def parked_bytes(self) -> int:
         return max(self.movable_bytes - self.pages.total(AccountWord.RESIDENT), 0) if self.reason else 0
 
@@ -121,9 +125,8 @@ class Parking:
         self.parks += reason is not None and self.reason is None
         self.reason, self.away = reason or self.reason, reason is not None
         self.moving, self.ordered_ns, self._followed_ns = True, now_ns, now_ns
-        unpinned_bytes = max(self.movable_bytes - self.pages.total(AccountWord.PINNED), 0)
         self._patience_ns = (
-            self._usual_patience_ns + min(unpinned_bytes, self._host_bytes) * _PINNING_NS_A_GIB // _GIB
+            self._usual_patience_ns + min(self.unpinned_bytes, self._host_bytes) * _PINNING_NS_A_GIB // _GIB
         )
         self.pages.order(Place.HOST if self.away else Place.DEVICE)
 

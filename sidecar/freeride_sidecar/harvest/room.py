@@ -180,6 +180,7 @@ class Room:
             age_ns=0 if place.new else now_ns - place.ordered_ns,
             leaving=bool(task.eviction),
             hold=hold or task.awaits_trainer(now_ns),
+            unpinned_bytes=place.unpinned_bytes,
         )
 
     def _record(self, trainer_pids: frozenset[int]) -> None:

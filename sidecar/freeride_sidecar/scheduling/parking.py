@@ -10,6 +10,7 @@ from freeride_sidecar.scheduling.memory import Memory, size
 
 TURN_NS = 30_000_000_000
 _MOVES_A_TURN = 40
+_PINNING_IN_MOVES = 17
 TAKES_TURNS = Eviction(
     EvictionReason.OFFER_SHRANK, "the device has no room for it beside its other side tasks"
 )
@@ -30,6 +31,7 @@ class Candidate:
     age_ns: int = 0  # since it was last told to move
     leaving: bool = False
     hold: Eviction | None = None  # why it must be parked, whatever the memory
+    unpinned_bytes: int = 0  # of the movable, for which the host's memory is not ready yet
 
     @property
     def here(self) -> bool:
@@ -110,7 +112,7 @@ def _test_of_room(terms: Terms, each: Candidate) -> Callable[[int], bool]:
     memory, harvest, outlook = terms.memory, terms.harvest, terms.outlook
     size_bytes = each.movable_bytes or each.quota_bytes
     borrows = outlook is not None and (
-        outlook.lets_keep(size_bytes)
+        outlook.lets_keep(size_bytes + _PINNING_IN_MOVES * each.unpinned_bytes)
         if each.here
         else terms.may_lend and outlook.lets_borrow(size_bytes, harvest.max_slowdown)
     )
