@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 
 def test_it_waits_as_long_as_its_trace_says_and_never_loads_the_sdk():
     program = (
@@ -19,3 +21,15 @@ def test_it_waits_as_long_as_its_trace_says_and_never_loads_the_sdk():
         assert 10e6 <= wait_ns <= min(50e6, woke_ns - record["start_ns"])
         assert steps == len(record["losses"])
     assert has_sdk == "False"
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_one_that_frees_its_memory_tells_of_an_iteration_at_once_and_stops_in_its_wait():
+    command = [sys.executable, "-m", "freeride_workloads.waiting_trainer", "--device=cpu", "--layers=1"]
+    command += ["--compute=.001", "--wait", "3600", "3600", "--peak-bytes=1000000", "--trace=-"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as trainer:
+        record = json.loads(trainer.stdout.readline())
+        trainer.terminate()
+        assert (trainer.stdout.read(), trainer.wait()) == (b"", 0)
+    assert (record["iteration"], record["due"]) == (0, [len(record["losses"]), 0])

@@ -52,6 +52,24 @@ class Blocks:
 
 
 @dataclass(frozen=True)
+class Loans(Blocks):
+    """For iterations of half a minute: one harvest, and one baseline from before any task has come.
+
+    That follows iteration 0, which has no wait. In it the sidecar also learns how long the waits are.
+    """
+
+    @property
+    def end(self) -> int:
+        return self.first + self.harvest
+
+    def withholds(self, iteration: int) -> bool:
+        return False
+
+    def comparisons(self) -> list[tuple[list[int], list[int]]]:
+        return [([*range(1, 1 + self.baseline)], [*range(self.first, self.end)])]
+
+
+@dataclass(frozen=True)
 class Figures:
     """What one run of blocks measured, as fractions."""
 
@@ -131,8 +149,11 @@ def steady_step_ns(ends_ns: Sequence[int], span_ns: float) -> float | None:
     return step_ns(first, last) if abs(change) < _STEADY else None
 
 
-def slowdown_error(blocks: Blocks, iterations: Mapping[int, TrainedIteration]) -> float:
-    """The standard error of the repeats' mean slowdown, taking the iterations to vary independently."""
+def slowdown_error(blocks: Blocks, iterations: Mapping[int, TrainedIteration]) -> float | None:
+    """The standard error of the repeats' mean slowdown, taking the iterations to vary independently.
+
+    None where single iterations are compared.
+    """
     weights: defaultdict[int, float] = defaultdict(float)  # a baseline between two harvests counts for both
     squares = freedom = 0.0
     for comparison in blocks.comparisons():
@@ -143,7 +164,7 @@ def slowdown_error(blocks: Blocks, iterations: Mapping[int, TrainedIteration]) -
             freedom += len(numbers) - 1
             for number in numbers:
                 weights[number] += 1 / len(numbers) / blocks.repeats
-    return math.sqrt(squares / freedom) * math.hypot(*weights.values())
+    return math.sqrt(squares / freedom) * math.hypot(*weights.values()) if freedom else None
 
 
 def mean(results: Sequence[Figures]) -> Figures:

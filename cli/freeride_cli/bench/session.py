@@ -12,11 +12,12 @@ from pathlib import Path
 from freeride import wire
 from freeride_api.states import DeviceState, SuspendMode, Waits
 from freeride_cli.bench import figures
-from freeride_cli.bench.figures import Blocks, Figures
+from freeride_cli.bench.figures import Blocks, Figures, Loans
 from freeride_cli.bench.modes import Mode
 from freeride_cli.bench.programs import Program
 from freeride_cli.bench.traces import Trace, TrainedIteration
 from freeride_cli.errors import UserError
+from freeride_cli.local import placement
 from freeride_cli.local.child import Child
 from freeride_cli.local.machine import Machine
 from freeride_cli.local.node import Node
@@ -41,6 +42,7 @@ class Plan:
     learning: int = 0  # the trainer's first iterations, in which no block begins
     programs: Mapping[str, Program] = field(default_factory=dict)  # the tasks that are the user's own
     parks: bool = True  # on a GPU the gate then allocates for the task, and pins as much on the host
+    ballast_bytes: int = 0  # what each reference task holds on the device besides its own memory
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Trial:
     iterations: Sequence[TrainedIteration] = ()  # of every stage, during the last harvest
     spans: Sequence[Span] = ()
     resume_latencies_ns: Sequence[int] = field(default_factory=list)
-    slowdown_error: float = 0.0
+    slowdown_error: float | None = None
     wake_up_delays_ns: Sequence[int] = ()
     # From the side task's first steps to the end: the sidecar's account, and the steps' time alone.
     reported_seconds: Mapping[str, float] = field(default_factory=dict)
@@ -118,6 +120,7 @@ class Session:
             ready.touch()
             return Standby(task, mode, owner, child, trace, log, ready)
         command = [sys.executable, "-P", "-m", "freeride_cli.bench.standby", str(ready), task]
+        command += [str(plan.ballast_bytes)]
         command += ["--steps", "0", "--trace", str(trace.path), *plan.task_arguments]
         command += [] if mode is not None and mode.uses_sdk else ["--plain"]
         with log.open("wb") as output:
@@ -162,6 +165,8 @@ class Session:
         self._set_mode(mode)
         self._await_ready(side)
         self.await_training()
+        if isinstance(plan.blocks, Loans):
+            self._await_loan(side)
         released_ns = time.monotonic_ns()
         if mode.follows_bubbles:
             task = Task(side.owner, side.task, self._device, plan.quota_bytes, suspend_mode=plan.suspend_mode)
@@ -184,6 +189,8 @@ class Session:
         if self._observed:  # the next wait but one may have begun, which only a longer baseline leaves out
             lead = 2 if plan.blocks.baseline > 1 else 3
         first = max(began + lead, began + plan.settle * mode.ours, plan.learning)
+        if isinstance(plan.blocks, Loans):  # this trainer tells of an iteration as it ends
+            first = began + 1 + plan.settle
         self._blocks = blocks = replace(plan.blocks, first=first)
         before, steps_before = _reported_seconds(self._snapshot()), len(side.trace.step_ends_ns())
 
@@ -215,6 +222,15 @@ class Session:
         """Clears away a task that could not be measured, so that the next can be."""
         self._blocks, self._withholding = None, False
         self._node.forget(side.owner)
+
+    def _await_loan(self, side: Standby) -> None:
+        """Waits out the baseline, and asks for a place as `freeride run` would."""
+        plan = self._plan
+        self._await(lambda: self._latest() >= plan.blocks.baseline, side)
+        self.await_training()
+        place = placement.choose(placement.Demand(plan.quota_bytes, plan.parks, 1), [self._snapshot()])
+        if isinstance(place, str):
+            raise UserError(f"{side.task} cannot start beside this trainer: {place}")
 
     def _conclude(self, blocks: Blocks, side: Standby, alone_step_ns: float, trial: Trial) -> Trial:
         every = self.trainer_trace.iterations()

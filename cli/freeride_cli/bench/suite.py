@@ -17,6 +17,8 @@ from freeride_cli.local.machine import Machine
 from freeride_sidecar.host import mps
 from freeride_sidecar.model import Harvest
 
+_MEMORY = ("total_bytes", "trainer_peak_bytes", "offered_bytes", "lendable_bytes", "recalls")
+
 
 @dataclass(frozen=True)
 class Suite:
@@ -108,7 +110,7 @@ class Suite:
         status = {
             name: getattr(task, name)
             for task in trial.device.tasks
-            for name in ("gate", "message", "overruns", "peak_memory_bytes")
+            for name in ("gate", "message", "overruns", "peak_memory_bytes", "parks", "cannot_park")
         }
         return {
             "nccl_receive": self.trainer.nccl_receive,
@@ -131,5 +133,6 @@ class Suite:
             "side_work_seconds": trial.side_work_seconds,
             "steps_by_iteration": trial.steps_by_iteration,
             "status": status,
+            "memory": {name: getattr(trial.device, name) for name in _MEMORY},
             "note": trial.note,
         }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import ClassVar
 
+from freeride_api.quantity import format_bytes
 from freeride_api.states import Waits
 
 
@@ -15,6 +16,7 @@ class TrainerName(StrEnum):
     UNEVEN = "uneven"
     STALLS = "stalls"
     ROLLOUTS = "rollouts"
+    LENDING = "lending"
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,24 @@ class Waiting:
     wait: tuple[float, float]
     layers: int | None = None
     width: int | None = None
+    peak_bytes: int | None = None  # what it holds while it computes; it frees all that it can for each wait
 
     def command(self) -> list[str]:
         return _command("waiting_trainer", self)
 
     def __str__(self) -> str:
         shortest, longest = self.wait
-        return f"no SDK; it computes for {self.compute:g} s, then sleeps for {shortest:g} to {longest:g} s"
+        wait = f"{shortest:g}" if shortest == longest else f"{shortest:g} to {longest:g}"
+        held = f" in {format_bytes(self.peak_bytes)}, frees most of that" if self.peak_bytes else ""
+        return f"no SDK; it computes for {self.compute:g} s{held}, then sleeps for {wait} s"
 
 
-WAITING = {TrainerName.STALLS: Waiting(0.3, (0.02, 0.5)), TrainerName.ROLLOUTS: Waiting(5, (3, 8))}
+WAITING = {
+    TrainerName.STALLS: Waiting(0.3, (0.02, 0.5)),
+    TrainerName.ROLLOUTS: Waiting(5, (3, 8)),
+    TrainerName.LENDING: Waiting(5, (30, 30)),
+}
+LENDING_PEAK = 0.9  # of the device
 # The even stage's parameters and speed in half the memory, which leaves room for the longest micro-batches.
 UNEVEN_LAYERS, UNEVEN_WIDTH = 3, 5120
 

@@ -12,28 +12,42 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
+from freeride_api.quantity import GIB, format_bytes
 from freeride_api.savings import Prices
 from freeride_api.states import Parking, Sharing, SuspendMode
 from freeride_cli.bench import figures, programs
-from freeride_cli.bench.figures import Blocks
+from freeride_cli.bench.figures import Blocks, Loans
 from freeride_cli.bench.modes import Mode, TaskName
 from freeride_cli.bench.session import SETTLE_ITERATIONS, Plan
 from freeride_cli.bench.suite import Suite
 from freeride_cli.bench.table import table
-from freeride_cli.bench.trainers import UNEVEN_LAYERS, UNEVEN_WIDTH, WAITING, Pipeline, TrainerName, Waiting
+from freeride_cli.bench.trainers import (
+    LENDING_PEAK,
+    UNEVEN_LAYERS,
+    UNEVEN_WIDTH,
+    WAITING,
+    Pipeline,
+    TrainerName,
+    Waiting,
+)
 from freeride_cli.commands import options
 from freeride_cli.errors import UserError, require
 from freeride_cli.local import supply
 from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import interrupt_on_sigterm
-from freeride_sidecar.model import Harvest
+from freeride_sidecar.model import Device, Harvest
 
 _FORMAT = 1
 _MOST_ITERATIONS = 1_000_000
 _HEAD_WIDTH = 128
 Count = int | None
 _BLOCKS = Blocks(repeats=3, harvest=12, baseline=4)
-_ROLLOUT_BLOCKS = Blocks(repeats=1, harvest=2, baseline=1)  # of iterations that take ten seconds
+# For trainers whose iterations take ten seconds or more: the blocks, and the iterations to settle in.
+_LONG: dict[TrainerName | None, tuple[Blocks, int]] = {
+    TrainerName.ROLLOUTS: (Blocks(repeats=1, harvest=2, baseline=1), 0),
+    TrainerName.LENDING: (Loans(repeats=1, harvest=2, baseline=1), 1),
+}
+_LENT_BALLAST_BYTES = 16 * GIB
 _UNEVEN_LEARNING = 50  # iterations, until uneven waits are inferred well
 
 
@@ -51,7 +65,12 @@ def bench(
         str, typer.Option(help="Only the lines of --side that have this regular expression are steps.")
     ] = ".",
     gpu_memory: Annotated[
-        str | None, typer.Option(help="Each task's quota, like 30Gi. Default: a quarter of the device.")
+        str | None,
+        typer.Option(help="Each task's quota, like 30Gi. Default: a quarter of the GPU, plus --ballast."),
+    ] = None,
+    ballast: Annotated[
+        str | None,
+        typer.Option(help="Memory for each reference task to hold besides its own. Under lending: 16Gi."),
     ] = None,
     alone_seconds: Annotated[
         float, typer.Option(min=0.1, max=120, callback=options.a_number, help="To time each task alone for.")
@@ -104,7 +123,8 @@ def bench(
 ) -> None:
     """Compare ways of filling a trainer's waits. Of a pipeline, one stage is real and the rest are modelled.
 
-    The long iterations of `rollouts` default to one harvest of 2, baselines of 1, and no settling.
+    The long iterations of `rollouts` default to one harvest of 2, baselines of 1, and no settling. Those of
+    `lending` have one harvest of 2, after a baseline of 1 and one iteration in which the task starts.
     """
     require("bench")
     from freeride_cli.bench.plot import draw
@@ -131,13 +151,21 @@ def bench(
         raise UserError(f"--trainer {trainer} has no pipeline, so it takes none of a pipeline's options")
     if trainer in WAITING and not all(each.ours for each in modes):
         raise UserError(f"--trainer {trainer} can be run only with --mode imperative or iterative")
-    usual, usual_settle = (
-        (_ROLLOUT_BLOCKS, 0) if trainer is TrainerName.ROLLOUTS else (_BLOCKS, SETTLE_ITERATIONS)
-    )
-    blocks = Blocks(
+    lends = trainer is TrainerName.LENDING
+    if lends and repeats not in (None, 1):
+        raise UserError("--trainer lending has one baseline and one harvest; give more --iterations instead")
+    if lends and parking is Parking.NEVER:
+        raise UserError("--trainer lending needs --parking Auto: only a task that can be parked may borrow")
+    ballast_bytes = options.memory_bytes("--ballast", ballast)
+    if ballast_bytes is None:
+        ballast_bytes = _LENT_BALLAST_BYTES if lends and (task or not own) else 0
+    if quota_bytes and ballast_bytes >= quota_bytes:
+        raise UserError(f"--gpu-memory {gpu_memory} must be above --ballast {format_bytes(ballast_bytes)}")
+    usual, usual_settle = _LONG.get(trainer, (_BLOCKS, SETTLE_ITERATIONS))
+    blocks = type(usual)(
         repeats or usual.repeats, iterations or usual.harvest, baseline_iterations or usual.baseline
     )
-    if blocks.baseline == 1 and trainer is not TrainerName.ROLLOUTS:
+    if blocks.baseline == 1 and trainer not in _LONG:
         raise UserError("--baseline-iterations must be 2 or more, since each baseline's first is left out")
     settle = usual_settle if settle is None else settle
     console = Console(highlight=False, markup=False)
@@ -148,15 +176,16 @@ def bench(
             raise UserError("--nccl-receive needs a GPU")
         if trainer and nccl_receive is None:
             pipeline = replace(pipeline, nccl_receive=machine.has_gpus)
-        shape = _shape(trainer, pipeline, machine.has_gpus)
+        device = machine.backend.devices()[0]
+        shape = _shape(trainer, pipeline, device, machine.has_gpus)
         if isinstance(shape, Waiting) and (obstacle := supply.obstacle(shape.waits)):
             raise UserError(f"--trainer {trainer} needs the observer, but {obstacle}")
-        device = machine.backend.devices()[0]
         harvest = Harvest(True, max_slowdown_percent / 100, 0, machine.headroom_bytes, sharing)
-        harvest = replace(harvest, waits=shape.waits)
-        plan = Plan(blocks, settle, quota_bytes or device.total_bytes // 4, suspend_mode, arguments)
+        harvest = replace(harvest, waits=shape.waits, lend_memory=lends)
+        quota_bytes = quota_bytes or device.total_bytes // 4 + ballast_bytes
+        plan = Plan(blocks, settle, quota_bytes, suspend_mode, arguments)
         plan = replace(plan, alone_seconds=alone_seconds, patience_seconds=patience_seconds, programs=own)
-        plan = replace(plan, parks=parking is Parking.AUTO)
+        plan = replace(plan, parks=parking is Parking.AUTO, ballast_bytes=ballast_bytes)
         if trainer is TrainerName.UNEVEN and sharing is Sharing.ISOLATED and machine.has_gpus:
             plan = replace(plan, learning=_UNEVEN_LEARNING)
         title = f"{device.model}: {shape}"
@@ -167,7 +196,7 @@ def bench(
         result |= {"neighbours": "modelled"} if isinstance(shape, Pipeline) else {}
         result |= {"trainer": trainer or TrainerName.PIPELINE, "blocks": asdict(blocks), "settle": settle}
         result |= {"command": shlex.join(["freeride", *sys.argv[1:]])}
-        result |= {"parking": parking, "quota_bytes": plan.quota_bytes}
+        result |= {"parking": parking, "quota_bytes": plan.quota_bytes, "ballast_bytes": ballast_bytes}
         result |= {"max_slowdown": harvest.max_slowdown, "prices": asdict(prices), "rows": rows}
         tasks = list(dict.fromkeys([*(task or ([] if own else TaskName)), *own]))
         alone = _read_rates(rates_from, device.model) if rates_from else {}
@@ -180,7 +209,8 @@ def bench(
 
         for row in suite.rows(tasks, modes, alone, console.print):
             rows.append(row)
-            slowdown = f"{row['slowdown']:.2%} (standard error {row['slowdown_error']:.2%})"
+            doubt = "" if row["slowdown_error"] is None else f" (standard error {row['slowdown_error']:.2%})"
+            slowdown = f"{row['slowdown']:.2%}{doubt}"
             console.print(f"  yield {row['yield']:.0%}, slowdown {slowdown} {row['note']}")
             if row["task"] in own:
                 console.print(f"  {programs.describe(row)}")
@@ -216,11 +246,14 @@ def _programs(commands: list[str], step_pattern: str, modes: list[Mode]) -> dict
     return {command: programs.Program(command, step_pattern) for command in commands}
 
 
-def _shape(trainer: TrainerName | None, pipeline: Pipeline, on_gpu: bool) -> Pipeline | Waiting:
+def _shape(
+    trainer: TrainerName | None, pipeline: Pipeline, device: Device, on_gpu: bool
+) -> Pipeline | Waiting:
     if trainer in WAITING:
         if not on_gpu:
             raise UserError(f"--trainer {trainer} needs a GPU: only there can its waits be observed")
-        return replace(WAITING[trainer], layers=pipeline.layers, width=pipeline.width)
+        peak_bytes = int(device.total_bytes * LENDING_PEAK) if trainer is TrainerName.LENDING else None
+        return replace(WAITING[trainer], layers=pipeline.layers, width=pipeline.width, peak_bytes=peak_bytes)
     if trainer is TrainerName.UNEVEN and on_gpu and not (pipeline.layers or pipeline.width):
         pipeline = replace(pipeline, layers=UNEVEN_LAYERS, width=UNEVEN_WIDTH)
     return replace(pipeline, uneven=trainer is TrainerName.UNEVEN)
