@@ -1,4 +1,4 @@
-"""A side task that is parked, or moves to a GPU of its own, has the result of an undisturbed run."""
+"""A side task that moves to a GPU of its own has the result of an undisturbed run."""
 
 import shutil
 from pathlib import Path
@@ -8,8 +8,6 @@ import pytest
 from e2e.cluster import manifests
 from e2e.gpu.programs.chain import undisturbed_sum
 from e2e.gpu.user import PROGRAMS, Trainer
-
-PARKS = 200
 
 
 def command(program, *arguments):
@@ -68,20 +66,3 @@ def test_a_task_with_a_deadline_loses_its_trainer_and_finishes_in_time_on_a_gpu_
     assert (last["ownDevice"], last["loadedSteps"] >= first["steps"]) == (True, True)
     assert status["completionTime"] <= status["finishBy"]
     assert user.kube.json_log(last["pod"])[-1] == {"step": steps, "sum": undisturbed_sum(steps, user.on_gpu)}
-
-
-def test_an_unchanged_program_is_parked_200_times_and_keeps_its_pod_and_its_work(
-    on_gpu, evaluating, user, report
-):
-    user.start_task("parked", command("chain.py"), gpuMemory="4Gi")
-    pod = user.await_steps("parked")["pod"]
-
-    user.kube.touch(evaluating.pod, "/tmp/evaluate")
-    user.wait(lambda: user.placement("parked")["parks"] >= PARKS, f"{PARKS} parks", 150)
-    user.kube("exec", evaluating.pod, "--", "rm", "/tmp/evaluate")
-
-    placement = user.await_steps("parked")
-    report.figures(parked=placement)
-    line = user.kube.json_log(pod, "--tail=3")[-1]
-    assert (placement["pod"], line["sum"]) == (pod, undisturbed_sum(line["step"], on_gpu=True))
-    assert evaluating.is_undisturbed()

@@ -1,11 +1,10 @@
-"""A trainer with one bubble an iteration. After `touch /tmp/evaluate` it often wants the GPU to itself."""
+"""A trainer with one bubble an iteration."""
 
 import itertools
 import json
 import signal
 import sys
 import time
-from pathlib import Path
 
 import torch
 
@@ -20,6 +19,3 @@ for iteration in itertools.count():
         time.sleep(0.1)
     freeride.end_iteration()
     print(json.dumps({"iteration": iteration, "loss": loss}), flush=True)
-    if iteration % 2 and Path("/tmp/evaluate").exists():
-        with freeride.exclusive():
-            time.sleep(0.01)

@@ -20,12 +20,20 @@ __global__ void stir(const part *parts, int index, const word *salt) {
     each.words[i] = each.words[i] * 6364136223846793005ULL + *salt + i;
 }
 
+// The C library's own would bind the program to a newer glibc than a pod's may be.
+static long number(const char *text) {
+  long value = 0;
+  while (*text) value = 10 * value + *text++ - '0';
+  return value;
+}
+
 int main(int, char **arguments) {
   if (chdir(arguments[3])) return 1;
   while (access("go", F_OK)) usleep(20000);
-  long rounds = 0, done = 0;
-  bool given = fscanf(fopen("go", "r"), "%ld", &rounds) == 1;
-  part parts[] = {{0, (size_t)atol(arguments[2]) << 17}, {0, 100}, {0, 0}, {0, 1 << 20}}, *on_device;
+  char text[24] = "";
+  bool given = fread(text, 1, sizeof text - 1, fopen("go", "r")) > 0;
+  long rounds = number(text), done = 0;
+  part parts[] = {{0, (size_t)number(arguments[2]) << 17}, {0, 100}, {0, 0}, {0, 1 << 20}}, *on_device;
   size_t pitch;
   cudaStream_t stream;
   CHECK(cudaStreamCreate(&stream));

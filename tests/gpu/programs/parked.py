@@ -52,10 +52,10 @@ def with_cupy(kind, words):
     yield
     if "async" in kind:
         cupy.cuda.set_allocator(cupy.cuda.MemoryAsyncPool().malloc)
-    ballast, value = cupy.arange(words, dtype="int64"), cupy.linspace(0, 1, 1 << 22, dtype="float32")
+    ballast, value = cupy.arange(words, dtype="int64"), cupy.arange(1 << 22, dtype="float32") / (1 << 22)
     while (yield):
         ballast[::61] = ballast[::61] * MULTIPLIER + 1
-        value = cupy.sin(value * 3) + value / 7
+        value = value * 3.7 % 1  # exactly rounded, whichever compiler CuPy finds
         cupy.cuda.get_current_stream().synchronize()
     yield [ballast.get(), value.get()]
 
