@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from inputs import in_batches, load_model, read_lines
+from inputs import in_batches, load_model, positive, read_lines
 
 import freeride
 
@@ -11,8 +11,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--text", required=True)
 parser.add_argument("--output", required=True)
 parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="made for mean pooling")
-parser.add_argument("--batch", type=int, default=256)
-parser.add_argument("--tokens", type=int, default=256, help="longer lines are cut to this many")
+parser.add_argument("--batch", type=positive, default=256)
+parser.add_argument("--tokens", type=positive, default=256, help="longer lines are cut to this many")
 options = parser.parse_args()
 batches = in_batches(read_lines(options.text), options.batch)
 
@@ -20,11 +20,12 @@ import torch  # noqa: E402  (slow, so the input is checked first)
 import transformers  # noqa: E402
 
 model, tokenizer = load_model(transformers.AutoModel, options.model)
+longest = min(options.tokens, tokenizer.model_max_length)
 
 
 @torch.inference_mode()
 def embed(lines):
-    tokens = tokenizer(lines, padding=True, truncation=True, max_length=options.tokens, return_tensors="pt")
+    tokens = tokenizer(lines, padding=True, truncation=True, max_length=longest, return_tensors="pt")
     states = model(**tokens.to(model.device)).last_hidden_state.float()
     return torch.nn.functional.normalize((states * tokens.attention_mask[..., None]).sum(dim=1)).tolist()
 

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from inputs import in_batches, load_model, read_lines
+from inputs import in_batches, load_model, positive, read_lines
 
 import freeride
 
@@ -11,8 +11,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--prompts", required=True)
 parser.add_argument("--output", required=True)
 parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
-parser.add_argument("--batch", type=int, default=64)
-parser.add_argument("--new-tokens", type=int, default=128)
+parser.add_argument("--batch", type=positive, default=64)
+parser.add_argument("--new-tokens", type=positive, default=128)
 options = parser.parse_args()
 batches = in_batches(read_lines(options.prompts), options.batch)
 

@@ -1,7 +1,14 @@
 """What the examples read: a text file, and a model from a hub, a folder or a bare configuration."""
 
+import argparse
 import sys
 from pathlib import Path
+
+
+def positive(text):
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
+    return int(text)
 
 
 def read_lines(path):

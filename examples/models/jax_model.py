@@ -6,18 +6,18 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from inputs import read_lines
+from inputs import positive, read_lines
 
 import freeride
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--text", required=True)
 parser.add_argument("--output", type=Path, required=True)
-parser.add_argument("--steps", type=int, default=5000)
-parser.add_argument("--batch", type=int, default=64)
-parser.add_argument("--context", type=int, default=256)
-parser.add_argument("--layers", type=int, default=6)
-parser.add_argument("--heads", type=int, default=8, help="of 64 numbers each")
+parser.add_argument("--steps", type=positive, default=5000)
+parser.add_argument("--batch", type=positive, default=64)
+parser.add_argument("--context", type=positive, default=256)
+parser.add_argument("--layers", type=positive, default=6)
+parser.add_argument("--heads", type=positive, default=8, help="of 64 numbers each")
 parser.add_argument("--rate", type=float, default=1e-3)
 options = parser.parse_args()
 text = np.frombuffer("\n".join(line for _, line in read_lines(options.text)).encode(), np.uint8)

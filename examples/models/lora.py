@@ -2,7 +2,7 @@
 
 import argparse
 
-from inputs import load_model, read_lines
+from inputs import load_model, positive, read_lines
 
 import freeride
 
@@ -10,9 +10,9 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--text", required=True)
 parser.add_argument("--output", required=True, help="a folder")
 parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B")
-parser.add_argument("--batch", type=int, default=8)
-parser.add_argument("--tokens", type=int, default=512, help="longer lines are cut to this many")
-parser.add_argument("--epochs", type=int, default=3)
+parser.add_argument("--batch", type=positive, default=8)
+parser.add_argument("--tokens", type=positive, default=512, help="longer lines are cut to this many")
+parser.add_argument("--epochs", type=positive, default=3)
 parser.add_argument("--rate", type=float, default=2e-4)
 options = parser.parse_args()
 lines = [line for _, line in read_lines(options.text)]

@@ -43,6 +43,14 @@ def test_bad_input_is_refused_with_its_name_and_the_cause(tmp_path, content, cau
     assert (done.returncode, done.stderr.startswith(f"{corpus}: "), cause in done.stderr) == (1, True, True)
 
 
+@pytest.mark.parametrize("name", ["generate", "embed", "lora"])
+def test_a_batch_of_no_lines_is_refused(tmp_path, name):
+    done = subprocess.run(
+        Example(name, tmp_path, ["a"]).command("--batch=-1"), capture_output=True, text=True
+    )
+    assert (done.returncode, "-1 is not a whole number above 0" in done.stderr) == (2, True)
+
+
 @pytest.mark.slow
 @pytest.mark.ci
 def test_a_public_model_answers_each_prompt(tmp_path):
@@ -59,11 +67,11 @@ def test_a_public_model_answers_each_prompt(tmp_path):
 @pytest.mark.ci
 def test_a_public_model_puts_lines_of_like_meaning_close_together(tmp_path):
     lines = ["A cat sleeps on the sofa.", "Shares fell sharply.", "The kitten is napping on a couch."]
-    embed = example("embed", tmp_path, [*lines, lines[1]])
-    assert embed.run("--batch=3")[0] == 0
-    cat, shares, kitten, unpadded = (np.array(row["vector"]) for row in embed.rows())
+    embed = example("embed", tmp_path, [*lines, lines[1], "far longer than the model can read " * 99])
+    assert embed.run("--batch=3", "--tokens=9999")[0] == 0
+    cat, shares, kitten, padded, _ = (np.array(row["vector"]) for row in embed.rows())
     assert cat @ kitten > 0.5 > 0.2 > cat @ shares
-    assert shares @ unpadded == pytest.approx(1, abs=1e-5)
+    assert shares @ padded == pytest.approx(1, abs=1e-5)
 
 
 @pytest.mark.slow
