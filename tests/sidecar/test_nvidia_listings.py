@@ -58,6 +58,15 @@ def test_a_listing_that_lags_behind_the_total_is_not_kept(gpu):
     assert gpu.read(7) == {7: 150}
 
 
+@pytest.mark.parametrize(
+    ("listed", "holders"),
+    [({7: 100, 8: 0}, {7: 100}), ({7: 100, 8: None}, {7: 100}), ({8: 0}, {}), ({8: None}, {8: 0})],
+)
+def test_a_process_that_has_only_initialised_the_driver_is_not_on_the_gpu(gpu, listed, holders):
+    gpu.by_pid = listed
+    assert gpu.read(7, 8) == holders
+
+
 def test_changes_that_cancel_out_are_seen_within_a_second(gpu):
     gpu.by_pid, gpu.now = {7: 60, 9: 40}, 1.0
     assert gpu.read(7) == {7: 60, 9: 40}

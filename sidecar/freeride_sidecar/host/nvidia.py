@@ -76,7 +76,7 @@ class NvidiaBackend(Backend):
                 return last.usage
             running = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
             running += pynvml.nvmlDeviceGetMPSComputeRunningProcesses(handle)
-        usage = Usage(used_bytes, {each.pid: each.usedGpuMemory or 0 for each in running})
+        usage = Usage(used_bytes, _holders(running))
         # A listing taken in the midst of a change may lag behind the total, so it takes two to be kept.
         keep_seconds = _LISTING_SECONDS if last and last.usage == usage else 0
         self._listings[device.id] = _Listing(usage, pids, now + keep_seconds)
@@ -115,6 +115,16 @@ class NvidiaBackend(Backend):
             self._handles = []
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
+
+
+def _holders(running: Sequence[Any]) -> dict[int, int]:
+    """The bytes of each process that has a context, by its pid.
+
+    Under MPS, NVML lists a process from its cuInit on, with no memory, and MPS only once it has a context. A
+    launcher like torchrun never makes one. Where NVML knows nobody's memory, all must count.
+    """
+    is_known = any(each.usedGpuMemory is not None for each in running)
+    return {each.pid: each.usedGpuMemory or 0 for each in running if each.usedGpuMemory or not is_known}
 
 
 def _describe(index: int, handle: Any) -> Device:
