@@ -1,12 +1,32 @@
 """A side task's several processes, under one grant."""
 
+import os
+import signal
 import statistics
 import time
+from pathlib import Path
 
 from freeride.pages import ReportWord
 from freeride_api.states import Gate
 from tests.gate.keeper import MS
 from tests.waiting import until
+
+
+def test_a_process_that_is_stopped_as_it_greets_the_sidecar_keeps_that_connection(rig, monkeypatch):
+    connect, greeted = rig.keeper.gates.connect, []
+
+    def stop_and_connect(link, gate, pid):
+        if not greeted:
+            for number, state in [(0, "S"), (signal.SIGSTOP, "T"), (signal.SIGCONT, "S")]:
+                os.kill(pid, number)
+                until(lambda state=state: f"State:\t{state}" in Path(f"/proc/{pid}/status").read_text())
+        greeted.append(pid)
+        return connect(link, gate, pid)
+
+    monkeypatch.setattr(rig.keeper.gates, "connect", stop_and_connect)
+    rig.keeper.grant(60_000)
+    process = rig.start("launch(1)")
+    assert (process.wait(), greeted) == (0, [process.pid])
 
 
 def test_processes_share_one_limit_in_flight(rig):
