@@ -5,12 +5,15 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-settings = steps.options(__doc__, batch=8, layers=32)
+settings = steps.options(__doc__, batch=8, layers=32, cudnn_attention=0)
 WIDTH, HEADS, CONTEXT, VOCABULARY = 2560, 20, 512, 32000
 torch.manual_seed(0)
 torch.set_default_device("cuda")
 torch.set_default_dtype(torch.bfloat16)
 torch.set_grad_enabled(False)
+torch.backends.cuda.enable_cudnn_sdp(
+    bool(settings.cudnn_attention)
+)  # torch does not count it as deterministic
 
 
 class Layer(nn.Module):
@@ -35,19 +38,21 @@ tokens, place = torch.arange(settings.batch), torch.zeros(1, dtype=torch.long)
 
 
 def decode():
-    tokens.copy_(model(tokens).argmax(dim=-1))
+    scores = model(tokens)
+    tokens.copy_(scores.argmax(dim=-1))
     place.add_(1).remainder_(CONTEXT)
+    return tokens.sum() + scores.double().sum()  # a token alone would hide most differences
 
 
 decode()
 graph = torch.cuda.CUDAGraph()
 with torch.cuda.graph(graph):
-    decode()
+    result = decode()
 
 
 def step():
     graph.replay()
-    return sum(tokens.tolist())
+    return result.item()
 
 
 steps.run(step, settings)

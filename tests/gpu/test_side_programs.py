@@ -39,7 +39,11 @@ COMPARED = {
 }
 # The examples, with small models of random weights, and likewise by how much.
 EXAMPLES = {"generate": 0, "embed": 0, "lora": 1e-3, "jax_model": 1e-3}
-OTHERS = {"timing": (f"$PYTHON {PROGRAMS}/timing.py", 3), "sizing": (f"$PYTHON {PROGRAMS}/sizing.py", 5)}
+OTHERS = {
+    "timing": (f"$PYTHON {PROGRAMS}/timing.py", 3),
+    "sizing": (f"$PYTHON {PROGRAMS}/sizing.py", 5),
+    "launcher": (f"$PYTHON {PROGRAMS}/launcher.py", 1),
+}
 
 # The gate allocates for these, and the driver for the rest.
 PARKABLE = {"decoding", "embedding", "torchrun", "jax", "sizing", "generate", "lora"}
@@ -159,6 +163,12 @@ def test_a_program_gives_the_results_of_a_run_alone(runs, name):
 
 def test_the_long_graph_is_as_long_as_its_name_says(runs):
     assert runs["graph_of_500_ms"].last.harvested_seconds > 4 * 0.5
+
+
+def test_a_process_without_a_context_is_not_taken_for_one_outside_mps(runs):
+    print(runs["launcher"].read("beside"))
+    runs["launcher"].check()
+    assert runs["launcher"].messages == {""}
 
 
 def test_jax_with_its_defaults_stays_within_its_quota(runs):
