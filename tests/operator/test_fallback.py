@@ -1,6 +1,7 @@
 """A task that moves between bubbles and a device of its own, and what it says of its progress."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -139,6 +140,15 @@ def test_a_device_is_given_to_a_trainer_and_taken_again_only_after_the_scheduler
     assert (run.run(101).run(115).history(), reasons(run)) == (["own"], ["TrainerNeedsDevice"])
     assert run.status.ended_attempts[0].log.startswith("step ")
     assert (run.run().history(), run.paid_seconds < 630) == (["own", "own"], True)
+
+
+@pytest.mark.parametrize("delete_by", [None, at(130)])
+def test_the_schedulers_preemption_is_a_trainers_need_even_before_the_pod_is_deleted(delete_by):
+    run = world([], maxWait="0s").run(100)
+    (process,) = run.processes.values()
+    words = "default-scheduler: preempting to accommodate a higher priority pod"
+    process.pod, process.stops = replace(process.pod, disruption=words, delete_by=delete_by), 100
+    assert (run.run(101).run(115).history(), reasons(run)) == (["own"], ["TrainerNeedsDevice"])
 
 
 def test_a_sweep_takes_as_many_devices_as_its_deadline_needs():

@@ -62,10 +62,11 @@ def eviction_of(draft: TaskDraft, placement: Placement) -> Eviction | None:
         return report.eviction if report.ended or pod is None or pod.finished else None
     if placement.pod_uid is None and pod is not None:
         return because(EvictionReason.UNVERIFIED, "the operator cannot tell that it created this pod")
+    # The scheduler marks a pod first, and deletes it a moment later.
+    if placement.own_device and pod and "preempting" in pod.disruption:
+        return because(EvictionReason.TRAINER_NEEDS_DEVICE, pod.disruption)
     if placement.pod_uid is not None and (pod is None or pod.uid != placement.pod_uid or pod.delete_by):
-        preempted = placement.own_device and pod is not None and "preempting" in pod.disruption
-        cause = EvictionReason.TRAINER_NEEDS_DEVICE if preempted else EvictionReason.DELETED
-        return because(cause, (pod and pod.disruption) or "its pod was deleted")
+        return because(EvictionReason.DELETED, (pod and pod.disruption) or "its pod was deleted")
     if need := view.allowance.victims.get(placement.pod):
         return because(EvictionReason.TRAINER_NEEDS_QUOTA, need)
     if pod and pod.node_fault:
