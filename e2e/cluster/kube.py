@@ -140,8 +140,8 @@ def namespaces(release):
     """Makes namespaces. Afterwards, deleting what is in them must leave no pod and nothing frozen."""
     made = []
 
-    def make(security="restricted"):
-        kube = Kube(release.target, f"e2e-{secrets.token_hex(3)}")
+    def make(security="restricted", name=None):
+        kube = Kube(release.target, name or f"e2e-{secrets.token_hex(3)}")
         made.append(kube)
         kube.apply(namespace(kube.namespace, security, f"{LANE_LABEL}={release.lane}"))
         eventually(lambda: kube.get("serviceaccount", "default"), "the namespace's service account")

@@ -19,6 +19,7 @@ from e2e.cluster.kube import (
 )
 from e2e.harness.host import ROOT, STATE
 
+SHORT_OF_DISK = "e2e-short-of-disk"  # the one namespace whose side pods have a cap on storage
 _PLUGINS = {"/host/plugins": "/var/lib/kubelet/device-plugins"}
 _WORKLOADS = (
     "daemonset/probe",
@@ -89,7 +90,7 @@ class Release:
             nodeSelector={NODE_LABEL: "true"},
             # The nodes may share one machine's cores.
             cpu={"coresByNode": {node: [number % 2] for number, node in enumerate(self._all_nodes)}},
-            sideTasks={"memoryLimit": "2Gi"},
+            sideTasks={"memoryLimit": "2Gi", "namespaces": {SHORT_OF_DISK: {"ephemeralStorageLimit": "8Mi"}}},
             monitoring={"enabled": True},
             harvest={"enabled": True},
             operator={"nodeSelector": {LANE_LABEL: "0"}},

@@ -113,7 +113,8 @@ def test_a_trainer_takes_a_tasks_device_and_the_task_goes_on_in_its_bubbles_acro
 
     line = kube.json_log(last["pod"])[0]
     assert (line["done"] > own["steps"], line["digest"]) == (True, undisturbed_digest(0, line["done"]))
-    first, second = kube.status("st", name)["endedAttempts"]
+    # If the trainer was slow to warm up, a pod has queued for a device meanwhile.
+    first, *_, second = kube.status("st", name)["endedAttempts"]
     assert (first["reason"], second["reason"]) == ("TrainerNeedsDevice", "Edited")
     assert f'"done": {line["done"] - 1},' in second["log"], "its very last line"
     assert '"digest"' in first["log"]

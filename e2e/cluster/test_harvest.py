@@ -1,5 +1,7 @@
 """Real torch pipelines on two nodes."""
 
+import re
+
 import pytest
 import yaml
 
@@ -18,17 +20,16 @@ SLOW_SECONDS = 400
 
 
 @pytest.fixture
-def example(cpu, kube):
-    """Reads an example, and gives it this run's image and this machine's torch."""
+def adapt(cpu, kube):
+    """Gives a resource this run's image and this machine's torch."""
     if cpu.target.packages_dir:
         kube.apply(*manifests.volume(kube.namespace, "packages", cpu.target.packages_dir))
 
-    def read(file, *more_arguments):
-        resource = yaml.safe_load((ROOT / "examples" / file).read_text())
+    def adapted(resource):
         template = resource["spec"]["template"]
         (container,) = template["spec"]["containers"]
         container["image"] = cpu.image("freeride-workloads")
-        container["args"] += more_arguments
+        container.setdefault("securityContext", manifests.RESTRICTED)
         if cpu.target.packages_dir:
             manifests.mount(template, "packages", "/packages", manifests.claim("packages"))
             container["volumeMounts"][-1]["readOnly"] = True
@@ -36,6 +37,16 @@ def example(cpu, kube):
         if "harvest" in resource["spec"]:
             resource["spec"]["harvest"] |= manifests.LENIENT
         return resource
+
+    return adapted
+
+
+@pytest.fixture
+def example(adapt):
+    def read(file, *more_arguments):
+        resource = yaml.safe_load((ROOT / "examples" / file).read_text())
+        manifests.main_container(resource)["args"] += more_arguments
+        return adapt(resource)
 
     return read
 
@@ -98,3 +109,21 @@ def test_a_torchrun_script_is_harvested_with_nothing_of_freeride_in_its_image(ku
 
     assert kube.await_complete("rider", SLOW_SECONDS)["lastPlacement"]["job"] == f"{kube.namespace}/gpt"
     assert_is_supplied(kube, kube.status("ptj", "gpt")["workers"][0]["pod"])
+
+
+@pytest.mark.slow
+def test_the_readmes_task_goes_from_apply_to_its_result(kube, adapt, example, plugin):
+    readme = (ROOT / "README.md").read_text()
+    task = adapt(yaml.safe_load(re.search(r"```yaml\n(.*?)```", readme, re.DOTALL)[1]))
+    kube.apply(example("gpt.yaml", "--schedule=gpipe", "--micro-batches=1"))
+    kube.await_stages("gpt", 2)
+
+    print(kube.apply(task))
+
+    eventually(lambda: kube.status("st", "resnet18")["progressPercent"] >= 25, "its progress", 900)
+    table = kube("get", "st")
+    log = plugin("logs", "resnet18", "--follow", f"--namespace={kube.namespace}")
+    print(table, log, kube("get", "st", "-o=wide"), sep="")
+    assert table.splitlines()[0].split() in [line.split() for line in readme.splitlines()]
+    assert re.search(r"^resnet18: 500 steps; loss went from", log, re.MULTILINE)
+    assert kube.await_complete("resnet18")["paidSeconds"] == 0

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("cpu")
 # It ends ten steps after its eviction.
 ITEMS = """
 import os, time, freeride
-mark = "/checkpoints/" + os.environ["NAME"]
+mark = "/checkpoints/" + os.environ["NAME"] + ".mark"
 try:
     for step in freeride.steps(range(10**6), resume=True):
         print("step", step, flush=True)

@@ -1,9 +1,10 @@
-"""Side tasks in namespaces with a ResourceQuota or a LimitRange."""
+"""Side tasks in namespaces with a ResourceQuota, a LimitRange or a cap of the chart's."""
 
 import pytest
 
 from e2e.cluster.kube import condition, eventually
-from e2e.cluster.manifests import main_container, resource, selecting, stateful_set
+from e2e.cluster.manifests import main_container, mount, resource, selecting, stateful_set
+from e2e.cluster.release import SHORT_OF_DISK
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -97,3 +98,20 @@ def test_a_limit_range_sets_a_side_pods_memory_in_place_of_the_chart(kube, light
     pod = kube.get("pod", kube.await_complete("rider")["lastPlacement"]["pod"])
 
     assert pod["spec"]["containers"][0]["resources"]["limits"]["memory"] == "640Mi"
+
+
+@pytest.mark.slow
+def test_a_side_pod_that_passes_its_namespaces_cap_on_storage_fails_and_training_goes_on(
+    new_namespace, light
+):
+    kube = new_namespace(name=SHORT_OF_DISK)
+    task = light.task("hoarder", backoffLimit=0)
+    main_container(task)["command"] = ["sh", "-c", "head -c 16M /dev/zero >/scratch/data; exec sleep 3600"]
+    mount(task["spec"]["template"], "scratch", "/scratch", {"emptyDir": {}})
+    kube.apply(light.job("job"), task)
+    (stage,) = kube.await_stages("job", 1)
+
+    failure = eventually(lambda: condition(kube.get("st", "hoarder"), "Failed"), "the kubelet to notice", 240)
+
+    assert "8Mi" in failure["message"]
+    kube.await_training(stage["pod"])

@@ -43,7 +43,7 @@ def checkpoints(user, target):
 def test_a_task_with_a_deadline_loses_its_trainer_and_finishes_in_time_on_a_gpu_of_its_own(
     checkpoints, evaluating, user, report
 ):
-    steps, allowed = (15_000, 120) if user.on_gpu else (30_000, 400)
+    steps, allowed = (7_000, 75) if user.on_gpu else (20_000, 150)
     spec = {
         "gpuMemory": "4Gi" if user.on_gpu else "1Gi",
         "backoffLimit": 0,

@@ -26,9 +26,11 @@ _STARTED = time.monotonic()
 _OWNER = STATE / "owner"
 _TESTS = ROOT / "e2e" / "cluster"
 # These change the chart or stop its pods, so nothing runs beside them.
-_EXCLUSIVE = [_TESTS / name for name in ("faults", "test_release.py", "test_nvidia.py")]
+_EXCLUSIVE = [_TESTS / name for name in ("faults", "test_release.py", "test_nvidia.py", "test_parking.py")]
 # About half of the rest, by time.
-_SECOND_LANE = [_TESTS / name for name in ("test_harvest.py", "test_monitoring.py", "test_plugin.py")]
+_SECOND_LANE = [
+    _TESTS / f"test_{name}.py" for name in ("harvest", "monitoring", "plugin", "deadlines", "logs")
+]
 _QUICK_OR_CI = "-m=not slow or ci"
 _GPU_TESTS = ROOT / "e2e" / "gpu"
 

@@ -1,13 +1,11 @@
-"""Exact arithmetic on a large tensor, whose sum shows a step that was lost or repeated, or changed memory.
+"""Exact arithmetic on a large tensor, whose sum shows a step that was lost or repeated, or changed memory."""
 
-With a number of steps it uses the SDK. With none it knows nothing of FreeRide, and goes on for ever.
-"""
-
-import itertools
 import json
 import sys
 
 import torch
+
+import freeride
 
 FACTOR, MODULUS = 48271, 2**31 - 1
 
@@ -28,14 +26,10 @@ def main():
     on_gpu = torch.cuda.is_available()
     values = torch.arange(size(on_gpu), device="cuda" if on_gpu else "cpu")
     ballast = torch.ones((4096 if on_gpu else 64,) * 2, device=values.device)
-    steps, last = itertools.count(), 0
-    if sys.argv[1:]:
-        import freeride
-
-        last = int(sys.argv[1])
-        steps = freeride.steps(
-            range(last), lambda path: torch.save(values, path), lambda path: values.copy_(torch.load(path))
-        )
+    last = int(sys.argv[1])
+    steps = freeride.steps(
+        range(last), lambda path: torch.save(values, path), lambda path: values.copy_(torch.load(path))
+    )
     for step in steps:
         values.mul_(FACTOR).add_(step).remainder_(MODULUS)
         ballast @ ballast
