@@ -205,6 +205,15 @@ def test_work_waits_while_the_sidecar_is_away_and_finds_the_next_one(rig):
     assert process.wait() == 0
 
 
+def test_a_program_that_has_yet_to_meet_a_sidecar_sleeps(rig):
+    rig.environment["FREERIDE_SOCKET"] = str(rig.folder / "absent")
+    process = rig.start(
+        "threading.Thread(target=launch, args=[1], daemon=True).start()\n"
+        "began = time.process_time(); time.sleep(0.3); os._exit(time.process_time() - began > 0.03)"
+    )
+    assert (process.wait(), rig.work()) == (0, [])
+
+
 def test_without_a_sidecar_configured_the_program_just_runs(rig):
     del rig.environment["FREERIDE_SOCKET"]
     assert rig.start("launch(20)").wait() == 0

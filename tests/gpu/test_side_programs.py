@@ -34,8 +34,8 @@ COMPARED = {
     "embedding": (f"$PYTHON {KINDS}/embedding.py --layers 4 --steps 5", 3, 0),
     "triton": (f"$PYTHON {KINDS}/triton_products.py --steps 5", 2, 0),
     "torchrun": (f"$PYTHON {TORCHRUN} {KINDS}/triton_products.py --size 1024 --steps 5 | sort", 4, 0),
-    "jax": (f"$PYTHON {KINDS}/jax_training.py --batch 4096 --steps 10", 8, 1e-3),
-    "cudnn": (f"$PYTHON {KINDS}/cudnn_resnet.py --batch 32 --steps 3", 5, 1e-2),
+    "jax": (f"$PYTHON {KINDS}/jax_training.py --batch 4096 --steps 10", 8, 1e-4),
+    "cudnn": (f"$PYTHON {KINDS}/cudnn_resnet.py --batch 32 --steps 3", 5, 1e-3),
 }
 # The examples, with small models of random weights, and likewise by how much.
 EXAMPLES = {"generate": 0, "embed": 0, "lora": 1e-3, "jax_model": 1e-3}

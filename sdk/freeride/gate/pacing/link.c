@@ -65,7 +65,8 @@ void link_forget(void) {
 bool link_open(void) {
   path = getenv("FREERIDE_SOCKET");
   if (!path || !*path || !(path = strdup(path))) return false;
-  grant = mmap(NULL, PAGE_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  /* Writable, since a futex on anonymous memory that is not fails at once, and the waits would spin. */
+  grant = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   report = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   task_page = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (grant == MAP_FAILED || report == MAP_FAILED || task_page == MAP_FAILED) return false;
