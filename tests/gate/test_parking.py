@@ -372,3 +372,26 @@ def test_a_released_device_is_all_for_its_tasks_and_those_that_outlive_the_train
     assert [side(CHECK) for side in sides] == [side.digest for side in sides]
     assert machine.snapshot().state is DeviceState.READY
     assert [side.snapshot().eviction for side in sides] == [None, None]
+
+
+@in_ci
+def test_a_task_that_a_jump_has_displaced_comes_back_under_a_new_sidecar_too(machine):
+    side = filled(machine)
+    machine.trainer(f"free(allocate({BESIDE_A_CONTEXT} * MIB))")
+    assert side(CHECK) == side.digest
+    machine.node.retune(machine.node._harvest, TUNING)
+    machine.warm_up()
+    assert (side(CHECK), machine.snapshot().offered_bytes) == (side.digest, 0)
+
+
+@in_ci
+def test_a_process_that_starts_in_a_parked_task_takes_nothing_until_that_returns(machine):
+    side, other = filled(machine, quota=1024, suspend_mode=SuspendMode.GPU), machine.puppet()
+    have_alone(machine)
+    side(f"__import__('subprocess').Popen({other.command}).pid")
+    other.tell("start(), bool(allocate(MIB))")
+    accounts = machine.node.sidecar._harvesters[0].tasks[side.owner].parking.pages
+    until(lambda: len(accounts.pids) == 2 and accounts.obeyed)
+    assert (other.has_answered(), machine.held_by(side)) == (False, CONTEXT)
+    share_again(machine)
+    assert (other.answer(), side(CHECK)) == ((None, True), side.digest)

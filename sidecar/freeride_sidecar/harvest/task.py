@@ -121,7 +121,7 @@ class SideTask:
         parking = self.parking
         ended = parking.follow(now_ns)
         self.suspension.moves_memory = parking.moving and self.present
-        if ended:
+        if ended and parking.ordered_ns:
             log.debug("%s: moved in %.0f ms", self.spec.name, (now_ns - parking.ordered_ns) / 1e6)
         if ended and parking.reason is None:
             self._record(replace(self._entry, parked=None))
