@@ -11,7 +11,7 @@ from freeride.pages import AccountWord, Place
 from freeride_api.states import DeviceState, EvictionReason, SuspendMode
 from freeride_sidecar.harvest import parking as moves
 from freeride_sidecar.harvest import room
-from freeride_sidecar.model import Assignment, Trainer
+from freeride_sidecar.model import Assignment, Trainer, Usage
 from freeride_sidecar.scheduling import parking
 from tests.gate.shared_gpu import CONTEXT, QUOTA, TOTAL, TUNING, open_machine, program
 from tests.sidecar.rig import MIB
@@ -395,3 +395,38 @@ def test_a_process_that_starts_in_a_parked_task_takes_nothing_until_that_returns
     assert (other.has_answered(), machine.held_by(side)) == (False, CONTEXT)
     share_again(machine)
     assert (other.answer(), side(CHECK)) == ((None, True), side.digest)
+
+
+@in_ci
+@pytest.mark.parametrize("skew", [-128, 128])
+def test_a_trainer_sees_the_free_memory_of_a_run_alone_though_readings_in_a_move_disagree(
+    machine, monkeypatch, skew
+):
+    side = filled(machine)
+    assert machine.trainer("free_and_total()") == (ALONE, TOTAL)
+    stall_in(machine, side, "park")
+    true_usage = machine.gpu.usage
+
+    def usage(device, pids):
+        seen = true_usage(device, pids)
+        return Usage(seen.used_bytes + skew * MIB, seen.bytes_by_pid)
+
+    monkeypatch.setattr(machine.gpu, "usage", usage)
+    assert machine.trainer("allocate(2 * MIB) and free_and_total()") == (ALONE - 2, TOTAL)
+    machine.gpu.stall_copies(False)
+
+
+@in_ci
+def test_a_task_that_is_listed_while_it_is_still_in_cuinit_is_not_frozen_there(machine, monkeypatch):
+    """Beside this trainer, whose wait never ends, nothing would thaw a task that passes for ungated."""
+    side, true_usage = machine.side("by_nvml()"), machine.gpu.usage
+    pid = side.child.process.pid
+
+    def usage(device, pids):
+        seen = true_usage(device, pids)
+        return Usage(seen.used_bytes, {pid: MIB, **seen.bytes_by_pid})
+
+    monkeypatch.setattr(machine.gpu, "usage", usage)
+    until(lambda: side.snapshot().memory_bytes)
+    assert side(FILL)
+    assert side.snapshot().eviction is None

@@ -195,6 +195,10 @@ class Session:
         before, steps_before = _reported_seconds(self._snapshot()), len(side.trace.step_ends_ns())
 
         def finished() -> bool:
+            if isinstance(blocks, Loans) and (
+                why := node.task(side.owner).eviction
+            ):  # the rest takes minutes
+                raise UserError(f"{side.task} was stopped: {why.message}\n{side.errors}".rstrip())
             latest = self._latest()
             self.progress(latest - began, blocks.end - began)
             # An observed trainer tells of an iteration only after the next one's wait.

@@ -60,6 +60,11 @@ class Parking:
         return bool(self._users) and self._users <= self.backed
 
     @property
+    def connected(self) -> bool:
+        """Whether each of its processes that has the device open has the pages now."""
+        return bool(self._users) and self._users <= self.pages.pids
+
+    @property
     def movable_bytes(self) -> int:
         return self.pages.total(AccountWord.TAKEN)
 
@@ -116,6 +121,8 @@ class Parking:
         extra_bytes = max(used_bytes - self.pages.total(AccountWord.RESIDENT), 0) if still and known else None
         self._sample = changes, extra_bytes
         if extra_bytes is not None and earlier_bytes is not None:  # NVML's list may lag behind a free
+            if self.reason and self._measurements:  # for longer after a large one, and it cannot grow now
+                extra_bytes = min(extra_bytes, self.residue_bytes or extra_bytes)
             self.residue_bytes, self._measurements = min(extra_bytes, earlier_bytes), self._measurements + 1
             self.pages.write(OrderWord.UNCOUNTED, self.residue_bytes)
             self.pages.write(OrderWord.MEASUREMENTS, self._measurements)

@@ -13,6 +13,7 @@ from freeride_sidecar.scheduling.recalls import Recall, Step, next_step
 
 _ANSWER_WITHIN_NS = 1_000_000_000  # or the observer would take the sidecar for hung
 _DYING_PATIENCE_NS = 3_000_000_000  # after which another task is killed too
+_SETTLING_NS = 200_000_000  # well within the observer's patience
 _ANSWERS = {Step.WAIT: wire.WAIT, Step.RETRY: wire.RETRY, Step.GIVE_UP: wire.GIVE_UP}
 
 
@@ -43,7 +44,7 @@ class Recalls:
         """Takes the next step for each. The caller has the tasks act on it."""
         for connection, question in list(self.questions.items()):
             if question.wanted_bytes is None:
-                answer = self._free(question)
+                answer = self._free(question, now_ns)
             else:
                 answer = self._recall(question, question.wanted_bytes, arbiter, now_ns)
             if answer is not None:
@@ -53,14 +54,18 @@ class Recalls:
                 self.waited_ns += waited_ns
                 arbiter.charge_recall(waited_ns)
 
-    def _free(self, question: Question) -> dict[str, object] | None:
+    def _free(self, question: Question, now_ns: int) -> dict[str, object] | None:
         room, memory = self._room, self._room.memory
         if not room.present:
             return {"free": 0}  # the observer takes the larger of this and the driver's
         if room.read_ns < question.asked_ns:
             return None
-        most_bytes = memory.total_bytes - memory.trainer_bytes - memory.other_bytes
-        return {"free": max(min(memory.free_bytes + room.side_bytes, most_bytes), 0)}
+        unsure = room.foreign_bytes is None or room.foreign_is_changing
+        if unsure and now_ns - question.asked_ns < _SETTLING_NS:
+            return None
+        if room.foreign_bytes is None:
+            return {"free": 0}
+        return {"free": max(memory.total_bytes - memory.trainer_bytes - max(room.foreign_bytes, 0), 0)}
 
     def _recall(
         self, question: Question, wanted_bytes: int, arbiter: Arbiter, now_ns: int

@@ -28,6 +28,8 @@ class Room:
     def __init__(self, training: Training, tasks: Mapping[str, SideTask], ledger: Ledger) -> None:
         self.read_ns = 0  # when the last good reading began
         self.released_ns = 0  # when a side task was last seen to have given memory back
+        self.foreign_bytes: int | None = None  # neither the trainer's nor a side task's
+        self._last_foreign_bytes: int | None = None
         self._training, self._tasks, self._ledger = training, tasks, ledger
         self._tracker = MemoryTracker(training.device.total_bytes)
         self._lulls = Lulls(training.device.total_bytes)
@@ -51,6 +53,10 @@ class Room:
     def draining(self) -> bool:
         """Whether the driver has yet to take back an ended task's memory."""
         return not self._tracker.given_back and self.read_ns - self._death_ns < RETURN_PATIENCE_NS
+
+    @property
+    def foreign_is_changing(self) -> bool:
+        return self._last_foreign_bytes not in (None, self.foreign_bytes)
 
     @property
     def emptied(self) -> bool:
@@ -99,6 +105,7 @@ class Room:
         if training.ranks and not training.exclusions:
             recalled_bytes = self._recalled_bytes if now_ns < self._recalled_until_ns else 0
             self._lulls.see(max(trainer_bytes, recalled_bytes), now_ns)
+        self._follow_foreign(reading.usage.used_bytes - trainer_bytes - self.side_bytes)
         self._record(reading.live_trainer_pids)
         holdings = [self._holding(task) for task in self.present]
         verdicts = evictions.for_memory(self.memory, training.harvest, holdings, bool(training.observers))
@@ -145,6 +152,13 @@ class Room:
                 now_ns - (task.stranded_since_ns or now_ns), task.parking.reason
             ):
                 task.evict(verdict, now_ns)
+
+    def _follow_foreign(self, seen_bytes: int) -> None:
+        """NVML's total and its processes are read at different moments, so it takes two still readings."""
+        still = not self.draining and not any(map(self._unsettled, self.present))
+        if still and seen_bytes == self._last_foreign_bytes:
+            self.foreign_bytes = seen_bytes
+        self._last_foreign_bytes = seen_bytes if still else None
 
     def _unsettled(self, task: SideTask) -> bool:
         return task.parking.moving or task.parking.ended_ns > self.read_ns

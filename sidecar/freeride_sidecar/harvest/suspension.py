@@ -44,7 +44,7 @@ class Suspension:
         self.parted_gate: Gate | None = None  # what paused it until its program began to exit
         self.granted_ns = 0
         self.moves_memory = False  # which its own gates do, so it must be thawed
-        self.awaits_gate = False  # one that holds its work, but cannot connect again while frozen
+        self.awaits_gate = False  # one that holds its work, but cannot connect while frozen
         self._work = Work(inherited)
         self._name, self._queues_work = name, queues_work
         self._on_device: frozenset[int] | None = None if inherited else frozenset()

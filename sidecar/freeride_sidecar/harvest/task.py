@@ -24,7 +24,7 @@ from freeride_sidecar.scheduling.grants import Claim
 log = logging.getLogger(__name__)
 
 _NEVER = 1 << 63
-_RECONNECTING_NS = 2_000_000_000
+_CONNECTING_NS = 30_000_000_000  # a first cuInit waits for MPS to start its server
 _FITTING_PART = 0.85  # of the longest bubble
 
 
@@ -44,7 +44,7 @@ class SideTask:
         self._killer: threading.Thread | None = None
         self._kill_facts = ending.Facts()
         self._fitted_in_iteration = 0
-        self._gate_due_ns = _NEVER if earlier.backed_pids else 0  # to call this sidecar, if it is inherited
+        self._gate_due_ns = _NEVER
         self.absence: Absence | None = None
         self.stranded_since_ns: int | None = None  # parked, with a quota that the device does not offer
         self.parking = Parking(earlier.parked, earlier.backed_pids)
@@ -123,11 +123,10 @@ class SideTask:
         parking = self.parking
         ended = parking.follow(now_ns)
         self.suspension.moves_memory = parking.moving and self.present
-        if ended:
-            self._gate_due_ns = min(self._gate_due_ns, now_ns + _RECONNECTING_NS)
-        self.suspension.awaits_gate = (
-            now_ns < self._gate_due_ns and parking.enforced and self.suspension.gate is not Gate.LAUNCH
-        )
+        # A gate calls for its memory first: before cuInit, and of a new sidecar.
+        half_connected = self.suspension.gate is not Gate.LAUNCH and parking.connected
+        self._gate_due_ns = min(self._gate_due_ns, now_ns + _CONNECTING_NS) if half_connected else _NEVER
+        self.suspension.awaits_gate = half_connected and now_ns < self._gate_due_ns
         if ended and parking.ordered_ns:
             log.debug("%s: moved in %.0f ms", self.spec.name, (now_ns - parking.ordered_ns) / 1e6)
         if ended and parking.reason is None:
