@@ -2,15 +2,15 @@
 
 import re
 import subprocess
-import sysconfig
+import sys
 from pathlib import Path
 
 import pytest
 
 from freeride import gate
 
-HEADER = Path(sysconfig.get_path("purelib"), "nvidia/cu13/include/cudaTypedefs.h")
-pytestmark = pytest.mark.skipif(not HEADER.exists(), reason="needs CUDA 13's headers")
+HEADER = next((h for each in sys.path for h in Path(each).glob("nvidia/cu13/include/cudaTypedefs.h")), None)
+pytestmark = pytest.mark.skipif(HEADER is None, reason="needs CUDA 13's headers")
 QUEUES_WORK = r"cu(Launch|Memcpy|Memset|GraphLaunch|StreamWait|StreamWrite|MemPrefetch)(?!.*MultiDevice)"
 
 
