@@ -22,8 +22,8 @@ def pod_of_process(pid: int, proc: Path = Path("/proc")) -> str | None:
         paths = paths_of(pid, proc)
     except OSError:
         return None
-    # Where a v1 freezer exists, every runtime puts pods in it; only some also use the v2 hierarchy beside it.
-    return pod_uid(paths.get(1, paths.get(2, "")))
+    # A runtime that sees a v1 freezer puts pods in it. One that sees only v2 leaves them at its root.
+    return pod_uid(paths.get(1, "")) or pod_uid(paths.get(2, ""))
 
 
 def is_in_container(container_id: str, pid: int, proc: Path = Path("/proc")) -> bool:

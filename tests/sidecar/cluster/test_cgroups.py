@@ -34,6 +34,7 @@ def test_a_process_is_traced_to_its_pod_under_v2_and_v1(tmp_path, path):
     for pid, lines in {
         1: f"0::/{path}\n",
         2: f"7:cpu,cpuacct:/\n6:freezer:/{path}\n0::/system.slice\n",
+        3: f"6:freezer:/\n0::/{path}\n",
     }.items():
         (make(tmp_path / str(pid), "cgroup") / "cgroup").write_text(lines)
         assert pod_of_process(pid, tmp_path) == UID
