@@ -8,6 +8,7 @@ from pathlib import Path
 from e2e.cluster import manifests
 
 MOUNT = "/shared"
+_FAILURE = re.compile("Traceback|not found|error while loading|Permission denied")
 TRAINER = f"""
 import os, signal, sys, time
 import freeride
@@ -74,7 +75,7 @@ class Shared:
             return [name for name in names if self.output(name).count(".") >= wanted[name]]
 
         def failed():
-            return [name for name in names if re.search("Traceback|not found", self.output(name, "errors"))]
+            return [name for name in names if _FAILURE.search(self.output(name, "errors"))]
 
         soon(lambda: {*working(), *failed()} == set(names), seconds)
         return working()

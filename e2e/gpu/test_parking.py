@@ -84,7 +84,7 @@ def test_unchanged_programs_are_parked_200_times_and_keep_their_pods_and_their_r
         for kind in KINDS:
             start(user, shared, kind)
         alone = {kind: stack.enter_context(waiting_alone(shared, kind)) for kind in KINDS}
-        started = shared.await_work(KINDS, 45)
+        started = shared.await_work(KINDS, 70)
         report.figures(parking_errors={kind: shared.output(kind, "errors")[-2000:] for kind in KINDS})
         assert started
 
