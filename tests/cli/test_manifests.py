@@ -143,6 +143,7 @@ def test_no_field_of_the_resource_passes_for_a_typo_and_those_without_effect_are
         (manifest({"env": [{"name": "FREERIDE_SOCKET"}]}), "must not start with"),
         (manifest({"env": [{"name": "A_SECRET", "valueFrom": {}}]}), "export A_SECRET instead"),
         (manifest(completion=4), "did you mean completions?"),
+        (manifest(park="Never"), "spec.park is not a field"),
         (manifest(completions=10**6), "spec.completions is 1000000; it must be from 1 to 100000"),
         (manifest(maxFailedIndexes=1), "needs backoffLimitPerIndex"),
         (manifest(gpuMemory="1GB"), "spec.gpuMemory: '1GB' is not an amount of memory"),

@@ -318,6 +318,7 @@ def test_a_move_that_hangs_ends_in_a_kill_and_the_trainer_goes_on(machine, monke
     machine.gpu.stall_copies(True)
     machine.trainer(f"allocate({BESIDE_A_CONTEXT} * MIB)")
     assert "its memory did not move in time" in side.await_eviction().message
+    assert side.snapshot().parks == 0
 
 
 @in_ci

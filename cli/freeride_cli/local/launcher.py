@@ -94,9 +94,11 @@ class Launcher:
         if self._released_at is None:
             self.history.observe(devices, now)
         snapshots = {task.owner: task for device in devices for task in device.tasks}
-        for side in (side for sweep in self.sweeps for side in sweep.open):
+        for sweep, side in ((each, side) for each in self.sweeps for side in each.open):
+            parks = sweep.task.settings.parks and self._node.machine.has_gpus
             if side.running and (snapshot := snapshots.get(side.running.owner)):
-                _tell_of_parking(side.running.snapshot, snapshot)
+                if parks and (news := news_of_parking(side.running.snapshot, snapshot)):
+                    log.info("%s %s", snapshot.name, news)
                 self._count_time(side, snapshot)
                 side.running.observe(snapshot, now)
         return devices
@@ -219,8 +221,13 @@ def _tell(sweep: Sweep, side: Side, again: bool) -> None:
     )
 
 
-def _tell_of_parking(before: TaskSnapshot | None, now: TaskSnapshot) -> None:
-    if bool(before and before.parked) != bool(now.parked) and now.parks <= _PARKS_TOLD:
-        log.info(
-            "%s is %s", now.name, f"parked: {now.parked.message}" if now.parked else "back on its device"
-        )
+def news_of_parking(before: TaskSnapshot | None, now: TaskSnapshot) -> str:
+    """What a user should hear of a task that is meant to be parked. An eviction tells its own story."""
+    if now.eviction or now.ended:
+        return ""
+    if now.cannot_park and not (before and before.cannot_park):
+        return f"cannot be parked, and would be evicted instead: {now.cannot_park}"
+    if now.parked and not (before and (before.parked or before.parks >= _PARKS_TOLD)):
+        return f"is being parked: {now.parked.message}"
+    back = before and before.parked and not now.parked and now.parks <= _PARKS_TOLD
+    return "is back on its device" if back else ""

@@ -38,6 +38,7 @@ SPEC_FIELDS = (
     "parking",
     "checkpoint",
 )
+_CLUSTER_FIELDS = ("jobSelector", "fallback", "suspend", "activeDeadlineSeconds", "ttlSecondsAfterFinished")
 _CHECKPOINT_FIELDS = ("path", "interval", "grace", "resumeChanged")
 _CONTAINER_FIELDS = ("name", "image", "command", "args", "workingDir", "env", "envFrom", "volumeMounts")
 
@@ -65,6 +66,8 @@ def _manifest(task: Fields, others: Sequence[Fields], settings: SideSettings, pl
         task.refuse("metadata.name", "must be at most 63 lowercase letters, digits, dots and hyphens")
     task = Fields(task.values, f"{task.source}: {name}")
     spec = task.child("spec")
+    for field in spec.others((*SPEC_FIELDS, *_CLUSTER_FIELDS)):
+        spec.refuse(field, f"is not a field; those used here are {', '.join(SPEC_FIELDS)}")
     unused = [f"spec.{field}" for field in spec.others(SPEC_FIELDS)]
     unused += [f"spec.checkpoint.{field}" for field in spec.child("checkpoint").others(_CHECKPOINT_FIELDS)]
     pod = spec.child("template").child("spec")

@@ -31,6 +31,7 @@ class Parking:
         self.moving = bool(backed)  # for which it must be thawed
         self.new = not backed and reason is None
         self.parks = self.ordered_ns = self.ended_ns = self.residue_bytes = 0
+        self._uncounted = False  # a park, until its memory has reached the host
         self._users = backed  # the living processes that have the device open
         self._host_bytes = self._measurements = self._followed_ns = 0
         self._patience_ns = _PATIENCE_NS
@@ -129,7 +130,7 @@ class Parking:
 
     def order(self, reason: Eviction | None, now_ns: int) -> None:
         """Parks it for that reason, or without one, returns it."""
-        self.parks += reason is not None and self.reason is None
+        self._uncounted |= reason is not None and self.reason is None
         self.reason, self.away = reason or self.reason, reason is not None
         self.moving, self.ordered_ns, self._followed_ns = True, now_ns, now_ns
         self._patience_ns = (
@@ -153,6 +154,8 @@ class Parking:
         if not (self.pages.obeyed and self._users & self.backed <= self.pages.pids):
             return False
         self.moving, self.ended_ns = False, now_ns
+        if self._uncounted and self.parked and self.parked_bytes:
+            self.parks, self._uncounted = self.parks + 1, False
         if not self.away and Place.HOST in self.pages.each(AccountWord.PLACE) and self.reason:
             self.order(self.reason, now_ns)  # the device had no room after all
         elif not self.away:
