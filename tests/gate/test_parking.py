@@ -1,5 +1,7 @@
 """Side tasks' memory, with the real gate, observer, sidecar and warden on the stand-in driver."""
 
+import os
+import signal
 import subprocess
 import time
 from dataclasses import replace
@@ -13,6 +15,7 @@ from freeride_sidecar.harvest import parking as moves
 from freeride_sidecar.harvest import room
 from freeride_sidecar.model import Assignment, Trainer, Usage
 from freeride_sidecar.scheduling import parking
+from freeride_sidecar.scheduling.evictions import RECALLED_UNSEEN
 from tests.gate.shared_gpu import CONTEXT, QUOTA, TOTAL, TUNING, open_machine, program
 from tests.sidecar.rig import MIB
 from tests.waiting import until
@@ -221,7 +224,7 @@ def test_what_cannot_be_parked_is_evicted_for_the_trainer_and_says_why(machine, 
     machine.trainer(f"allocate({ALONE - 100} * MIB)")
     eviction = side.await_eviction()
     assert eviction.reason in (EvictionReason.MEMORY_PRESSURE, EvictionReason.OFFER_SHRANK)
-    assert why in eviction.message
+    assert why in eviction.message and why in side.snapshot().cannot_park
 
 
 @in_ci
@@ -431,3 +434,29 @@ def test_a_task_that_is_listed_while_it_is_still_in_cuinit_is_not_frozen_there(m
     until(lambda: side.snapshot().memory_bytes)
     assert side(FILL)
     assert side.snapshot().eviction is None
+
+
+@in_ci
+def test_a_parked_task_that_is_stopped_loses_nothing_by_missing_its_return(machine, monkeypatch):
+    side = filled(machine, suspend_mode=SuspendMode.GPU)
+    have_alone(machine)
+    place = machine.node.sidecar._harvesters[0].tasks[side.owner].parking
+    monkeypatch.setattr(type(side.child.group), "thaw", lambda _: None)  # without cgroups it is SIGCONT
+    os.kill(side.child.process.pid, signal.SIGSTOP)
+    monkeypatch.setattr(moves, "_PATIENCE_NS", 50_000_000)
+    parked_ns = place.ended_ns
+    share_again(machine)
+    until(lambda: place.ended_ns > parked_ns or side.snapshot().eviction)
+    monkeypatch.undo()
+    os.kill(side.child.process.pid, signal.SIGCONT)
+    assert side.snapshot().eviction is None
+    assert side(CHECK) == side.digest
+
+
+@in_ci
+def test_an_eviction_by_the_warden_outlasts_what_a_stopped_sidecar_records_next(machine):
+    side = filled(machine)
+    task = machine.node.sidecar._harvesters[0].tasks[side.owner]
+    task._ledger.write(replace(task._entry, eviction=RECALLED_UNSEEN.eviction))
+    exclude(machine)
+    until(lambda: side.snapshot().eviction == RECALLED_UNSEEN.eviction)

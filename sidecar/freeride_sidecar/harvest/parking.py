@@ -151,7 +151,9 @@ class Parking:
         # A longer gap is the sidecar's own absence, in which the warden has frozen the task.
         self._patience_ns -= min(now_ns - self._followed_ns, LONGEST_READING_GAP_NS)
         self._followed_ns = now_ns
-        if not (self.pages.obeyed and self._users & self.backed <= self.pages.pids):
+        if self.overdue and self.reason and self._is_on_the_host:  # it is stopped, and in nobody's way
+            self.order(self.reason, now_ns)
+        elif not (self.pages.obeyed and self._users & self.backed <= self.pages.pids):
             return False
         self.moving, self.ended_ns = False, now_ns
         if self._uncounted and self.parked and self.parked_bytes:
@@ -161,6 +163,11 @@ class Parking:
         elif not self.away:
             self.reason = None
         return True
+
+    @property
+    def _is_on_the_host(self) -> bool:
+        places = set(self.pages.each(AccountWord.PLACE))
+        return self.connected and places == {Place.HOST} and not self.pages.total(AccountWord.RESIDENT)
 
     @property
     def _usual_patience_ns(self) -> int:

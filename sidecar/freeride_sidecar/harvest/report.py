@@ -111,7 +111,7 @@ def _of_task(task: SideTask) -> TaskSnapshot:
         parked=None if ended else task.parking.reason,
         parks=task.parking.parks,
         parked_bytes=task.parking.parked_bytes,
-        cannot_park=task.parking.obstacle,
+        cannot_park=task.last_obstacle or task.parking.obstacle,
         quota_ceiling_bytes=task.parking.ceiling_bytes,
     )
 

@@ -45,6 +45,7 @@ class SideTask:
         self._kill_facts = ending.Facts()
         self._fitted_in_iteration = 0
         self._gate_due_ns = _NEVER
+        self.last_obstacle = ""  # to parking, when it was evicted
         self.absence: Absence | None = None
         self.stranded_since_ns: int | None = None  # parked, with a quota that the device does not offer
         self.parking = Parking(earlier.parked, earlier.backed_pids)
@@ -141,6 +142,7 @@ class SideTask:
         if self.eviction is None:
             if self.phase is Phase.ENDED or (group and not group.pids()):  # its own exit came first
                 return
+            self.last_obstacle = self.parking.obstacle
             if verdict.reason in evictions.PARKING_REASONS and self.spec.host_bytes and not self.can_park:
                 verdict = replace(
                     verdict, message=f"{verdict.message}; it cannot be parked: {self.parking.obstacle}"
@@ -247,6 +249,9 @@ class SideTask:
 
     def _record(self, entry: Entry) -> None:
         if entry != self._entry:
+            # The warden may have evicted it, while we were stopped.
+            if entry.eviction is None and (stored := self._ledger.read(entry.owner)):
+                entry = replace(entry, eviction=stored.eviction)
             moved, self._entry = entry.address != self._entry.address, entry
             if (problem := self._ledger.write(entry)) and moved:
                 self._unrecorded = problem
