@@ -112,6 +112,7 @@ class Task:
     namespace: str = ""  # among equal priorities, each gets the same bubble time
     host_bytes: int = 0  # of the host's memory, to park its own in; with none it is never parked
     outlives_trainer: bool = False  # the trainer's end leaves it a moment for the device to be released
+    stays_parked: bool = False  # however long its device has no room, since an eviction would gain it nothing
 
 
 @dataclass(frozen=True)

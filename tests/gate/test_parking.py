@@ -14,8 +14,7 @@ from freeride_api.states import DeviceState, EvictionReason, SuspendMode
 from freeride_sidecar.harvest import parking as moves
 from freeride_sidecar.harvest import room
 from freeride_sidecar.model import Assignment, Trainer, Usage
-from freeride_sidecar.scheduling import parking
-from freeride_sidecar.scheduling.evictions import RECALLED_UNSEEN
+from freeride_sidecar.scheduling import evictions, parking
 from tests.gate.shared_gpu import CONTEXT, QUOTA, TOTAL, TUNING, open_machine, program
 from tests.sidecar.rig import MIB
 from tests.waiting import until
@@ -213,6 +212,7 @@ def test_a_task_is_parked_in_the_middle_of_a_capture_without_breaking_it(machine
         ("made('cuMemExportToShareableHandle', create(2 * MIB), 1, 0)", {}, "it has exported memory"),
         ("allocate(MIB)", {"environment": {"GPU_WITHOUT_VMM": "1"}}, "not virtual"),
         ("allocate(MIB)", {"environment": {"GPU_PINS_NOTHING": "1"}}, "the host is short of memory"),
+        ("__import__('resource').setrlimit(9, (1 << 40,) * 2), allocate(MIB)", {}, "a ulimit binds"),
         ("allocate(99 * MIB)", {"host_bytes": 32 * MIB}, "it holds 100Mi, and has 32Mi of the host's"),
         ("allocate(MIB)", {"gated": False}, "without the launch gate"),
         ("made('cuModuleLoadData', 1500 * MIB)", {"quota": 2048}, "1.7Gi of its memory is the driver's own"),
@@ -457,6 +457,16 @@ def test_a_parked_task_that_is_stopped_loses_nothing_by_missing_its_return(machi
 def test_an_eviction_by_the_warden_outlasts_what_a_stopped_sidecar_records_next(machine):
     side = filled(machine)
     task = machine.node.sidecar._harvesters[0].tasks[side.owner]
-    task._ledger.write(replace(task._entry, eviction=RECALLED_UNSEEN.eviction))
+    task._ledger.write(replace(task._entry, eviction=evictions.RECALLED_UNSEEN.eviction))
     exclude(machine)
-    until(lambda: side.snapshot().eviction == RECALLED_UNSEEN.eviction)
+    until(lambda: side.snapshot().eviction == evictions.RECALLED_UNSEEN.eviction)
+
+
+@in_ci
+def test_a_task_with_no_room_for_long_is_evicted_unless_it_has_nowhere_else_to_go(machine, monkeypatch):
+    monkeypatch.setattr(evictions, "_PARKED_PATIENCE_NS", 1)
+    goes, stays = filled(machine), filled(machine, stays_parked=True)
+    machine.trainer(f"(big := allocate({BESIDE_A_CONTEXT - CONTEXT} * MIB))")
+    assert "it was parked for" in goes.await_eviction().message
+    machine.trainer("free(big)")
+    assert (stays(CHECK), stays.snapshot().eviction) == (stays.digest, None)

@@ -84,6 +84,8 @@ def run(
         raise UserError(
             "--lend-memory needs --waits All, since only the observer gets the memory back in time"
         )
+    if lend_memory and parking is Parking.NEVER and not side_file:
+        raise UserError("--lend-memory needs --parking Auto, since only a task that can be parked may borrow")
     if finish and not (side or side_file):
         raise UserError("--finish needs --side or --side-file, or there is nothing to finish")
     progress_seconds = (

@@ -227,7 +227,10 @@ def news_of_parking(before: TaskSnapshot | None, now: TaskSnapshot) -> str:
         return ""
     if now.cannot_park and not (before and before.cannot_park):
         return f"cannot be parked, and would be evicted instead: {now.cannot_park}"
+    if now.parked and now.parked.reason is EvictionReason.TRAINER_ENDED:  # as at the end of every run
+        return ""
     if now.parked and not (before and (before.parked or before.parks >= _PARKS_TOLD)):
         return f"is being parked: {now.parked.message}"
-    back = before and before.parked and not now.parked and now.parks <= _PARKS_TOLD
+    told = before and before.parked and before.parked.reason is not EvictionReason.TRAINER_ENDED
+    back = told and not now.parked and now.parks <= _PARKS_TOLD
     return "is back on its device" if back else ""

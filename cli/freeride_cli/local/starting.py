@@ -40,6 +40,7 @@ def start(node: Node, sweep: Sweep, side: Side, place: Place, *, outlives_traine
             checkpoint_window_ns=settings.grace_ns,
             host_bytes=place.quota_bytes if settings.parks and machine.has_gpus else 0,
             outlives_trainer=outlives_trainer,
+            stays_parked=outlives_trainer or len(machine.visible_devices()) == 1,
         )
     )
     return Attempt(owner, child, time.monotonic())

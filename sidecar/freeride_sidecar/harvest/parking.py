@@ -94,7 +94,7 @@ class Parking:
                 f"it holds {size(self.movable_bytes)}, and has {size(self._host_bytes)} of the host's memory"
             )
         if worst == Obstacle.HOST:
-            return "the host is short of memory, or its driver will pin no more"
+            return "the host is short of memory, a ulimit binds that, or the driver will pin no more"
         if worst:
             return _OBSTACLES.get(worst, "its gate refuses")
         if self.residue_bytes > _RESIDUE_A_PROCESS * max(len(self._users), 1):

@@ -147,6 +147,7 @@ class Room:
         for task in movable:
             task.place(places[task.spec.owner], now_ns)
             stranded = task.parking.away and terms.ready and task.spec.memory_bytes > room_bytes
+            stranded = stranded and not task.spec.stays_parked
             task.stranded_since_ns = (task.stranded_since_ns or now_ns) if stranded else None
             if verdict := evictions.for_stranded(
                 now_ns - (task.stranded_since_ns or now_ns), task.parking.reason

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { MOST_PIECES = 1 << 15, PORTABLE = 1 };
@@ -32,7 +33,14 @@ static int64_t bytes_after(const char *text, const char *label) {
   return kibibytes * 1024;
 }
 
+/* Under such a limit, what we took would be missing for the program's own allocations. */
+static bool is_limited(int resource) {
+  struct rlimit limit;
+  return !getrlimit(resource, &limit) && limit.rlim_cur != RLIM_INFINITY;
+}
+
 static bool host_has_room(void) {
+  if (is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA)) return false;
   char text[512] = "";
   int file = open("/proc/meminfo", O_RDONLY | O_CLOEXEC);
   bool known = read(file, text, sizeof text - 1) > 0;
