@@ -9,9 +9,17 @@ from datetime import datetime
 import pytest
 
 from e2e.cluster.kube import condition, eventually
+from e2e.cluster.manifests import main_container
 from e2e.cluster.results import undisturbed_digest
 
 pytestmark = pytest.mark.usefixtures("cpu")
+
+SAVES_FOR_EVER = """
+import signal, time
+signal.signal(signal.SIGTERM, lambda *_: None)
+print("ready", flush=True)
+time.sleep(3600)
+"""
 
 
 @pytest.fixture
@@ -122,17 +130,20 @@ def test_a_trainer_takes_a_tasks_device_and_the_task_goes_on_in_its_bubbles_acro
 
 @pytest.mark.slow
 def test_a_guests_500_tasks_keep_the_owners_task_waiting_no_longer_than_one_grace(new_namespace, light):
-    owner, guest, grace_seconds = new_namespace(), new_namespace(), 20
+    owner, guest, grace_seconds = new_namespace(), new_namespace(), 30
     owner.apply(light.job("job", harvest={"allowNamespaces": [guest.namespace], "ownNamespaceFirst": True}))
     owner.await_stages("job", 1)
-    # They ignore SIGTERM, and so take all the time that they are given.
-    tasks = [light.task(f"guest-{number}", program="plain", priority=100) for number in range(500)]
+    tasks = [light.task(f"guest-{number}", priority=100) for number in range(500)]
     for each in tasks:
+        main_container(each)["command"] = ["python", "-c", SAVES_FOR_EVER]
         each["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = grace_seconds
     guest.apply(*tasks, options=["--server-side"])
-    eventually(
-        lambda: len(guest.list("pods", fields="status.phase=Running")) == 4, "the guests to take every slot"
-    )
+
+    def ready():
+        pods = guest.list("pods", fields="status.phase=Running")
+        return sum("ready" in guest("logs", pod["metadata"]["name"]) for pod in pods)
+
+    eventually(lambda: ready() == 4, "the guests to take every slot")
 
     owner.apply(light.task("ours", "--steps=200", priority=-5))
 
