@@ -465,8 +465,11 @@ def test_an_eviction_by_the_warden_outlasts_what_a_stopped_sidecar_records_next(
 @in_ci
 def test_a_task_with_no_room_for_long_is_evicted_unless_it_has_nowhere_else_to_go(machine, monkeypatch):
     monkeypatch.setattr(evictions, "_PARKED_PATIENCE_NS", 1)
+    # Or the moment before a slow trainer tries again passes for a lull, which with no budget is room enough.
+    monkeypatch.setattr(room, "RECALL_HOLD_NS", 60_000_000_000)
     goes, stays = filled(machine), filled(machine, stays_parked=True)
     machine.trainer(f"(big := allocate({BESIDE_A_CONTEXT - CONTEXT} * MIB))")
     assert "it was parked for" in goes.await_eviction().message
+    machine.node.sidecar._harvesters[0].room._recalled_until_ns = 0
     machine.trainer("free(big)")
     assert (stays(CHECK), stays.snapshot().eviction) == (stays.digest, None)
