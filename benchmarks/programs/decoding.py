@@ -11,9 +11,7 @@ torch.manual_seed(0)
 torch.set_default_device("cuda")
 torch.set_default_dtype(torch.bfloat16)
 torch.set_grad_enabled(False)
-torch.backends.cuda.enable_cudnn_sdp(
-    bool(settings.cudnn_attention)
-)  # torch does not count it as deterministic
+torch.backends.cuda.enable_cudnn_sdp(bool(settings.cudnn_attention))  # its results differ from run to run
 
 
 class Layer(nn.Module):
