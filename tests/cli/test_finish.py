@@ -53,6 +53,13 @@ def test_a_task_runs_though_the_trainer_ended_before_it_offered_a_bubble(tmp_pat
     assert (side["outcome"], (tmp_path / "log.total").read_text()) == ("Succeeded", "10")
 
 
+def test_nothing_is_finished_after_a_trainer_that_could_not_be_run_and_it_says_so(tmp_path):
+    with running(tmp_path, "--side", "touch ran", "--finish", train="exit 127") as run:
+        (side,) = run.report()["side_tasks"]
+    assert side["outcome"] == "NotStarted"
+    assert "--finish is left out" in run.said
+
+
 @pytest.mark.parametrize("after_the_trainer", [False, True])
 def test_a_signal_has_the_task_checkpoint_and_stop(tmp_path, after_the_trainer):
     options = ["--side", python(programs.COUNTING, "log", 10**6), "--checkpoint-dir", "ck", "--finish"]

@@ -117,8 +117,9 @@ def test_no_field_of_the_resource_passes_for_a_typo_and_those_without_effect_are
         {field.alias: None for field in model.model_fields.values()} for model in (TaskSpec, Checkpoint)
     )
     del spec["template"]
-    (note,) = read(manifest(**spec | {"checkpoint": checkpoint | {"path": "ck"}})).notes
+    note, path_note = read(manifest(**spec | {"checkpoint": checkpoint | {"path": "ck"}})).notes
     assert "spec.fallback" in note and "spec.parallelism" not in note
+    assert "on a cluster it must be on a volume" in path_note
 
 
 @pytest.mark.parametrize(
@@ -142,6 +143,14 @@ def test_no_field_of_the_resource_passes_for_a_typo_and_those_without_effect_are
         (manifest({"args": ["\0"]}), "args[0] holds a character"),
         (manifest({"env": [{"name": "FREERIDE_SOCKET"}]}), "must not start with"),
         (manifest({"env": [{"name": "A_SECRET", "valueFrom": {}}]}), "export A_SECRET instead"),
+        (manifest({"resources": {"limits": {"memory": "1GB"}}}), "limits.memory is wrong: '1GB' is not a"),
+        (manifest({"resources": {"limits": {"nvidia.com/gpu": 1}}}), "set spec.gpuMemory"),
+        (manifest({"resource": {}}), "did you mean resources?"),
+        (manifest({"imagePullPolicy": "always"}), "use Always or"),
+        (
+            manifest(pod={"volumes": [{"name": "v", "persistentVolumeClaim": {"claimname": "a"}}]}),
+            "did you mean claimName?",
+        ),
         (manifest(completion=4), "did you mean completions?"),
         (manifest(park="Never"), "spec.park is not a field"),
         (manifest(completions=10**6), "spec.completions is 1000000; it must be from 1 to 100000"),

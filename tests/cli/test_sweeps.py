@@ -56,6 +56,20 @@ def side_file(folder, script, **spec):
     return "--side-file", "task.yaml"
 
 
+@slow
+@ci
+def test_a_second_run_of_a_task_in_one_folder_is_refused_while_the_first_lasts(tmp_path):
+    options = side_file(tmp_path, "true")
+    second = [*RUN, "--train", "touch trained", *options]
+    with running(tmp_path, *options) as run:
+        run.hear("Succeeded")
+        refused = subprocess.run(second, cwd=tmp_path, capture_output=True, text=True)
+        assert "another run has job in freeride-tasks" in refused.stderr
+        assert not (tmp_path / "trained").exists()
+        run.report()
+    assert subprocess.run(second, cwd=tmp_path).returncode == 0
+
+
 def test_one_bad_index_ends_no_other_each_has_a_log_and_a_later_run_does_only_the_rest(tmp_path):
     script = "echo trial $(JOB_COMPLETION_INDEX); test $JOB_COMPLETION_INDEX != 1 -o -e mended"
     options = side_file(

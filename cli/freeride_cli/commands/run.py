@@ -1,5 +1,6 @@
 """`freeride run`: a trainer and side tasks on one machine."""
 
+import contextlib
 import signal
 from collections import Counter
 from pathlib import Path
@@ -143,9 +144,11 @@ def run(
         raise UserError(f"cannot start the trainer: {error.strerror}; see ulimit -a") from None
     code = training.wait(background.notice_loss)
     status = trainer.shell_status(code)
-    runs_on = (
-        finish and not training.was_interrupted(code) and status not in (126, 127)
-    )  # or it never started
+    runs_on = finish and not training.was_interrupted(code)
+    if runs_on and status in (126, 127):
+        runs_on = False
+        with contextlib.suppress(OSError):
+            typer.echo("freeride: --finish is left out, since --train could not be run", err=True)
     if runs_on:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTSTP})  # Ctrl-Z gives the prompt back
     interruption = background.finish(status, trainer.told_to_end, runs_on=runs_on)

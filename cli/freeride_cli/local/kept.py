@@ -29,7 +29,7 @@ def _file_at_risk(folder: Path) -> str:
 def _steps(task: TaskSnapshot, folder: Path | None, grace_ns: int) -> str:
     late = f"{task.message}; raise --checkpoint-grace" if task.message == out_of_time(grace_ns) else ""
     if task.interface is not Interface.ITERATIVE:
-        cause = late or "it does not checkpoint through freeride.steps or freeride.run"
+        cause = late or "it had not begun a loop of freeride.steps or freeride.run"
         return f"Only what it had saved by itself is kept: {cause}."
     steps, saved = task.steps, task.checkpointed_steps
     if saved and saved >= steps and folder is not None:

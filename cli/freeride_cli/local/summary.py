@@ -126,7 +126,8 @@ def _sweep(manifest: Json, sides: Sequence[Json]) -> Iterator[str]:
     )
     if manifest["failed_indexes"] and not manifest["message"]:
         counts += f"; failed: {manifest['failed_indexes']}"
-    yield f"{manifest['name']}: {manifest['outcome']} after {_time(sides)}: {manifest['message'] or counts}"
+    time = _time(sides) + (", summed over its indexes" if len(sides) > 1 else "")
+    yield f"{manifest['name']}: {manifest['outcome']} after {time}: {manifest['message'] or counts}"
     others = [side for side in sides if side["outcome"] != "Succeeded"]
     # One that has only just had its turn has nothing to tell, unless nothing could start.
     others = [side for side in others if side["outcome"] != "NotStarted" or side is sides[0]]

@@ -1,5 +1,8 @@
 """Reads every `--side-file`, and makes the folders and files that their tasks need."""
 
+import contextlib
+import fcntl
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,6 +25,7 @@ def prepare(
         raise UserError(f"--volume {name}: no task mounts it; they mount {', '.join(mounted) or 'none'}")
     for manifest in manifests:
         options.make_writable_folder("--side-dir", manifest.task.log_dir or side_dir)
+        _claim(side_dir, manifest.task.name)
     try:
         for mount in mounts:
             mount.write_files()
@@ -30,6 +34,18 @@ def prepare(
             f"--side-dir: cannot write {error.filename} ({error.strerror}); name another"
         ) from None
     return [manifest.task for manifest in manifests]
+
+
+def _claim(side_dir: Path, task: str) -> None:
+    """Until this process ends. A file system without locks is no reason to stop."""
+    with contextlib.suppress(OSError):
+        lock = os.open(side_dir / f".{task}.lock", os.O_WRONLY | os.O_CREAT, 0o666)
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"--side-dir: another run has {task} in {side_dir}; wait for it, or name another folder"
+            ) from None
 
 
 def _volume(option: str) -> tuple[str, Path]:

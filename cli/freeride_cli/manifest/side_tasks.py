@@ -13,6 +13,7 @@ from typing import Any
 
 from freeride_api import names
 from freeride_api.indexes import FailureLimits
+from freeride_api.quantity import parse_quantity
 from freeride_api.states import Parking, SuspendMode
 from freeride_cli.commands import options
 from freeride_cli.errors import UserError
@@ -75,7 +76,8 @@ def _manifest(task: Fields, others: Sequence[Fields], settings: SideSettings, pl
     if not pod.children("containers"):
         pod.refuse("containers", "is missing")
     container, *rest = pod.children("containers")
-    container.others(_CONTAINER_FIELDS)
+    container.others((*_CONTAINER_FIELDS, "resources", "imagePullPolicy"))
+    _check_unused(container)
     unused += [f"the container {each.text('name')}" for each in (*pod.children("initContainers"), *rest)]
     if not container.texts("command"):
         container.refuse("command", "is missing, and no image is run here to supply one; name the program")
@@ -87,6 +89,9 @@ def _manifest(task: Fields, others: Sequence[Fields], settings: SideSettings, pl
         unused.append(f"workingDir, since there is no {container.text('workingDir')}")
     notes = [f"{mount.mount_path} is {mount.root / mount.sub_path} here" for mount in mounts]
     notes += [f"not used on one machine: {', '.join(unused)}"] if unused else []
+    saved = spec.child("checkpoint").text("path", "")
+    if saved and not settings.checkpoint_dir and volumes.relocate(saved, mounts, index=0) == saved:
+        notes.append(f"checkpoint.path is this machine's own {saved}; on a cluster it must be on a volume")
     work = first.words, first.environment, limits.completions, mounts
     local = LocalTask(
         name,
@@ -121,6 +126,20 @@ def _launch(
         Path(working_dir) if working_dir != given or os.path.isdir(given) else None,
         [folder for folder in folders if not folder.exists()],
     )
+
+
+def _check_unused(container: Fields) -> None:
+    """What has no effect here, but would have the cluster refuse the manifest."""
+    container.choice("imagePullPolicy", ("Always", "IfNotPresent", "Never"))
+    container.child("resources").others(("limits", "requests"))
+    for amounts in map(container.child("resources").child, ("limits", "requests")):
+        for name, amount in amounts.values.items():
+            if name == names.NVIDIA_RESOURCE:
+                amounts.refuse(name, "would ask for a whole GPU; remove it, and set spec.gpuMemory")
+            try:
+                parse_quantity(amount)
+            except ValueError as error:
+                amounts.refuse(name, f"is wrong: {error}")
 
 
 def _check_program(container: Fields, launch: Launch, mounts: Sequence[Mount]) -> None:

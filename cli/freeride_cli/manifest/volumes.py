@@ -48,6 +48,9 @@ def mounts_of(
     task: str, pod: Fields, container: Fields, documents: Collection[Fields], places: Places
 ) -> list[Mount]:
     volumes = {each.text("name"): each for each in pod.children("volumes")}
+    for volume in volumes.values():
+        volume.others(("name", "hostPath", "persistentVolumeClaim", "emptyDir", *_STORED))
+        volume.child("persistentVolumeClaim").others(("claimName", "readOnly"))
     mounts = []
     for each in container.children("volumeMounts"):
         each.others(("name", "mountPath", "subPath", "subPathExpr", "readOnly"))
