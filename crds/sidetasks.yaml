@@ -1284,6 +1284,8 @@ spec:
                       required: [reason]
                       type: object
                       description: Set while the pod is being evicted.
+                    stoppedAt: {format: date-time, type: string, description: 'When its pod was seen to have stopped,
+                        if its sidecar had yet to say what it saved.'}
                   required: [index, pod, node, device, deviceIndex, job, trainerPodUID, quotaBytes, placedAt]
                   type: object
                 type: array
@@ -1366,6 +1368,8 @@ spec:
                     required: [reason]
                     type: object
                     description: Set while the pod is being evicted.
+                  stoppedAt: {format: date-time, type: string, description: 'When its pod was seen to have stopped,
+                      if its sidecar had yet to say what it saved.'}
                 required: [index, pod, node, device, deviceIndex, job, trainerPodUID, quotaBytes, placedAt]
                 type: object
               endedAttempts:

@@ -203,6 +203,8 @@ class Placement(Progress):
     """The same, for the seconds in which it worked."""
     eviction: Eviction | None = None
     """Set while the pod is being evicted."""
+    stopped_at: datetime | None = None
+    """When its pod was seen to have stopped, if its sidecar had yet to say what it saved."""
 
     @property
     def can_park(self) -> bool:

@@ -4,7 +4,7 @@ from freeride_api import names
 from freeride_api.node import NodeStatus
 from freeride_operator.settings import Settings
 from freeride_operator.tasks.manifests import PodBuilder
-from tests.operator.builders import task, template
+from tests.operator.builders import at, exited, task, template
 from tests.operator.test_manifests import PLACEMENT, environment
 from tests.operator.test_task_planner import CHECKPOINTED, Run
 
@@ -122,3 +122,37 @@ def test_each_pod_that_finds_a_checkpoint_is_announced_once(start, reason, warni
     run.change(report=found)
     assert [event.type == "Warning" for event in said(run, reason)] == [warning] * 2
     assert ("25 steps" in said(run, reason)[0].message) == start.startswith("RESUMED")
+
+
+def stopped_before_its_last_report(cause):
+    run = Run(gpuMemory="1Gi", **CHECKPOINTED)
+    loop = {"interface": "Iterative", "steps": 75, "total_steps": 100, "checkpointed_steps": 30}
+    run.change(report=loop)
+    if cause == "suspend":
+        run.edit(suspend=True)
+    elif cause == "deletion":
+        run.pods.clear()
+        run.settle()
+    elif cause == "storage":
+        run.change(overuse="its emptyDir is full", **exited(75))
+    else:
+        run.change(report=loop | {"eviction": {"reason": "TrainerEnded"}}, **exited(75))
+    return run
+
+
+@pytest.mark.parametrize("cause", ["suspend", "deletion", "storage", "sidecar"])
+def test_the_checkpoint_of_an_eviction_counts_though_the_pod_stops_before_it_is_reported(cause):
+    run = stopped_before_its_last_report(cause)
+    assert (run.status.progress_percent, run.status.attempts, run.status.retries) == (75, 1, ())
+    (name,) = run.reports
+    run.reports[name] = run.reports[name].but(steps=80, checkpointed_steps=80, ended=True)
+    run.settle(1)
+    assert (run.status.progress_percent, run.status.steps) == (80, 80)
+    assert run.status.retries[0].checkpointed_steps == 80
+
+
+def test_a_last_report_that_does_not_come_holds_an_index_up_only_briefly():
+    run = stopped_before_its_last_report("deletion")
+    assert run.settle(4).wake_at == at(5)
+    run.settle(5)
+    assert (run.status.progress_percent, run.status.evictions) == (30, 1)

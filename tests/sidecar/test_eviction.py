@@ -31,6 +31,19 @@ def test_a_task_checkpoints_when_its_trainer_ends_and_resumes_with_nothing_lost_
     assert log.with_suffix(".total").read_text() == str(sum(range(400)))
 
 
+def test_a_task_that_is_left_no_more_time_after_its_exit_still_reports_its_last_checkpoint(rig, tmp_path):
+    log, environment = tmp_path / "counted", {"FREERIDE_CHECKPOINT_DIR": str(tmp_path / "checkpoints")}
+    side = rig.side([sys.executable, "-c", programs.COUNTING, log, "4000"], environment=environment)
+    until(lambda: len(numbers(log)) >= 20, "side work")
+    rig.node._tasks[side.owner] = leaving = replace(rig.node._tasks[side.owner], leaving=True)
+    rig.node._assign()
+    assert side.child.process.wait() == EVICTED_STATUS
+    rig.node._tasks[side.owner] = replace(leaving, checkpoint_window_ns=0)
+    rig.node._assign()
+    assert side.await_eviction().reason is EvictionReason.DELETED
+    assert (side.snapshot().checkpointed_steps, side.snapshot().message) == (len(numbers(log)), "")
+
+
 def test_a_plain_program_gets_sigterm_and_time_to_use_it(rig):
     handler = "import signal, sys, time\nsignal.signal(15, lambda *_: (time.sleep(0.3), sys.exit(7)))\n"
     side = rig.side(handler + programs.PLAIN)

@@ -28,6 +28,7 @@ _ASKED_FOR = (
 _CANNOT_START = (EvictionReason.IMAGE_UNAVAILABLE, EvictionReason.CONTAINER_CANNOT_START)
 _MISCONDUCT = tuple(reason for reason in EvictionReason if reason.blame is Blame.MISCONDUCT)
 _AVOIDANCE = timedelta(minutes=2)
+_LAST_REPORT_PATIENCE = timedelta(seconds=5)
 _STALLED_AFTER_EVICTIONS = 3
 _ENDED_ATTEMPTS = 8
 # A plain program's checkpoints cannot be seen. Having run this long, it is taken to have made one.
@@ -46,6 +47,10 @@ def follow_attempts(draft: TaskDraft) -> None:
         if pod := draft.view.pods.get(placement.pod):
             _tend(draft, placement, pod)
         ending = ending_of(draft, placement)
+        if ending and _lacks_last_report(draft, placement):
+            stopped_at = placement.stopped_at or draft.now
+            if not draft.reached(stopped_at + _LAST_REPORT_PATIENCE):
+                placement, ending = placement.but(stopped_at=stopped_at), None
         _profile(draft, placement, succeeded=ending is not None and ending.outcome is Outcome.SUCCEEDED)
         if ending is None:
             kept.append(placement)
@@ -67,6 +72,13 @@ def evict(draft: TaskDraft, placement: Placement, eviction: Eviction) -> Placeme
     if pod := draft.view.pods.get(placement.pod):
         draft.delete([pod])
     return placement
+
+
+def _lacks_last_report(draft: TaskDraft, placement: Placement) -> bool:
+    """A loop saves just before it exits, and the kubelet may tell of the exit before the sidecar does."""
+    saves = draft.task.spec.checkpoint is not None and placement.interface == Interface.ITERATIVE
+    report = draft.view.report_of(placement)
+    return saves and report is not None and not report.ended and placement.node not in draft.view.absences
 
 
 def _tend(draft: TaskDraft, placement: Placement, pod: Pod) -> None:

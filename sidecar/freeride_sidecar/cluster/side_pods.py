@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +22,8 @@ from freeride_sidecar.model import ProcessGroup, Task, Trainer
 logger = logging.getLogger(__name__)
 
 _RECHECK_SECONDS = 30
+# A deleted pod goes as soon as it has saved and exited, which is sooner than its last figures are written.
+_LAST_REPORT_SECONDS = 10
 
 
 def read_placement(api: Api, pod: Pod) -> Placement | None:
@@ -52,6 +54,8 @@ class SidePods:
     def __init__(self, api: Api, cgroup_root: Path, clock: Callable[[], float] = time.monotonic) -> None:
         self._api, self._cgroup_root, self._clock = api, cgroup_root, clock
         self._by_uid: dict[str, _SidePod] = {}
+        self._tasks: tuple[Task, ...] = ()
+        self._gone: dict[str, tuple[Task, float]] = {}  # by UID, each with the time when it is dropped
         self.problems: tuple[str, ...] = ()
 
     def admit(self, pod: Pod, placement: Placement) -> None:
@@ -111,8 +115,19 @@ class SidePods:
                 host_bytes=placement.host_bytes,
             )
             tasks.append(task)
-        self.problems = tuple(problems)
-        return tuple(tasks)
+        gone = self._follow_gone({pod.uid for pod in pods})
+        self.problems, self._tasks = tuple(problems), tuple(tasks)
+        return (*tasks, *gone)
+
+    def _follow_gone(self, uids: Container[str]) -> list[Task]:
+        """The tasks whose pods have just gone. They stay to be reported, and may run no more."""
+        now = self._clock()
+        for task in self._tasks:
+            if task.owner not in uids and task.group is not None:
+                ended = replace(task, leaving=True, checkpoint_window_ns=0)
+                self._gone[task.owner] = ended, now + _LAST_REPORT_SECONDS
+        self._gone = {uid: each for uid, each in self._gone.items() if now < each[1] and uid not in uids}
+        return [task for task, _ in self._gone.values()]
 
     def _follow_container(self, pod: Pod, side: _SidePod) -> None:
         if side.group is None and (container_id := pod.running.get(pod.main_container)):

@@ -160,3 +160,23 @@ def test_a_placement_is_read_again_only_when_its_pod_says_that_it_has_changed(cg
         side_pods.resolve([replace(running, notice=each)], [TRAINER])[0].memory_bytes for each in ("", "new")
     ]
     assert quotas == [1 << 30, 2 << 30]
+
+
+def test_a_pod_that_has_gone_is_reported_a_while_longer_but_gets_no_more_time(cgroups):
+    now = 0
+    side_pods = SidePods(Stored(TASK), cgroups, lambda: now)
+    (before,) = side_pods.resolve([pod("side", 5, owner=TASK)], [TRAINER])
+    after = replace(before, leaving=True, checkpoint_window_ns=0)
+    assert side_pods.resolve([], [TRAINER]) == (after,)
+    now = 9
+    assert side_pods.resolve([], [TRAINER]) == (after,)
+    now = 10
+    assert side_pods.resolve([], [TRAINER]) == ()
+
+
+def test_a_pod_that_goes_before_it_has_started_has_nothing_to_report(cgroups):
+    api = Stored(TASK)
+    side_pods = SidePods(api, cgroups)
+    side_pods.admit(STARTING, read_placement(api, STARTING))
+    assert len(side_pods.resolve([STARTING], [TRAINER])) == 1
+    assert side_pods.resolve([], [TRAINER]) == ()
