@@ -40,5 +40,10 @@ class Settings:
     def share_of(self, namespace: str) -> Share:
         return self.shares.get(namespace) or Share(self.max_priority, self.max_slots, self.side_storage_bytes)
 
+    def slots_value_of(self, namespace: str) -> str:
+        """The chart's value by which an admin raises the namespace's cap on slots."""
+        scope = f"namespaces.{namespace}." if namespace in self.shares else ""
+        return f"sideTasks.{scope}maxSlots"
+
     def capped(self, priority: int, namespace: str) -> int:
         return min(priority, self.share_of(namespace).max_priority)

@@ -113,6 +113,20 @@ def test_explain_lists_each_device_and_shows_messages_as_plain_text():
     assert "n GPU-a team/gpt NoFreeSlot [red]full [2J" in lines
 
 
+@pytest.mark.parametrize(
+    ("phase", "reason", "final"),
+    [
+        ("Complete", "Completed", True),
+        ("Failed", "BackoffLimitExceeded", True),
+        ("Failed", "InvalidTemplate", False),
+        ("Running", "PodsRunning", False),
+    ],
+)
+def test_explain_says_when_an_edit_will_not_run_a_task_again(phase, reason, final):
+    report = explain.build(task()) | {"phase": phase, "reason": reason}
+    assert any("no edit runs it again" in line for line in shown(explain.render(report))) == final
+
+
 def test_explain_points_to_doctor_when_the_operator_has_written_nothing():
     assert "kubectl freeride doctor" in explain.build(task())["message"]
 

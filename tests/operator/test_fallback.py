@@ -106,6 +106,35 @@ def test_a_task_that_cannot_save_is_not_moved_off_its_device_and_takes_one_while
     assert (run.history(), run.now <= 3000) == (["bubbles", "own"], True)
 
 
+@pytest.mark.parametrize("fallback", [{"maxWait": "1s"}, {"maxWait": "1s", "finishWithin": "10h"}])
+@pytest.mark.parametrize(
+    ("tells", "checkpoint"), [("nothing", None), ("nothing", {"path": "/ckpt"}), ("length", None)]
+)
+def test_work_that_cannot_be_resumed_stays_on_its_device_however_young(tells, checkpoint, fallback):
+    trainings = [Training(28, math.inf, 0.4)]
+    run = world(trainings, Program(400, tells=tells), checkpoint=checkpoint, **fallback).run()
+    assert (run.history(), run.status.evictions) == (["own"], 0)
+
+
+def test_a_young_loop_returns_to_bubbles_before_its_first_checkpoint():
+    assert world([Training(28, math.inf, 0.4)], maxWait="1s").run().history() == ["own", "bubbles"]
+
+
+def test_the_plan_for_a_deadline_speaks_of_where_the_task_is_and_of_what_it_cannot_have():
+    def plan(trainings, tells="steps", **options):
+        run = world(trainings, Program(1000, tells=tells), finishWithin="10h", **options).run(100)
+        return run.status.condition("OnTime").message
+
+    none = Allowance({Cap("gpus", f"requests.{GPU}", 0): 0})
+    assert "leaves bubbles at" in plan(ALWAYS)
+    assert "stays on its own device" in plan([], maxWait="1s")
+    assert "waits only briefly for bubbles" in plan([])
+    for message in (plan([], maxWait="1s", allowance=none), plan(ALWAYS, allowance=none)):
+        assert ("leaves bubbles" in message, "ResourceQuota gpus" in message) == (False, True)
+    assert "ResourceQuota gpus" in plan(ALWAYS, "length", allowance=none)
+    assert "ResourceQuota" not in plan([], "length", maxWait="1s")
+
+
 def test_a_task_of_unknown_length_says_so_and_leaves_bubbles_halfway():
     run = world(ALWAYS, Program(1000, tells="steps"), finishWithin="2000s").run(990)
     assert "fallback.runTime" in run.status.condition("OnTime").message

@@ -54,6 +54,10 @@ def test_a_namespaces_entry_overrides_only_the_caps_that_it_names():
     ]
     settings = parse_options(flags).settings
     assert (settings.share_of("a"), settings.share_of("b")) == (Share(0, 4, GIB), Share(100, 4, None))
+    assert [settings.slots_value_of(name) for name in "ab"] == [
+        "sideTasks.namespaces.a.maxSlots",
+        "sideTasks.maxSlots",
+    ]
 
 
 def test_pods_beyond_a_lowered_cap_on_slots_go_and_those_with_their_own_devices_take_none():

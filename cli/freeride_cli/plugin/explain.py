@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 
 from freeride_api.fields import Json
-from freeride_api.names import ConditionType
+from freeride_api.names import ConditionType, Phase, Reason
 from freeride_api.quantity import format_bytes
 from freeride_api.task import SideTask
 from freeride_api.time_left import format_seconds
@@ -114,6 +114,8 @@ def _standing(report: Json) -> Iterator[str]:
         yield f"To finish by {report['finishBy']}. {on_time['reason']}: {on_time['message']}"
     if report["failedIndexes"]:
         yield f"Failed indexes: {report['failedIndexes']}. `kubectl freeride logs --index` shows why."
+    if report["phase"] in (Phase.COMPLETE, Phase.FAILED) and report["reason"] != Reason.INVALID_TEMPLATE:
+        yield "It has ended, so no edit runs it again. Delete it and apply it again, or give it a new name."
 
 
 def _note(placement: Json) -> str:

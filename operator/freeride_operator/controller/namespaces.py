@@ -106,7 +106,7 @@ class Namespaces:
         caps = [cap for quota in self._quotas_in[namespace] for cap in quota.caps]
         caps.sort(key=lambda cap: (cap.quota, cap.resource))
         if (slots := self._settings.share_of(namespace).max_slots) is not None:
-            caps.append(Cap("", SLOTS, slots))
+            caps.append(Cap(self._settings.slots_value_of(namespace), SLOTS, slots))
         side_pods = list(self._side_pods(namespace, [pod for pod in pods if _is_side_pod(pod)]))
         until = min([*(each.until for each in vacancies), *map(trainers.held_until, refusals)], default=None)
         return divide(caps, list(map(holder, others)), side_pods, wanted), until

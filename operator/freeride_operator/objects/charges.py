@@ -71,7 +71,7 @@ class Charge:
 class Cap:
     """One resource of one ResourceQuota."""
 
-    quota: str
+    quota: str  # its name, or for SLOTS the name of the chart's value
     resource: str
     hard: float
     used: float = 0

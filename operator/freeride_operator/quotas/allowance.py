@@ -45,7 +45,7 @@ class Allowance:
                 )
             if cost > max(free, 0) + _ROUNDING:
                 if cap.resource == SLOTS:
-                    return f"{_slots_in_words(cap)}, and all are taken; an admin can raise sideTasks.maxSlots"
+                    return f"{_slots_in_words(cap)}, and all are taken; an admin can raise {cap.quota}"
                 unit = cap.resource.partition(".")[2]
                 needed, hard = format_amount(unit, cost), format_amount(unit, cap.hard)
                 remedy = (

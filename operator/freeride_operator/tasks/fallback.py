@@ -135,11 +135,12 @@ class Fallback:
                 f"it needs a device of its own to be complete by {by}, but {lack}",
             )
         elif outlook.on_device is None:
-            halfway = _when(draft.now + timedelta(seconds=outlook.slack))
-            plan = f"its length is unknown, so it leaves bubbles at {halfway}, halfway to {by}"
+            plan = f"its length is unknown, so {self._blind_plan(outlook)}"
             verdict = True, Reason.LENGTH_UNKNOWN, f"{plan}; set spec.fallback.runTime if this lasts"
         elif outlook.measured and outlook.on_device > outlook.left:
             verdict = False, Reason.LATE, f"even a device of its own will not complete it by {by}"
+        elif bar := self._bar():
+            verdict = True, Reason.ON_SCHEDULE, f"it can still be complete by {by}, but {bar}"
         else:
             verdict = (
                 True,
@@ -147,6 +148,29 @@ class Fallback:
                 f"it will be complete by {by}, on a device of its own if need be",
             )
         draft.condition(ConditionType.ON_TIME, *verdict)
+
+    def _blind_plan(self, outlook: Outlook) -> str:
+        """What a task of unknown length will do, from where it is."""
+        draft = self._draft
+        placements, moment = draft.status.placements, draft.now + timedelta(seconds=outlook.slack)
+        halfway = f"{_when(moment)}, halfway to {_when(draft.status.finish_by)}"
+        if bar := self._bar():
+            return f"it needs a device of its own by {halfway}, but {bar}"
+        if any(not each.own_device for each in placements):
+            return f"it leaves bubbles at {halfway}"
+        if any(each.node for each in placements):
+            return "it stays on its own device"
+        return "it waits for a device of its own" if placements else "it waits only briefly for bubbles"
+
+    def _bar(self) -> str:
+        """What keeps a task that has no device from one, or would if it asked."""
+        placements = self._draft.status.placements
+        if any(each.own_device for each in placements):
+            return ""
+        objection = self._draft.allowance.without_pods({each.pod for each in placements}).objection_to(
+            self._charge
+        )
+        return f"a pod with a device of its own {objection}" if objection else self._lack
 
     @cached_property
     def _spare(self) -> Spare:
@@ -265,9 +289,14 @@ class Fallback:
         placing.record(draft, placement, f"a device of its own, since {cause}")
 
     def _can_leave(self, placement: Placement) -> bool:
-        """Only a checkpoint shows that a loop can save. Without one, a pod leaves only while young."""
-        saves = is_resumable(self._draft, placement) and placement.checkpointed_steps > 0
-        return saves or progress.held_seconds(self._draft, placement) <= 2 * move_seconds(self._draft)
+        """A program that cannot be resumed stays. A loop that has yet to save leaves only while young."""
+        draft, retry = self._draft, self._retries.get(placement.index)
+        # Until its loop reports, a program looks like a plain one.
+        has_saved = retry is not None and retry.checkpointed_steps > 0
+        if placement.state and not (has_saved or is_resumable(draft, placement)):
+            return False
+        young = progress.held_seconds(draft, placement) <= 2 * move_seconds(draft)
+        return young or placement.checkpointed_steps > 0
 
     def _release(self, placement: Placement, claim: Claim | None) -> bool:
         draft = self._draft
