@@ -73,9 +73,45 @@ spec:
     - name: a-new-template
       expression: has(object.spec.template) && (oldObject == null || object.spec.template != oldObject.spec.template)
   variables:
+    # Any field of a template may be null.
+    - name: pod
+      expression: object.spec.template.spec
+    - name: containers
+      expression: >-
+        variables.pod.containers
+        + (variables.pod.?initContainers.orValue(null) == null ? [] : variables.pod.initContainers)
+    - name: volumes
+      expression: >-
+        variables.pod.?volumes.orValue(null) == null ? [] : variables.pod.volumes.map(each, each.name)
+    - name: names
+      expression: "[dyn(variables.containers.map(each, each.name)), dyn(variables.volumes)]"
+    - name: misnamed
+      expression: >-
+        (variables.names[0] + variables.names[1])
+        .filter(name, !name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')).map(name, '"' + name + '"')
+    - name: repeated
+      expression: >-
+        variables.names.map(names, names.filter(name, !names.exists_one(other, other == name)))
+        .filter(names, size(names) > 0)
+    - name: imageless
+      expression: >-
+        variables.containers.filter(each, each.?image.orValue(null) == null || each.image == '').map(each, each.name)
+    - name: unbacked
+      expression: >-
+        variables.containers.filter(each, each.?volumeMounts.orValue(null) != null)
+        .map(each, each.volumeMounts.map(mount, !(mount.name in variables.volumes), mount.name))
+        .filter(names, size(names) > 0)
+    - name: excessive
+      expression: >-
+        variables.containers.map(each, each.?resources.orValue(null) != null, each.resources)
+        .filter(each, each.?requests.orValue(null) != null && each.?limits.orValue(null) != null)
+        .map(each, each.requests.filter(name, name in each.limits
+          && [each.requests[name], each.limits[name]].all(amount, amount != null && isQuantity(string(amount)))
+          && quantity(string(each.requests[name])).isGreaterThan(quantity(string(each.limits[name])))))
+        .filter(names, size(names) > 0)
     - name: unknown
       expression: >-
-        (object.spec.template.spec.containers + object.spec.template.spec.?initContainers.orValue([]))
+        variables.containers
         .filter(each, has(each.resources) && each.resources != null)
         .map(each, [each.resources.?limits.orValue(null), each.resources.?requests.orValue(null)]
           .filter(amounts, amounts != null)
@@ -90,6 +126,18 @@ spec:
       messageExpression: >-
         'spec.template asks for an unknown resource: ' + variables.unknown
         + '; use cpu, memory, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME'
+    - expression: size(variables.misnamed) == 0
+      messageExpression: >-
+        'spec.template has a container or volume named ' + variables.misnamed[0]
+        + '; use at most 63 lower-case letters, digits and inner hyphens'
+    - expression: size(variables.repeated) == 0
+      messageExpression: "'spec.template has two containers, or two volumes, named ' + variables.repeated[0][0]"
+    - expression: size(variables.imageless) == 0
+      messageExpression: "'spec.template has no image for container ' + variables.imageless[0]"
+    - expression: size(variables.unbacked) == 0
+      messageExpression: "'spec.template mounts ' + variables.unbacked[0][0] + ', but has no volume of that name'"
+    - expression: size(variables.excessive) == 0
+      messageExpression: "'spec.template requests more ' + variables.excessive[0][0] + ' than its limit'"
 {{- range list "freeride-pod-resources" "freeride-own-node" "freeride-template-size" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
