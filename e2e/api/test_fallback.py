@@ -112,7 +112,9 @@ def test_a_namespace_is_held_to_its_slots_priority_and_storage(api, tenant, node
     greedy = template(resources={"limits": {"ephemeral-storage": "1Ti"}})
     capped.apply(task(template=greedy, gpuMemory="1Gi", priority=50, completions=3, parallelism=3))
     try:
-        assert "2 slots" in capped.condition("side", "Placed", "ResourceQuotaFull")["message"]
+        message = capped.condition("side", "Placed", "ResourceQuotaFull")["message"]
+        assert "2 slots" in message
+        assert message.endswith(f"raise sideTasks.namespaces.{CAPPED}.maxSlots")
         placement, pod = run(capped, node)
         storage = [resources(pod)[bound]["ephemeral-storage"] for bound in ("requests", "limits")]
         assert (capped.status("side")["active"], placement["priority"], storage) == (2, 1, ["0", "10Gi"])

@@ -1,9 +1,10 @@
-"""The limit on a template's size. Each test runs operators of its own."""
+"""A template's size limit, and the chart's other checks of one. Each test runs operators of its own."""
 
 import base64
 import random
 import re
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -27,9 +28,9 @@ def peak_bytes(operator):
     return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
 
 
-def test_the_chart_refuses_a_large_template_and_an_older_resource_stays_usable(api, tenant):
+@contextmanager
+def the_charts_policies(api, tenant):
     large = weighing(TEMPLATE_LIMIT_BYTES)
-    tenant.apply(task("older", template=large))
     render = [
         tool("helm"),
         "template",
@@ -44,6 +45,19 @@ def test_the_chart_refuses_a_large_template_and_an_older_resource_stays_usable(a
     trial = ["create", "-n", tenant.name, "--dry-run=server", "-f-"]
     try:
         until(lambda: api.kubectl(*trial, manifest=task(template=large), check=False).returncode)
+        yield
+    finally:
+        api.kubectl("delete", "-f", policies)
+        # The API server takes a moment to forget a policy.
+        for build in (job, task):
+            manifest = build("trial", template=large)
+            until(lambda each=manifest: not api.kubectl(*trial, manifest=each, check=False).returncode)
+
+
+def test_the_chart_refuses_a_large_template_and_an_older_resource_stays_usable(api, tenant):
+    large = weighing(TEMPLATE_LIMIT_BYTES)
+    tenant.apply(task("older", template=large))
+    with the_charts_policies(api, tenant):
         for build in (job, task):
             with pytest.raises(requests.HTTPError, match="limit of 128Ki as JSON; move scripts"):
                 tenant.apply(build(template=large))
@@ -58,12 +72,55 @@ def test_the_chart_refuses_a_large_template_and_an_older_resource_stays_usable(a
         tenant.apply(job("watcher", selector={}))
         assert tenant.edit("older", suspend=True)["spec"]["template"] == large
         api.delete("sidetasks", tenant.name, "older")
-    finally:
-        api.kubectl("delete", "-f", policies)
-        # The API server takes a moment to forget a policy.
+
+
+def with_pod(container=None, **fields):
+    return {"spec": template(**container or {})["spec"] | fields}
+
+
+MOUNT = {"volumeMounts": [{"name": "dta", "mountPath": "/data"}]}
+MISTAKES = [
+    ("mounts dta, but has no volume", with_pod(MOUNT)),
+    ("mounts dta, but has no volume", with_pod(MOUNT, volumes=None, initContainers=None)),
+    ("mounts dta, but has no volume", with_pod(MOUNT, volumes=[{"name": "data", "emptyDir": {}}])),
+    ("mounts dta, but has no volume", with_pod(initContainers=[{"name": "first", "image": "x"} | MOUNT])),
+    ("no image for container main", with_pod(containers=[{"name": "main"}])),
+    ("no image for container main", template(image=None)),
+    ("no image for container first", with_pod(initContainers=[{"name": "first", "image": ""}])),
+    ("named .*My_Task.*; use at most 63", template(name="My_Task")),
+    ("named .*a{64}.*; use at most 63", template(name="a" * 64)),
+    ("named .*my.data.*; use at most 63", with_pod(volumes=[{"name": "my.data"}])),
+    ("two volumes, named main", with_pod(initContainers=[{"name": "main", "image": "x"}])),
+    ("two volumes, named v", with_pod(volumes=[{"name": "v"}, {"name": "v"}])),
+    *(
+        (f"requests more {name} than", template(resources={"requests": {name: more}, "limits": {name: less}}))
+        for name, more, less in [("memory", "1Gi", "100Mi"), ("cpu", 0.5, "400m"), ("cpu", 2, 1.5)]
+    ),
+]
+SOUND = [
+    with_pod(MOUNT | {"name": "dta"}, volumes=[{"name": "dta"}]),
+    with_pod({"name": "7" + "a" * 62, "volumeMounts": None, "resources": None}, volumes=None),
+    template(resources={"requests": {"cpu": 0.5, "memory": "1Gi"}, "limits": {"cpu": "500m"}}),
+    template(resources={"requests": {"memory": "1G"}, "limits": {"memory": "1Gi"}}),
+]
+
+
+def test_the_chart_refuses_a_template_that_makes_no_pod_and_an_older_resource_stays_usable(api, tenant):
+    tenant.apply(task("older", template=with_pod(MOUNT | {"name": "My_Task", "image": None})))
+    with the_charts_policies(api, tenant):
         for build in (job, task):
-            manifest = build("trial", template=large)
-            until(lambda each=manifest: not api.kubectl(*trial, manifest=each, check=False).returncode)
+            for words, mistaken in MISTAKES:
+                with pytest.raises(requests.HTTPError, match=words):
+                    tenant.apply(build(template=mistaken))
+            for number, sound in enumerate(SOUND):
+                tenant.apply(build(f"sound-{number}", template=sound))
+        examples = ["-f", ROOT / "examples", "-f", ROOT / "examples/models"]
+        api.kubectl("create", "-n", tenant.name, "--dry-run=server", *examples)
+        assert tenant.edit("older", suspend=True)["spec"]["suspend"]
+        api.patch("sidetasks", tenant.name, "older/status", {"status": {"attempts": 1}})
+        with pytest.raises(requests.HTTPError, match="My_Task"):
+            tenant.edit("older", template=template(name="My_Task"))
+        tenant.edit("older", template=template())
 
 
 def test_a_job_that_started_before_the_limit_restarts_and_a_new_one_fails_with_the_cause(api, tenant, node):
