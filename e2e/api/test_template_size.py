@@ -79,7 +79,7 @@ def with_pod(container=None, **fields):
 
 
 MOUNT = {"volumeMounts": [{"name": "dta", "mountPath": "/data"}]}
-MISTAKES = [
+GAPS = [
     ("mounts dta, but has no volume", with_pod(MOUNT)),
     ("mounts dta, but has no volume", with_pod(MOUNT, volumes=None, initContainers=None)),
     ("mounts dta, but has no volume", with_pod(MOUNT, volumes=[{"name": "data", "emptyDir": {}}])),
@@ -87,6 +87,8 @@ MISTAKES = [
     ("no image for container main", with_pod(containers=[{"name": "main"}])),
     ("no image for container main", template(image=None)),
     ("no image for container first", with_pod(initContainers=[{"name": "first", "image": ""}])),
+]
+MISTAKES = [
     ("named .*My_Task.*; use at most 63", template(name="My_Task")),
     ("named .*a{64}.*; use at most 63", template(name="a" * 64)),
     ("named .*my.data.*; use at most 63", with_pod(volumes=[{"name": "my.data"}])),
@@ -112,10 +114,15 @@ def test_the_chart_refuses_a_template_that_makes_no_pod_and_an_older_resource_st
             for words, mistaken in MISTAKES:
                 with pytest.raises(requests.HTTPError, match=words):
                     tenant.apply(build(template=mistaken))
+            for words, incomplete in GAPS:  # which a webhook may fill
+                trial = ["create", "-n", tenant.name, "--dry-run=server", "-f-"]
+                assert re.search(
+                    f"Warning: .*{words}", api.kubectl(*trial, manifest=build(template=incomplete)).stderr
+                )
             for number, sound in enumerate(SOUND):
                 tenant.apply(build(f"sound-{number}", template=sound))
         examples = ["-f", ROOT / "examples", "-f", ROOT / "examples/models"]
-        api.kubectl("create", "-n", tenant.name, "--dry-run=server", *examples)
+        api.kubectl("create", "-n", tenant.name, "--dry-run=server", "--warnings-as-errors", *examples)
         assert tenant.edit("older", suspend=True)["spec"]["suspend"]
         api.patch("sidetasks", tenant.name, "older/status", {"status": {"attempts": 1}})
         with pytest.raises(requests.HTTPError, match="My_Task"):

@@ -1,3 +1,27 @@
+{{- define "freeride.newTemplates" -}}
+failurePolicy: Ignore
+matchConstraints:
+  resourceRules:
+    - apiGroups: [freeride.dev]
+      apiVersions: ["*"]
+      operations: [CREATE, UPDATE]
+      resources: [pipelinetrainingjobs, sidetasks]
+matchConditions:
+  # A resource that is older than these rules must stay editable.
+  - name: a-new-template
+    expression: has(object.spec.template) && (oldObject == null || object.spec.template != oldObject.spec.template)
+variables:
+  # Any field of a template may be null.
+  - name: pod
+    expression: object.spec.template.spec
+  - name: containers
+    expression: >-
+      variables.pod.containers
+      + (variables.pod.?initContainers.orValue(null) == null ? [] : variables.pod.initContainers)
+  - name: volumes
+    expression: >-
+      variables.pod.?volumes.orValue(null) == null ? [] : variables.pod.volumes.map(each, each.name)
+{{- end }}
 {{- if .Values.admissionPolicies.enabled }}
 {{- $labels := include "freeride.labels" (list . "admission") }}
 {{- $accounts := printf "system:serviceaccount:%s:freeride" .Release.Namespace }}
@@ -61,28 +85,7 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 spec:
   # The operator checks again, by the exact size.
-  failurePolicy: Ignore
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [freeride.dev]
-        apiVersions: ["*"]
-        operations: [CREATE, UPDATE]
-        resources: [pipelinetrainingjobs, sidetasks]
-  matchConditions:
-    # A resource that is older than these rules must stay editable.
-    - name: a-new-template
-      expression: has(object.spec.template) && (oldObject == null || object.spec.template != oldObject.spec.template)
-  variables:
-    # Any field of a template may be null.
-    - name: pod
-      expression: object.spec.template.spec
-    - name: containers
-      expression: >-
-        variables.pod.containers
-        + (variables.pod.?initContainers.orValue(null) == null ? [] : variables.pod.initContainers)
-    - name: volumes
-      expression: >-
-        variables.pod.?volumes.orValue(null) == null ? [] : variables.pod.volumes.map(each, each.name)
+  {{- include "freeride.newTemplates" . | nindent 2 }}
     - name: names
       expression: "[dyn(variables.containers.map(each, each.name)), dyn(variables.volumes)]"
     - name: misnamed
@@ -92,14 +95,6 @@ spec:
     - name: repeated
       expression: >-
         variables.names.map(names, names.filter(name, !names.exists_one(other, other == name)))
-        .filter(names, size(names) > 0)
-    - name: imageless
-      expression: >-
-        variables.containers.filter(each, each.?image.orValue(null) == null || each.image == '').map(each, each.name)
-    - name: unbacked
-      expression: >-
-        variables.containers.filter(each, each.?volumeMounts.orValue(null) != null)
-        .map(each, each.volumeMounts.map(mount, !(mount.name in variables.volumes), mount.name))
         .filter(names, size(names) > 0)
     - name: excessive
       expression: >-
@@ -132,13 +127,31 @@ spec:
         + '; use at most 63 lower-case letters, digits and inner hyphens'
     - expression: size(variables.repeated) == 0
       messageExpression: "'spec.template has two containers, or two volumes, named ' + variables.repeated[0][0]"
+    - expression: size(variables.excessive) == 0
+      messageExpression: "'spec.template requests more ' + variables.excessive[0][0] + ' than its limit'"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: freeride-template-gaps
+  labels: {{- $labels | nindent 4 }}
+spec:
+  # It only warns, since a webhook may fill these in on the pod.
+  {{- include "freeride.newTemplates" . | nindent 2 }}
+    - name: imageless
+      expression: >-
+        variables.containers.filter(each, each.?image.orValue(null) == null || each.image == '').map(each, each.name)
+    - name: unbacked
+      expression: >-
+        variables.containers.filter(each, each.?volumeMounts.orValue(null) != null)
+        .map(each, each.volumeMounts.map(mount, !(mount.name in variables.volumes), mount.name))
+        .filter(names, size(names) > 0)
+  validations:
     - expression: size(variables.imageless) == 0
       messageExpression: "'spec.template has no image for container ' + variables.imageless[0]"
     - expression: size(variables.unbacked) == 0
       messageExpression: "'spec.template mounts ' + variables.unbacked[0][0] + ', but has no volume of that name'"
-    - expression: size(variables.excessive) == 0
-      messageExpression: "'spec.template requests more ' + variables.excessive[0][0] + ' than its limit'"
-{{- range list "freeride-pod-resources" "freeride-own-node" "freeride-template-size" }}
+{{- range list "freeride-pod-resources" "freeride-own-node" "freeride-template-size" "freeride-template-gaps" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -147,6 +160,6 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 spec:
   policyName: {{ . }}
-  validationActions: [Deny]
+  validationActions: [{{ eq . "freeride-template-gaps" | ternary "Warn" "Deny" }}]
 {{- end }}
 {{- end }}
