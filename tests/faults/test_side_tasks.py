@@ -90,7 +90,8 @@ def test_a_task_that_forks_workers_can_end_them_and_goes_on(cpu):
 def test_a_task_that_passes_its_memory_is_evicted_alone(request, device):
     node = request.getfixturevalue(device).start()
     bystander = node.side(programs.COUNTING)
-    source = programs.counting("if number == 20: allocate(120 << 20)")
+    mebibytes = 120 + 512 * (device == "gpu")  # what the driver loads for a gated task is let pass
+    source = programs.counting(f"if number == 20: allocate({mebibytes} << 20)")
     side = node.side(source, memory_bytes=110 << 20).await_work(1)
     until(lambda: len(side.numbers()) >= 20)
     with node.timing(f"task passes its memory, on {device}: gone"):
