@@ -21,6 +21,8 @@ def rig():
     [{}, {"varying": True}, {"chunks": 2}, {"chunks": 2, "overlap": True}],
     ids=["1F1B", "varying lengths", "interleaved", "overlapped"],
 )
+@pytest.mark.slow
+@pytest.mark.ci
 def test_megatrons_schedules_are_harvested_in_training_and_evaluation(rig, options):
     with harvested(rig, "megatron", **options) as job:
         job.run_until(lambda: {"recv", "collective"} <= job.kinds())
@@ -28,6 +30,8 @@ def test_megatrons_schedules_are_harvested_in_training_and_evaluation(rig, optio
         assert "eval-recv" in job.kinds()
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_megatron_attaches_by_itself():
     with Rig(2, environment=lambda _: {"FREERIDE_AUTO_ATTACH": "1"}) as rig:
         rig.build("megatron", 0)

@@ -59,6 +59,8 @@ def test_every_cut_gives_the_same_model():
     assert loss(1) == loss(2) == loss(4)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_pipeline_learns_repeats_itself_exactly_and_stops_together_on_sigterm(monkeypatch):
     with two_stages(monkeypatch, "--iterations", "30") as ranks:
         first, last = ([json.loads(line) for line in rank.stdout] for rank in ranks)

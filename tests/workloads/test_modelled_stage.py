@@ -8,6 +8,8 @@ import pytest
 from freeride_workloads.neighbours import Lengths, order
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_replay_repeats_its_losses_and_no_full_collection_walks_torchs_objects():
     program = (
         "import gc; from freeride_workloads.modelled_stage import main; "
