@@ -5,11 +5,12 @@ import secrets
 import subprocess
 import time
 from datetime import datetime
+from functools import partial
 
 import pytest
 
 from e2e.cluster.kube import condition, eventually
-from e2e.cluster.manifests import main_container
+from e2e.cluster.manifests import main_container, on
 from e2e.cluster.results import undisturbed_digest
 
 pytestmark = pytest.mark.usefixtures("cpu")
@@ -20,6 +21,36 @@ signal.signal(signal.SIGTERM, lambda *_: None)
 print("ready", flush=True)
 time.sleep(3600)
 """
+# The lines of a step are more than 200 in 3 s, and a second attempt ends soon.
+CHATTY = """
+import os, sys, time, freeride
+sys.stdout.reconfigure(write_through=False)
+for step in freeride.steps(range(10**6), resume=True):
+    print(*[f"row {step}"] * 5, sep="\\n")
+    if step == 0:
+        os.environ["FIRST"] = "1"
+    if "FIRST" not in os.environ:
+        print("resumed at", step)
+        break
+    time.sleep(0.01)
+"""
+WRAPPERS = {
+    "a shell": ["sh", "-c", 'cd /tmp; python -c "$0"; echo finished', CHATTY],
+    "a redirection": [
+        "bash",
+        "-c",
+        'python -c "$0" >/tmp/log 2>&1 && tail -1 /tmp/log && echo finished',
+        CHATTY,
+    ],
+    # As tini does, it passes SIGTERM to its child, and ends with it.
+    "an init": ["timeout", "--foreground", "600", "sh", "-c", 'python -c "$0"; echo finished', CHATTY],
+    "no shell": [
+        "python",
+        "-c",
+        "import subprocess, sys; subprocess.run(['python', '-c', sys.argv[1]]); print('finished')",
+        CHATTY,
+    ],
+}
 
 
 @pytest.fixture
@@ -70,7 +101,7 @@ def test_a_task_that_loses_its_trainer_meets_its_deadline_on_a_device_of_its_own
     kube("delete", "ptj", "job")
 
     def on_its_own():
-        (placement,) = kube.status("st", name)["placements"]
+        placement = kube.status("st", name)["placements"][0]  # it has none while it can afford to wait
         return placement["ownDevice"] and placement["steps"] > placement["loadedSteps"] > 0
 
     eventually(on_its_own, "progress to be told from a device of its own")
@@ -126,6 +157,62 @@ def test_a_trainer_takes_a_tasks_device_and_the_task_goes_on_in_its_bubbles_acro
     assert (first["reason"], second["reason"]) == ("TrainerNeedsDevice", "Edited")
     assert f'"done": {line["done"] - 1},' in second["log"], "its very last line"
     assert '"digest"' in first["log"]
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "cause"),
+    [
+        ("a shell", "a trainer"),
+        ("a redirection", "suspension"),
+        pytest.param("an init", "deletion", marks=pytest.mark.slow),
+        pytest.param("no shell", "a trainer", marks=pytest.mark.slow),
+    ],
+)
+def test_a_wrapped_task_tells_its_progress_and_saves_on_a_device_of_its_own(
+    cpu, kube, light, checkpoints, name, plugin, wrapper, cause
+):
+    node, spec = cpu.nodes[0], {"fallback": {"maxWait": "0s"}, "backoffLimit": 0}
+    task = light.task(name, node=node, checkpoint=checkpoints | {"grace": "40s"}, **spec)
+    main_container(task)["command"] = WRAPPERS[wrapper]
+    kube.apply(task)
+    own = kube.await_steps(name)
+    steps = eventually(
+        lambda: (now := kube.status("st", name)["steps"]) > own["steps"] + 400 and now, "more progress"
+    )
+    assert own["ownDevice"]
+
+    if cause == "a trainer":
+        kube.apply(light.pod("trainer", "trainer", {"freeride.dev/cpu-device": 1}, **on(node)))
+    elif cause == "deletion":
+        kube("delete", "pod", own["pod"], "--wait=false")
+    else:
+        kube.patch("st", name, {"suspend": True})
+    began = time.monotonic()
+    eventually(lambda: kube.status("st", name)["evictions"], "its end, well within its grace", seconds=30)
+    print(f"it left after {time.monotonic() - began:.1f} s")
+    kube("delete", "pod", "trainer", "--ignore-not-found", "--grace-period=1")
+    kube.patch("st", name, {"suspend": False})
+
+    status = kube.await_complete(name)
+    logs = partial(plugin, "logs", f"st/{name}", f"--namespace={kube.namespace}")
+    *_, resumed, finished = lines = logs().splitlines()
+    assert int(resumed.removeprefix("resumed at ")) >= steps
+    assert (finished, lines.count("finished")) == ("finished", 1)
+    assert logs("--tail=2").splitlines()[-2:] == [resumed, finished]
+    assert "FreeRide: progress" not in "".join(lines) + status["endedAttempts"][0].get("log", "")
+    assert "WorkLost" not in {each["reason"] for each in kube.events(name)}
+
+
+@pytest.mark.slow
+def test_work_that_is_lost_on_a_device_of_its_own_is_told(kube, light, checkpoints, name):
+    spec = {"checkpoint": checkpoints | {"grace": "3s"}, "fallback": {"maxWait": "0s"}}
+    kube.apply(light.task(name, "--hang-on-save", **spec))
+    kube.await_steps(name)
+    kube.patch("st", name, {"suspend": True})
+    (lost,) = eventually(
+        lambda: [each for each in kube.events(name) if each["reason"] == "WorkLost"], "an Event"
+    )
+    assert "and saved 0: it was killed at the end of its grace period" in lost["message"]
 
 
 @pytest.mark.slow

@@ -108,6 +108,7 @@ class Progress:
                 loop._is_whole = False
                 loop.expect(None)
         _loops.stop_requests.listen(self._request_stop)
+        self._lines.open()
         if self.checkpoints:
             _loops.checkpointing_pid = os.getpid()
         return self
@@ -131,6 +132,7 @@ class Progress:
             if part is not None:
                 part.close()
         _loops.stop_requests.leave(self._request_stop, linger=self._linger and ended)
+        self._lines.close()
         self._gate.close()
 
     @property
@@ -213,6 +215,7 @@ class Progress:
         if between_steps:
             self.checkpoint()
         self._evicted = True
+        self._lines.repeat_at_exit()
         raise SystemExit(EVICTED_STATUS)
 
     @contextmanager

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from freeride_api import task_logs
 from freeride_api.fields import Condition
 from freeride_api.job import JobStatus, Savings, Stage
 from freeride_api.node import Bubble, DeviceReport, HarvestNode, MpsReport, NodeStatus
@@ -290,7 +291,7 @@ def test_a_stage_that_is_still_learning_offers_nothing():
     ],
 )
 def test_the_kept_end_of_a_log_repeats_no_line_that_was_followed(seen, end, rest):
-    assert attempts.unseen(seen, end) == rest
+    assert task_logs.unseen(seen, end) == rest
 
 
 def test_attempts_are_in_the_order_of_their_ends_and_only_the_tasks_own():

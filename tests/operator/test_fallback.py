@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from freeride_operator.objects.charges import Cap
-from freeride_operator.objects.logs import LogEnd
+from freeride_operator.objects.logs import LogEnd, LoopReport
 from freeride_operator.objects.nodes import Needs, Node
 from freeride_operator.placement.own_devices import room_for, to_give_back
 from freeride_operator.quotas.allowance import Allowance
@@ -46,6 +46,7 @@ def test_a_pod_with_its_own_device_is_an_ordinary_one_with_the_same_checkpoints(
         {each["name"]: each["value"] for each in spec["containers"][0]["env"]} for spec in (harvesting, own)
     )
     assert after.pop("FREERIDE_PROGRESS_INTERVAL")
+    assert after.pop("FREERIDE_LOG_PROCESS") == "1"
     assert after == {
         name: before[name] for name in before if "CHECKPOINT" in name or "TASK" in name or "INDEX" in name
     }
@@ -222,14 +223,65 @@ def test_simulated_tasks_meet_their_deadlines_for_little_more_than_hindsight_pay
     assert 1 <= figures["paid_over_least"] <= 1.15
 
 
-def test_the_last_report_in_a_log_is_found_behind_a_progress_bar_with_its_time():
-    said = "FreeRide: progress steps={} total=9 saved=1 loaded=0"
-    text = (
-        f"2026-01-01T00:00:01.5Z {said.format(2)}\n2026-01-01T00:00:07.123456789Z 40%|## |{said.format(3)}\n"
-    )
-    end = LogEnd.from_text(text, stamped=True)
-    assert (end.report.steps, end.report.at) == (3, at(7.123456))
-    assert end.text == f"{said.format(2)}\n40%|## |{said.format(3)}\n"
+def said(steps, saved=1):
+    return f"FreeRide: progress steps={steps} total=9 saved={saved} loaded=0\n"
+
+
+def stamped(*lines, since=0):
+    return "".join(f"2026-01-01T00:00:{since + n / 1000:012.9f}Z {line}" for n, line in enumerate(lines))
+
+
+def test_the_last_report_is_found_behind_a_progress_bar_and_among_many_lines_and_is_not_kept():
+    end = LogEnd().continued(stamped(said(2), "40%|## |" + said(3), since=7))
+    assert (end.report.steps, end.report.at, end.text) == (3, at(7.001), "40%|## |\n")
+    end = end.continued(stamped(said(4), *["row\n"] * 5000, since=8))
+    assert (end.report.steps, end.text) == (4, "row\n" * 512)
+
+
+def test_reads_that_overlap_or_are_cut_short_repeat_and_lose_nothing():
+    log = stamped("one\n", said(2), "two\n", said(3))
+    end = LogEnd().continued(log[:-5])
+    assert (end.report.steps, end.text) == (2, "one\ntwo\n")
+    end = end.continued(log).continued(log)
+    assert (end.report.steps, end.text) == (3, "one\ntwo\n")
+
+
+def test_reports_do_not_crowd_a_quiet_programs_lines_out_of_the_kept_end():
+    reports = [said(step) for step in range(100)]
+    end = LogEnd().continued(stamped("start\n", *reports, "late\n"))
+    end = end.ended(("".join(reports) + "late\n" + said(101, 101) + "saved\n")[-2048:])
+    assert (end.text, end.report.saved) == ("start\nlate\nsaved\n", 101)
+    assert end.ended("other\n").text == "other\n"
+
+
+@pytest.mark.parametrize(
+    ("report", "killed", "words"),
+    [
+        (LoopReport(70, 90, 70, 0), False, None),
+        (
+            LoopReport(70, 90, 20, 0),
+            False,
+            "had done 70 steps and saved 20: its log shows no later checkpoint",
+        ),
+        (LoopReport(70, 90, 20, 0), True, "had done 70 steps and saved 20: it was killed"),
+        (None, True, "may not have saved its work: it was killed"),
+        (None, False, None),
+    ],
+)
+def test_work_that_is_lost_with_a_device_is_told_once(report, killed, words):
+    run = world([], Program(600, tells="nothing"), maxWait="0s").run(30)
+    (placement,) = run.status.placements
+    run.logs[placement.pod], run.reclaimed = LogEnd(report=report, killed=killed), {placement.pod_uid}
+    assert reasons(run.run(100)) == ["TrainerNeedsDevice"]
+    lost = [each.message for each in run.events if each.reason == "WorkLost"]
+    assert [words in each for each in lost] == [True] * bool(words)
+
+
+@pytest.mark.parametrize(("tells", "notes"), [("nothing", 1), ("length", 0)])
+def test_a_pod_on_its_own_device_says_why_it_has_no_progress(tells, notes):
+    run = world([], Program(600, tells=tells), maxWait="0s").run(300)
+    assert [each.reason for each in run.events].count("NoProgressReported") == notes
+    assert ("redirected" in run.status.placements[0].message) == bool(notes)
 
 
 def test_only_the_newest_pods_that_a_waiting_trainer_needs_give_their_devices_back():

@@ -3,11 +3,12 @@
 import itertools
 import random
 import signal
+import subprocess
 
 import pytest
 
 import freeride
-from tests.sdk.restarts import progress_in
+from tests.sdk.restarts import Task, progress_in
 from tests.sdk.test_side_task import Counter
 
 
@@ -101,3 +102,29 @@ def test_lines_come_at_the_interval_and_only_when_asked_for(shown, monkeypatch):
     monkeypatch.delenv("FREERIDE_PROGRESS_INTERVAL")
     list(freeride.steps(range(50)))
     assert shown() == []
+
+
+@pytest.mark.parametrize("kept", ["stderr", "stdout", None])
+def test_lines_go_to_the_containers_log_past_a_redirection_or_that_is_said(shown, monkeypatch, caplog, kept):
+    streams = {name: subprocess.PIPE if name == kept else subprocess.DEVNULL for name in ("stdout", "stderr")}
+    with subprocess.Popen(["sh", "-c", "read _"], stdin=subprocess.PIPE, **streams) as first:
+        monkeypatch.setenv("FREERIDE_LOG_PROCESS", str(first.pid))
+        list(freeride.steps("ab"))
+        log = b"".join(filter(None, first.communicate())).decode()
+    lines = [(step, 2, 0, 0) for step in range(3)]
+    assert (progress_in(log), shown()) == ((lines, []) if kept else ([], lines))
+    assert caplog.text.count("no progress is shown") == (not kept)
+
+
+def test_an_evicted_programs_log_ends_with_what_it_saved(tmp_path):
+    source = """
+        import signal, freeride
+        try:
+            for step in freeride.steps(range(9), resume=True):
+                signal.raise_signal(signal.SIGTERM)
+        finally:
+            print("x" * 3000)
+    """
+    task = Task(tmp_path).write("task.py", source)
+    log = task.interrupt("python task.py", FREERIDE_PROGRESS_INTERVAL="3", PYTHONUNBUFFERED="")
+    assert progress_in(log[-2048:]) == [(1, 9, 1, 0)]

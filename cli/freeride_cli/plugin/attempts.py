@@ -23,6 +23,7 @@ class Attempt:
     ending: EndedAttempt | None = None  # if it failed or was evicted, and status still lists it
     exit_code: int | None = None
     ended_at: datetime = _NOT_YET
+    in_bubbles: bool = True  # or else its log has lines of progress
 
 
 def of_task(task: SideTask, pods: Sequence[Json]) -> list[Attempt]:
@@ -40,17 +41,15 @@ def of_task(task: SideTask, pods: Sequence[Json]) -> list[Attempt]:
             name, ended = metadata["name"], state.get("terminated", {})
             at = datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else _NOT_YET
             at = endings[name].ended_at if name in endings else at
+            in_bubbles = names.PLACEMENT_ANNOTATION in metadata.get("annotations", {})
             found[name] = Attempt(
-                name, int(index), container, not ended, endings.get(name), ended.get("exitCode"), at
+                name,
+                int(index),
+                container,
+                not ended,
+                endings.get(name),
+                ended.get("exitCode"),
+                at,
+                in_bubbles,
             )
     return sorted(found.values(), key=lambda each: (each.ended_at, each.index))
-
-
-def unseen(shown: str, end: str) -> str:
-    """What the kept `end` of a log adds to the text that was `shown` of it. Either may begin in mid-line."""
-    if end.rstrip("\n") in shown:
-        return ""
-    if shown and f"\n{shown}" in end:  # as after --tail
-        return end.rpartition(f"\n{shown}")[2]
-    overlaps = (size for size in range(min(len(end), len(shown)), 0, -1) if shown.endswith(end[:size]))
-    return end[next(overlaps, 0) :]

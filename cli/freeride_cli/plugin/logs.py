@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -13,6 +13,7 @@ from freeride_api import names
 from freeride_api.indexes import parse_indexes
 from freeride_api.names import Phase
 from freeride_api.task import SideTask
+from freeride_api.task_logs import unseen, without_progress
 from freeride_cli.errors import UserError
 from freeride_cli.plugin import attempts, display, explain
 from freeride_cli.plugin.attempts import Attempt
@@ -180,30 +181,43 @@ class Logs:
 
     def _stream(self, attempt: Attempt, reading: _Reading) -> None:
         """After a broken stream, it goes on from the last line."""
-        since, follows = reading.stamp, attempt.running and self.request.follow
-        flags = [
-            f"--namespace={self.task.metadata.namespace}",
-            f"--container={attempt.container}",
-            "--timestamps",
-        ]
-        flags += (
-            [f"--since-time={since}"] if since else [] if reading.tail is None else [f"--tail={reading.tail}"]
-        )
+        follows = attempt.running and self.request.follow
         reading.error = ""
         try:
-            for line in self.kubectl.lines("logs", attempt.pod, *flags, *["--follow"] * follows):
-                stamp, _, text = line.partition(" ")
-                if not stamp[:4].isdecimal():  # the kubelet's own words, such as that it has no log
-                    reading.error = line
-                elif stamp > since:
-                    reading.stamp, reading.shown = stamp, f"{reading.shown}{text}\n"[-_REMEMBERED_CHARACTERS:]
-                    self._output.line(attempt, text)
-                if self._output.closed:
+            if reading.tail is not None and not (attempt.in_bubbles or reading.stamp):
+                # The kubelet's own tail would count the lines of progress.
+                self._show(attempt, reading, deque(self._lines(attempt, reading), reading.tail))
+                if not follows:
                     return
+            flags = ["--follow"] * follows
+            if reading.tail is not None and attempt.in_bubbles and not reading.stamp:
+                flags.append(f"--tail={reading.tail}")
+            self._show(attempt, reading, self._lines(attempt, reading, *flags))
         except UserError as error:
             reading.error = str(error)
             if follows and not isinstance(error, NotFoundError):
                 self._say(f"cannot read the log of {attempt.pod}: {error}")
+
+    def _lines(self, attempt: Attempt, reading: _Reading, *flags: str) -> Iterator[str]:
+        """The program's own, after those that have been read."""
+        since = reading.stamp
+        where = [f"--namespace={self.task.metadata.namespace}", f"--container={attempt.container}"]
+        when = ["--timestamps", *[f"--since-time={since}"] * bool(since)]
+        for line in self.kubectl.lines("logs", attempt.pod, *where, *when, *flags):
+            stamp, _, text = line.partition(" ")
+            if not stamp[:4].isdecimal():  # the kubelet's own words, such as that it has no log
+                reading.error = line
+            elif stamp > since:
+                reading.stamp = stamp
+                if own := without_progress(f"{text}\n"):
+                    yield own.removesuffix("\n")
+
+    def _show(self, attempt: Attempt, reading: _Reading, lines: Iterable[str]) -> None:
+        for text in lines:
+            reading.shown = f"{reading.shown}{text}\n"[-_REMEMBERED_CHARACTERS:]
+            self._output.line(attempt, text)
+            if self._output.closed:
+                return
 
     def _conclude(self, attempt: Attempt, reading: _Reading) -> None:
         ending, has_all = attempt.ending, reading.is_whole and not reading.error
@@ -214,7 +228,7 @@ class Logs:
         if ending and ending.log and not has_all:
             if not reading.shown:
                 self._output.note("the pod is gone; this is the end of its log")
-            rest = attempts.unseen(reading.shown, ending.log)
+            rest = unseen(reading.shown, without_progress(ending.log))
             for text in deque(rest.removesuffix("\n").split("\n") if rest else (), reading.tail):
                 self._output.line(attempt, text)
         elif not has_all and not reading.shown:

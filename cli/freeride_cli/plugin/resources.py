@@ -26,6 +26,11 @@ def nodes(kubectl: Kubectl) -> list[HarvestNode]:
 
 
 def named(kind: str, name: str, namespace: str | None, among: Sequence[Resource]) -> Resource:
+    """`name` may begin with its kind, as in `st/NAME` or what `kubectl get -o name` prints."""
+    prefix, _, bare = name.rpartition("/")
+    short = "st" if kind == names.TASK_KIND else "ptj"
+    if prefix.lower().partition(".")[0] in (short, kind.lower(), f"{kind.lower()}s"):
+        name = bare
     found = [each for each in among if each.metadata.name == name]
     if not found:
         where = f"namespace {namespace}" if namespace else "any namespace"

@@ -13,7 +13,7 @@ from freeride_operator.plan import backoff
 from freeride_operator.tasks import checkpoints, profiling, progress
 from freeride_operator.tasks.edits import with_raised_quota
 from freeride_operator.tasks.endings import Ending, Outcome, ending_of, eviction_of, fault_in
-from freeride_operator.tasks.readings import refreshed
+from freeride_operator.tasks.readings import announce_loss, refreshed
 from freeride_operator.tasks.view import TaskDraft
 
 _ASKED_FOR = (
@@ -165,6 +165,7 @@ def _account(draft: TaskDraft, placement: Placement, ending: Ending) -> None:
         _count_failure(draft, placement, ending)
     elif ending.outcome is Outcome.EVICTED:
         _count_eviction(draft, placement, ending)
+        announce_loss(draft, placement)
         repeated = earlier.reason == ending.reason and retry.evictions > _STALLED_AFTER_EVICTIONS
         # Until an index has succeeded, each CannotFit is on another device.
         searching = ending.reason == EvictionReason.CANNOT_FIT and not status.succeeded

@@ -29,6 +29,7 @@ from freeride_operator.tasks.view import TaskDraft
 # CUDA images set the devices to "all", and NVIDIA's runtime would obey.
 _NO_DEVICE = {names.VISIBLE_DEVICES_ENV: "void"}
 _PROGRESS_SECONDS = "3"
+_HEAD_START_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,7 @@ class PodBuilder:
         labels = {names.TASK_LABEL: task.metadata.name, names.INDEX_LABEL: str(placement.index)}
         metadata = templates.owned_by(task.metadata, names.TASK_KIND, placement.pod, labels)
         if placement.own_device:
-            environment[names.PROGRESS_INTERVAL_ENV] = _PROGRESS_SECONDS
-            if placement.runtime_class:
-                spec.setdefault("runtimeClassName", placement.runtime_class)
+            environment |= _put_on_own_device(spec, placement)
         else:
             environment |= self._put_in_bubbles(spec, placement, node)
             metadata["annotations"] = {names.PLACEMENT_ANNOTATION: placement.notice}
@@ -142,6 +141,20 @@ class PodBuilder:
 
 def builder_of(draft: TaskDraft) -> PodBuilder:
     return PodBuilder(draft.task, draft.settings, draft.view.limit_ranges)
+
+
+def _put_on_own_device(spec: Json, placement: Placement) -> dict[str, str]:
+    """Returns the variables that this takes."""
+    if placement.runtime_class:
+        spec.setdefault("runtimeClassName", placement.runtime_class)
+    # The sidecar must hold a wrapper such as tini before the kubelet's SIGTERM ends it, and all under it.
+    if spec["terminationGracePeriodSeconds"] > 2 * _HEAD_START_SECONDS:
+        lifecycle = child(spec["containers"][0], "lifecycle")
+        lifecycle["preStop"] = lifecycle.get("preStop") or {"sleep": {"seconds": _HEAD_START_SECONDS}}
+    is_first = not (spec.get("shareProcessNamespace") or spec.get("hostPID"))
+    return {names.PROGRESS_INTERVAL_ENV: _PROGRESS_SECONDS} | (
+        {names.LOG_PROCESS_ENV: "1"} if is_first else {}
+    )
 
 
 def _refuse_devices(spec: Json) -> None:

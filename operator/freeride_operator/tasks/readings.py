@@ -1,11 +1,20 @@
 """Brings a placement up to date with what its pod, its sidecar or its log says."""
 
+from datetime import timedelta
+
+from freeride_api.names import Reason
 from freeride_api.node import Progress
-from freeride_api.states import Interface, Start, TaskState
+from freeride_api.states import EvictionReason, Interface, Start, TaskState
 from freeride_api.task import Placement
 from freeride_operator.objects.pods import Pod
 from freeride_operator.tasks import progress
 from freeride_operator.tasks.view import TaskDraft
+
+_SILENCE = timedelta(seconds=60)
+_SILENT = (
+    "its log has no progress: a program without the SDK reports none, nor does one that has yet to reach its"
+    " loop, or whose container's first process has all of its output redirected"
+)
 
 
 def refreshed(draft: TaskDraft, placement: Placement) -> Placement:
@@ -45,11 +54,12 @@ def _from_pod(draft: TaskDraft, placement: Placement, pod: Pod) -> Placement:
 
 def _from_log(draft: TaskDraft, before: Placement) -> Placement:
     if (loop := draft.view.log_of(before.pod).report) is None:
-        return before
+        return _with_silence_noted(draft, before)
     had_saved = any(each.index == before.index and each.checkpointed_steps for each in draft.status.retries)
     after = before.but(
         state=TaskState.RUNNING,
         interface=Interface.ITERATIVE,
+        message="",
         steps=loop.steps,
         total_steps=loop.total,
         checkpointed_steps=loop.saved,
@@ -57,3 +67,38 @@ def _from_log(draft: TaskDraft, before: Placement) -> Placement:
         start=Start.RESUMED if loop.loaded else Start.OTHER_WORK if had_saved else before.start,
     )
     return progress.with_reading(draft, before, after, loop.at)
+
+
+def _with_silence_noted(draft: TaskDraft, placement: Placement) -> Placement:
+    since = (
+        placement.started_at if placement.state and not (placement.message or placement.eviction) else None
+    )
+    if since is None or placement.steps or not draft.reached(since + _SILENCE):
+        return placement
+    draft.event(Reason.NO_PROGRESS_REPORTED, f"pod {placement.pod}: {_SILENT}")
+    return placement.but(message=_SILENT)
+
+
+def announce_loss(draft: TaskDraft, placement: Placement) -> None:
+    """Says what a pod that was evicted from a device of its own has not saved."""
+    eviction = placement.eviction
+    if not placement.own_device or eviction is None or eviction.reason == EvictionReason.TASK_ENDED:
+        return
+    killed, steps, saved = (
+        draft.view.log_of(placement.pod).killed,
+        placement.steps,
+        placement.checkpointed_steps,
+    )
+    if steps <= saved and not (killed and draft.task.spec.checkpoint):
+        return
+    if draft.task.spec.checkpoint is None:
+        cause = "without spec.checkpoint it starts over"
+    elif killed:
+        cause = (
+            "it was killed at the end of its grace period;"
+            " raise checkpoint.grace, and see that its node has a sidecar"
+        )
+    else:
+        cause = "its log shows no later checkpoint"
+    loss = f"had done {steps} steps and saved {saved}" if steps > saved else "may not have saved its work"
+    draft.event(Reason.WORK_LOST, f"pod {placement.pod} {loss}: {cause}")

@@ -27,6 +27,7 @@ class Pod:
     grace_seconds: int
     runtime_class: str | None = None
     notice: str = ""  # it changes when the pod's placement has
+    own_device: bool = False  # a side pod that is not in bubbles
 
     @classmethod
     def from_json(cls, pod: Json) -> Self:
@@ -34,12 +35,18 @@ class Pod:
         main = main_container(pod)
         containers = {each["name"]: each for each in status.get("containerStatuses", ())}
         finished = status.get("phase") in ("Succeeded", "Failed")
+        owner, notice = (
+            owner_of(metadata),
+            metadata.get("annotations", {}).get(names.PLACEMENT_ANNOTATION, ""),
+        )
+        limits = {name for each in spec["containers"] for name in each.get("resources", {}).get("limits", ())}
+        has_device = any(backend.trainer_resource in limits for backend in names.Backend)
         return cls(
             uid=metadata["uid"],
             namespace=metadata["namespace"],
             name=metadata["name"],
             labels=metadata.get("labels", {}),
-            owner=owner_of(metadata),
+            owner=owner,
             main_container=main,
             running={
                 name: each["containerID"]
@@ -52,7 +59,8 @@ class Pod:
             grace_seconds=metadata.get("deletionGracePeriodSeconds")
             or spec.get("terminationGracePeriodSeconds", 30),
             runtime_class=spec.get("runtimeClassName"),
-            notice=metadata.get("annotations", {}).get(names.PLACEMENT_ANNOTATION, ""),
+            notice=notice,
+            own_device=has_device and not notice and owner is not None and owner.kind == names.TASK_KIND,
         )
 
     @property

@@ -19,6 +19,7 @@ from freeride_sidecar.cluster.kubelet.pod_resources import kubelet_root
 from freeride_sidecar.cluster.kubelet.wire import KubeletError
 from freeride_sidecar.cluster.metrics import Metrics
 from freeride_sidecar.cluster.node_view import NodeView
+from freeride_sidecar.cluster.own_devices import OwnDevices
 from freeride_sidecar.cluster.settings import SOCKET_PATH, STATE_DIR, Settings
 from freeride_sidecar.cluster.silent_trainers import SilentTrainers
 from freeride_sidecar.cluster.supply import Supply
@@ -100,6 +101,8 @@ class Service:
             self._repeat("assignment", view.refresh, 2, wake=view.changed)
             self._repeat("snapshot", partial(self._take_snapshot, sidecar, view), 0.5)
             self._repeat("silence", partial(self._look_at_silent, view), 2)
+            own_devices = OwnDevices(self._settings.cgroup_root)
+            self._repeat("own-devices", lambda: own_devices.follow(view.pods.items or ()), 0.25)
             if self._gpus:
                 self._repeat("delivery", self._gpus.deliveries.refresh, 2)
                 self._advertise(self._gpus.slot_resources(view.check))

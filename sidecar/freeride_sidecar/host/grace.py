@@ -43,10 +43,11 @@ class Grace:
     bystanders: Pids  # they and their children have nothing to save
 
     @classmethod
-    def begin(cls, group: ProcessGroup, stepping: Pids, stepped: Pids) -> "Grace":
+    def begin(cls, group: ProcessGroup, stepping: Pids, stepped: Pids, told: Pids = frozenset()) -> "Grace":
         """Call before the step gates tell those `stepping`. Those that `stepped` are past their loop.
 
         SIGTERM goes only to those that handle it: the others would die at once, perhaps with work in flight.
+        Those that are `told` get it from someone else.
         """
         family = _Family(group.pids())
         loops = stepping | (stepped & family.pids)
@@ -63,7 +64,8 @@ class Grace:
         waiting = family.above(savers) - savers
         held = _hold(group, waiting)
         # A program's own workers are for it to end.
-        processes.send((pid for pid in listeners if family.parents[pid] not in listeners), signal.SIGTERM)
+        outermost = {pid for pid in listeners if family.parents[pid] not in listeners}
+        processes.send(outermost - told, signal.SIGTERM)
         readers = frozenset(p for p in family.pids if processes.reads_a_pipeline(p, family.parents[p]))
         busy = savers | (readers - waiting)
         return cls(savers, held, family.pids - busy - family.below(busy) - family.above(busy))

@@ -71,6 +71,12 @@ def has_gpu_open(pid: int) -> bool:
     return any(_open_file(pid, each).startswith("/dev/nvidia") for each in _numbers(f"/proc/{pid}/fd"))
 
 
+def memory_files(pid: int, prefix: str) -> set[str]:
+    """The names of its open memfds that begin so."""
+    targets = (_open_file(pid, each) for each in _numbers(f"/proc/{pid}/fd"))
+    return {target for target in targets if target.startswith(f"/memfd:{prefix}")}
+
+
 def _open_file(pid: int, descriptor: int) -> str:
     with contextlib.suppress(OSError):
         return os.readlink(f"/proc/{pid}/fd/{descriptor}")
