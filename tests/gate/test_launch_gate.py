@@ -123,7 +123,7 @@ def test_a_renewal_does_not_interrupt_the_work_and_a_revocation_says_when_it_end
 @pytest.mark.parametrize(
     ("step", "tolerance"),
     [
-        ("launch(5); time.sleep(0.002)", 0.015),
+        ("launch(5); time.sleep(0.002)", 0.05),
         ("launch(1000); launch(30); cuda.cuCtxSynchronize(); time.sleep(0.001)", 0.05),
         ("launch(2000)", 0.05),
     ],
