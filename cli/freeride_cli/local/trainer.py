@@ -23,6 +23,7 @@ from freeride_sidecar.host import processes
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _TURN_SECONDS = 0.1
+_EXEC_SECONDS = 1.0
 # For a sender that goes through a job's processes one by one to get to the witness.
 _SETTLE_SECONDS = 0.1
 # After Ctrl-C, dash waits for its program and then dies, even if that has saved and has a status of its own.
@@ -43,7 +44,6 @@ class Trainer:
         self._codes: dict[int, int] = {}
         self._stop: int | None = None
         self._stale_witness = False
-        self._is_shell = False
         self._told_to_end = False
         started, starting = os.pipe()  # closed by the exec
         self._pid = os.fork()
@@ -56,6 +56,13 @@ class Trainer:
         os.close(starting)
         with open(started, "rb") as pipe:
             pipe.read()
+        # The pipe closes before the exec is over, and until then /proc shows neither name nor environment.
+        give_up_at = time.monotonic() + _EXEC_SECONDS
+        while not processes.environment(self._pid) and time.monotonic() < give_up_at:
+            if processes.describe(self._pid) is None:
+                break
+            time.sleep(0.001)
+        self._is_shell = processes.is_shell(self._pid)
 
     def wait(self, each_turn: Callable[[], object]) -> int:
         """Its exit code, or minus the signal that killed it."""
