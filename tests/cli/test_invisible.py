@@ -166,6 +166,8 @@ def test_a_shells_own_statuses_come_through(both, line, status):
 
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
 @pytest.mark.parametrize("line", ["cd . && {}; touch next", "bash script.sh"])
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_shell_that_dies_first_is_not_taken_for_the_trainer(jobs, line, kill):
     job = jobs[1]
     subject = shlex.join(job.subject())
@@ -182,6 +184,8 @@ def test_a_shell_that_dies_first_is_not_taken_for_the_trainer(jobs, line, kill):
     "line", ["timeout 99 {}", "exec timeout 99 {}", "timeout 99 {} >log", "setsid -w {}"]
 )
 @pytest.mark.parametrize("under", [(), ("timeout", "99")], ids=["to the group", "by an outer timeout"])
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_trainer_in_a_group_of_its_own_is_told_to_save(jobs, line, under):
     job = jobs[1]
     job.start(line.format(shlex.join(job.subject())), under)

@@ -46,6 +46,8 @@ def refusal(monkeypatch, capsys, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "flag"), NUMERIC)
+@pytest.mark.slow
+@pytest.mark.ci
 def test_no_numeric_option_takes_what_is_no_quantity(refusal, name, flag):
     # `profile` may run until its task ends, and checks --device against the machine.
     huge = [] if name == "profile" else ["inf", "1" + "0" * 30]

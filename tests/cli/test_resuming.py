@@ -43,6 +43,8 @@ def items(name, numbers):
     return [f"{name} {number}" for number in numbers]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_another_task_starts_afresh_and_the_first_still_resumes(tmp_path):
     first, _ = run(tmp_path, python(ITEMS, "A", 300), cut_short=True)
     done, shown = run(tmp_path, python(ITEMS, "B", 5))

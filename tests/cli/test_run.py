@@ -56,6 +56,8 @@ def test_an_unchanged_program_works_only_in_bubbles_and_the_report_says_what_bec
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
+@pytest.mark.ci
 def test_no_side_task_outlives_the_launcher(tmp_path, number):
     command = [*RUN, "--train", python(programs.TRAINER, tmp_path)]
     command += ["--side", python(SAYS_PID + programs.PLAIN, tmp_path / "log")]

@@ -70,6 +70,8 @@ def test_a_second_run_of_a_task_in_one_folder_is_refused_while_the_first_lasts(t
     assert subprocess.run(second, cwd=tmp_path).returncode == 0
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_one_bad_index_ends_no_other_each_has_a_log_and_a_later_run_does_only_the_rest(tmp_path):
     script = "echo trial $(JOB_COMPLETION_INDEX); test $JOB_COMPLETION_INDEX != 1 -o -e mended"
     options = side_file(

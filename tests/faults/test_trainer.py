@@ -11,6 +11,8 @@ from tests.waiting import until
 slow = pytest.mark.slow
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_when_the_trainer_dies_in_a_bubble_its_tasks_checkpoint_and_go_on_beside_the_next(gpu):
     gpu.start()
     side = gpu.side(programs.COUNTING, environment={"FREERIDE_CHECKPOINT_INTERVAL": "600"}).await_work()

@@ -184,6 +184,8 @@ DOUBTS = {
 
 
 @pytest.mark.parametrize("cause", DOUBTS)
+@pytest.mark.slow
+@pytest.mark.ci
 def test_what_cannot_be_saved_is_named(task, cause):
     assert f"may differ from an undisturbed run's: {cause}" in restarted(task, DOUBTS[cause])
 

@@ -109,6 +109,8 @@ def in_steps(batches):
 
 
 @pytest.mark.parametrize("kind", LOADERS)
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_loader_goes_on_as_if_unbroken(kind, caplog):
     assert evicted(LOADERS[kind], in_steps, 1, 7, 10, 14) == train(LOADERS[kind], chained, [])
     assert all("resuming after" in message for message in caplog.messages)

@@ -30,6 +30,8 @@ def seeds(count):
 
 @pytest.mark.parametrize("budget", [0.01, 0.003])
 @pytest.mark.parametrize("cost", [linear(0.02), linear(0.04), lambda part: 0.1 * max(part - 0.7, 0)])
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_costly_task_is_held_within_the_budget_and_not_starved(budget, cost):
     found = judge(budget, Stage(cost, noise=0.002), 600, seeds(5))
     affordable = max(percent for percent in range(101) if cost(percent / 100) <= budget) / 100
@@ -44,6 +46,8 @@ def test_grants_that_have_grown_back_are_checked_at_their_full_length():
 
 
 @pytest.mark.parametrize(("budget", "cost"), [(0.01, 0.015), (0.01, 0.012), (0.003, 0.0055)])
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_new_task_seldom_ends_over_the_budget(budget, cost):
     found = judge(budget, Stage(linear(cost), noise=0.007), 200, seeds(25))
     assert found["over"] <= 2 / 25

@@ -66,6 +66,8 @@ def test_a_version_without_the_class_still_imports(tmp_path):
     assert "cannot attach to this trainer by itself" in ran.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_freeride_run_harvests_a_script_that_never_mentions_it(tmp_path):
     script, done, report = Path(__file__).with_name("unaware.py"), tmp_path / "done", tmp_path / "report.json"
     assert "freeride" not in script.read_text().lower()

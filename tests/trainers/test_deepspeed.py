@@ -17,6 +17,8 @@ def rig():
 
 
 @pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.slow
+@pytest.mark.ci
 def test_an_engine_is_harvested_with_its_trailing_bubble(rig, tied):
     with harvested(rig, "deepspeed", tied=tied) as job:
         job.run_until(job.has_trailing_bubble)

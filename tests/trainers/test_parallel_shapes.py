@@ -12,6 +12,8 @@ def rig():
 
 
 @pytest.mark.parametrize("split", ["data", "tensor"])
+@pytest.mark.slow
+@pytest.mark.ci
 def test_two_stages_by_two_replicas_are_harvested(rig, split):
     with harvested(rig, "torch", schedule="1F1B", replicas=2, split=split):
         assert [set(device.snapshot().stages) for device in rig.devices] == [{0}, {1}]

@@ -25,6 +25,8 @@ def rig():
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.slow
+@pytest.mark.ci
 def test_every_schedule_is_harvested_in_training_and_evaluation(rig, schedule):
     if schedule in V_SHAPED and torch.__version__ < "2.12":
         pytest.skip("this torch has a rank of a V-shaped schedule send to itself, which gloo cannot do")

@@ -5,6 +5,8 @@ import sys
 import pytest
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_it_waits_as_long_as_its_trace_says_and_never_loads_the_sdk():
     program = (
         "import sys; from freeride_workloads.waiting_trainer import main; "
