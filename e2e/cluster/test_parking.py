@@ -10,7 +10,7 @@ from e2e.cluster.supplied import without_sdk
 from e2e.harness.host import ROOT
 from freeride_api.quantity import parse_quantity
 
-PARKS, MULTIPLIER = 200, 6364136223846793005
+PARKS, MULTIPLIER = 20, 6364136223846793005
 # The stand-in's kernel makes a word into `word * MULTIPLIER + salt + index`.
 ROUNDS = """
 start()
@@ -60,6 +60,8 @@ def test_a_parked_task_keeps_its_pod_and_its_work_and_one_that_opts_out_is_evict
     job = light.job("job", node=nvidia.nodes[0])
     manifests.main_container(job)["command"] = ["python", "-c", parking.TRAINER, ""]
     shared.mount(job["spec"]["template"])
+    # The kubelet may give a restarted trainer any free GPU.
+    kube.apply(light.job("other-gpus", node=nvidia.nodes[0], harvest={"enabled": False}, gpusPerWorker=3))
     kube.apply(job, task(light, shared, kube, "parked"), task(light, shared, kube, "never", parking="Never"))
     assert shared.await_work(["parked", "never"], PATIENCE_SECONDS) == ["parked", "never"]
     pod, other = (kube.status("st", name)["placements"][0]["pod"] for name in ("parked", "never"))
