@@ -64,5 +64,6 @@ while not os.path.exists(f"{folder}/saved"):
     time.sleep(0.01)
 with contextlib.suppress(OSError):
     print("the last line", flush=True)
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # Python drops its handlers as it exits
 note("saved")
 sys.exit(7)
