@@ -142,8 +142,9 @@ OWN_PROGRAM = """
 import itertools, os, sys, time
 print("loading")
 for step in itertools.count():
-    time.sleep(0.02)
     beside = bool(os.environ["FREERIDE_SOCKET"])
+    for _ in range(20):  # a sleep runs on while it is frozen, and it must never seem faster than alone
+        time.sleep(0.001 * (1 + beside))
     print("step", step, "differs" * (beside and step >= int(sys.argv[1])))
 """
 
