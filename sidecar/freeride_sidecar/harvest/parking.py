@@ -32,6 +32,7 @@ class Parking:
         self.new = not backed and reason is None
         self.parks = self.ordered_ns = self.ended_ns = self.residue_bytes = 0
         self._uncounted = False  # a park, until its memory has reached the host
+        self._unbegun = False  # a return, until its memory has begun to leave the host
         self._users = backed  # the living processes that have the device open
         self._host_bytes = self._measurements = self._followed_ns = 0
         self._patience_ns = _PATIENCE_NS
@@ -133,6 +134,7 @@ class Parking:
         self._uncounted |= reason is not None and self.reason is None
         self.reason, self.away = reason or self.reason, reason is not None
         self.moving, self.ordered_ns, self._followed_ns = True, now_ns, now_ns
+        self._unbegun = not self.away and self._is_on_the_host
         self._patience_ns = (
             self._usual_patience_ns + min(self.unpinned_bytes, self._host_bytes) * _PINNING_NS_A_GIB // _GIB
         )
@@ -150,8 +152,10 @@ class Parking:
             return False
         # A longer gap is the sidecar's own absence, in which the warden has frozen the task.
         self._patience_ns -= min(now_ns - self._followed_ns, LONGEST_READING_GAP_NS)
-        self._followed_ns = now_ns
-        if self.overdue and self.reason and self._is_on_the_host:  # it is stopped, and in nobody's way
+        self._followed_ns, on_the_host = now_ns, self._is_on_the_host
+        if self._unbegun and not on_the_host:  # it may have been stopped for nearly all of its time
+            self._unbegun, self._patience_ns = False, self._usual_patience_ns
+        if self.overdue and self.reason and on_the_host:  # it is stopped, and in nobody's way
             self.order(self.reason, now_ns)
         elif not (self.pages.obeyed and self._users & self.backed <= self.pages.pids):
             return False
