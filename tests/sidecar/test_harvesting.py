@@ -68,18 +68,6 @@ def test_when_bubbles_shrink_below_a_step_the_task_goes_on_by_spanning_them(rig)
     assert side.snapshot().eviction is None
 
 
-def test_on_a_core_a_task_is_frozen_while_a_thread_of_the_waiting_trainer_computes(rig):
-    side = rig.side(programs.PLAIN)
-    side.await_lines(50)
-    hashing = "lambda: __import__('hashlib').pbkdf2_hmac('sha1', b'', b'', 2**31 - 1)"  # without the GIL
-    rig.tell_trainer(f"__import__('threading').Thread(target={hashing}, daemon=True).start()")
-    rig.await_iterations(10)
-    before = len(side.lines())
-    rig.await_iterations(5)
-    # Otherwise about 35 in each. A line may slip through as a grant begins.
-    assert len(side.lines()) - before <= 10
-
-
 def test_a_stages_bubbles_are_described(rig):
     rig.side(programs.STEPPING).await_lines(100)
     seen = rig.snapshot()

@@ -23,7 +23,6 @@ from freeride_sidecar.scheduling.grants import Grant
 from freeride_sidecar.scheduling.wake_ups import NEVER
 
 _DRAIN_POLL_NS = 200_000
-_CORE_POLL_NS = 300_000
 _MOVE_POLL_NS = 1_000_000
 _STUDY_STEP_NS = 1_000_000
 _THAW_LEAD_NS = 4_000_000
@@ -193,8 +192,6 @@ class Harvester:
         self.awaits_bubble = bool(claims) and self._bubble_is_imminent(now_ns)
         self.awaits_close = grant is not None and grant.open_ended
         self._pass_on(grant, now_ns)
-        if grant is not None and self.training.pids:
-            self._give_way(self.tasks[grant.owner], now_ns)
         for task in self.tasks.values():
             suspension = task.suspension
             suspension.settle(task.phase, now_ns, self.arbiter.in_bubble, self.awaits_bubble)
@@ -273,13 +270,6 @@ class Harvester:
             suspension.resume(grant, now_ns, longest_ns)
         if grant is not self._vacant_grant:
             self._lateness.on_grant(suspension, grant)
-
-    def _give_way(self, holder: SideTask, now_ns: int) -> None:
-        """A waiting trainer's threads still send and receive, and Linux may keep them waiting for a tick."""
-        if holder.suspension.may_span:
-            wanted = self._backend.is_wanted(self.device, frozenset(self.training.pids))
-            holder.suspension.freezer.set(wanted and holder.phase is not Phase.CHECKPOINTING)
-            self.wake_at_ns = min(self.wake_at_ns, now_ns + _CORE_POLL_NS)
 
     def _miss_reading(self, now_ns: int) -> None:
         """Stops grants, and faults the device only next time: the sidecar itself may have been stopped."""

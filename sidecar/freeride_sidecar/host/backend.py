@@ -21,10 +21,6 @@ class Backend(Protocol):
         """Keep these processes on the device, where their environment does not."""
         return
 
-    def is_wanted(self, device: Device, pids: frozenset[int]) -> bool:
-        """Whether a trainer that is in a wait has work for the device all the same. For the fast loop."""
-        return False
-
     def outside_quota(self, device: Device, pids: frozenset[int]) -> frozenset[int]:
         """Those of these processes, all with the device open, that no quota binds."""
         return frozenset()

@@ -2,51 +2,15 @@
 
 import contextlib
 import os
-import time
 from collections.abc import Sequence
 
 from freeride_sidecar.host import processes
 from freeride_sidecar.host.backend import Backend
 from freeride_sidecar.model import Device, DeviceError, Usage
 
-_LISTING_SECONDS = 1.0
-
 
 def host_memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
-class _Threads:
-    """Some processes' threads, with their states kept open: a look takes microseconds."""
-
-    def __init__(self) -> None:
-        self._pids: frozenset[int] = frozenset()
-        self._states: list[int] = []
-        self._listed_at = 0.0
-
-    def __del__(self) -> None:
-        self._close()
-
-    def any_runs(self, pids: frozenset[int]) -> bool:
-        if pids != self._pids or time.monotonic() > self._listed_at + _LISTING_SECONDS:
-            self._list(pids)
-        for state in self._states:
-            with contextlib.suppress(ProcessLookupError):
-                if os.pread(state, 48, 0).rpartition(b") ")[2].startswith(b"R"):
-                    return True
-        return False
-
-    def _list(self, pids: frozenset[int]) -> None:
-        self._close()
-        self._pids, self._listed_at = pids, time.monotonic()
-        for pid in pids:
-            for thread in processes.threads(pid):
-                with contextlib.suppress(OSError):
-                    self._states.append(os.open(f"/proc/{pid}/task/{thread}/stat", os.O_RDONLY))
-
-    def _close(self) -> None:
-        while self._states:
-            os.close(self._states.pop())
 
 
 class CpuBackend(Backend):
@@ -64,7 +28,6 @@ class CpuBackend(Backend):
         total_bytes = memory_bytes or host_memory_bytes() // len(chosen)
         self._devices = [Device(i, f"cpu-{core}", "CPU core", total_bytes) for i, core in enumerate(chosen)]
         self._cores = chosen
-        self._trainers = [_Threads() for _ in chosen]
 
     def devices(self) -> Sequence[Device]:
         return self._devices
@@ -72,9 +35,6 @@ class CpuBackend(Backend):
     def usage(self, device: Device, pids: frozenset[int]) -> Usage:
         bytes_by_pid = {pid: processes.own_memory_bytes(pid) for pid in pids}
         return Usage(sum(bytes_by_pid.values()), bytes_by_pid)
-
-    def is_wanted(self, device: Device, pids: frozenset[int]) -> bool:
-        return self._trainers[device.index].any_runs(pids)
 
     def bind(self, device: Device, pids: frozenset[int], *, side: bool) -> None:
         core = {self._cores[device.index]}
