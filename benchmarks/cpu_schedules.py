@@ -1,7 +1,8 @@
 """The yield of a real two-stage GPT on two cores, under each of torch's seven schedules.
 
 Each stage has a side task, an unchanged program that computes. Yield is taken over iterations 20 to 59, from
-the programs' own clocks, against the bubbles of 20 further iterations without side tasks.
+the programs' own clocks, against the bubbles of 20 further iterations without side tasks. A shared machine's
+speed drifts by far more than the budget, so the cost comes from 200 more: two with side tasks, two without.
 
 It needs torch and the source folders on PYTHONPATH, and no installation. It runs one schedule on each pair of
 the physical cores that it may use, so `taskset` says how many run at once. With more than two, the sidecars
@@ -11,6 +12,7 @@ have cores apart from the stages', as they have beside a GPU.
 import argparse
 import bisect
 import json
+import math
 import os
 import queue
 import statistics
@@ -31,7 +33,7 @@ from freeride_sidecar.scheduling.arbiter import Tuning
 
 SINGLE_STAGE, V_SHAPED = ("GPipe", "1F1B"), ("ZBVZeroBubble", "DualPipeV")
 SCHEDULES = (*SINGLE_STAGE, "Interleaved1F1B", "LoopedBFS", "InterleavedZeroBubble", *V_SHAPED)
-MEASURED, BASELINE = range(20, 60), range(61, 81)
+MEASURED, BASELINE, PAIRED = range(20, 60), range(61, 81), range(84, 284)
 LAYERS, WIDTH, CONTEXT, BATCH, MICRO_BATCHES = 4, 128, 128, 16, 4
 SIDE_TASK = """
 import itertools, os, sys, time
@@ -80,7 +82,7 @@ def train(name, path):
     freeride.attach(schedule)
     optimizer = torch.optim.AdamW([p for each in stages for p in each.submod.parameters()], fused=True)
     with open(path, "a", buffering=1) as trace:
-        for iteration in range(BASELINE.stop):
+        for iteration in range(PAIRED.stop):
             start_ns, cpu_ns = time.monotonic_ns(), time.process_time_ns()
             text = torch.randint(VOCABULARY, (BATCH, CONTEXT + 1), generator=torch.manual_seed(iteration))
             inputs = [text[:, :-1].contiguous()] if any(each.is_first for each in stages) else []
@@ -96,17 +98,30 @@ def train(name, path):
     distributed.destroy_process_group()
 
 
-def step_alone_ns(folder):
-    trace = Trace(folder / "alone")
-    subprocess.run([sys.executable, "-c", SIDE_TASK, trace.path, "2000"], check=True)
-    return statistics.median(later - earlier for earlier, later in pairwise(trace.step_ends_ns()))
+def step_alone_ns(path):
+    """At the machine's fastest, so that a slow moment cannot raise the yield."""
+    trace = Trace(path)
+    subprocess.run([sys.executable, "-c", SIDE_TASK, trace.path, "3001"], check=True)
+    steps_ns = [later - earlier for earlier, later in pairwise(trace.step_ends_ns())]
+    return min(statistics.median(steps_ns[at : at + 100]) for at in range(0, len(steps_ns), 100))
+
+
+def is_withheld(number):
+    return number % 4 >= 2 if number in PAIRED else number >= MEASURED.stop
+
+
+def paired_cost(name, times_ns):
+    pairs = [sum(times_ns[at : at + 2]) / sum(times_ns[at + 2 : at + 4]) for at in PAIRED[::4]]
+    logarithms = list(map(math.log, pairs))
+    error = statistics.stdev(logarithms) / math.sqrt(len(pairs))
+    return {name: math.expm1(statistics.fmean(logarithms)), f"{name}_error": error}
 
 
 def measure(name, budget, pair, spare):
-    harvest, tuning = Harvest(max_slowdown=budget), Tuning(withheld=lambda number: number >= MEASURED.stop)
+    harvest, tuning = Harvest(max_slowdown=budget), Tuning(withheld=is_withheld)
     os.sched_setaffinity(0, {*pair, *spare})
     with open_machine("cpu", pair) as machine, Node(machine, harvest, tuning) as node:
-        step_ns, trace = step_alone_ns(machine.directory), Trace(machine.directory / "trainer")
+        step_ns, trace = step_alone_ns(machine.directory / "before"), Trace(machine.directory / "trainer")
         command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
         command += ["--nproc-per-node", "2", __file__, "--train", name, str(trace.path)]
         trainer, sides = node.start_trainer(command, {"OMP_NUM_THREADS": "1"}), []
@@ -124,6 +139,7 @@ def measure(name, budget, pair, spare):
             time.sleep(0.2)
         devices = node.sidecar.snapshot()
         trainer.process.wait()
+        step_ns = min(step_ns, step_alone_ns(machine.directory / "after"))
         stages = [
             of_stage([each for each in trace.records() if each["stage"] == at], side, step_ns, devices[at])
             for at, side in enumerate(sides)
@@ -149,10 +165,10 @@ def of_stage(records, side, step_ns, device):
         # Between its passes the trainer also uses the core itself, to send and to follow its schedule.
         "idle_core_seconds": (total_ns - cpu_ns) * len(harvested) / 1e9,
         "iteration_seconds": total_ns / 1e9,
-        "slowdown": mean(each.busy_ns for each in harvested) / busy_ns - 1,
-        "time_increase": mean(each.total_ns for each in harvested) / total_ns - 1,
-        # From the start, by the side task's clock and then by the sidecar's accounts.
-        "all_worked_seconds": len(ends_ns) * step_ns / 1e9,
+        **paired_cost("slowdown", [each.busy_ns for each in iterations]),
+        **paired_cost("time_increase", [each.total_ns for each in iterations]),
+        # Up to the baseline, by the side task's clock and then by the sidecar's accounts.
+        "all_worked_seconds": steps_by_start[BASELINE.start] * step_ns / 1e9,
         "status": {
             field: getattr(device, f"{field}_seconds")
             for field in ("bubble", "harvested", "unharvested", "overhead", "wake_up_delay")
@@ -186,8 +202,8 @@ def measure_apart(name, percent, free_pairs, spare):
         print(f"{name:22} failed", flush=True)
         return None
     row = json.loads(done.stdout.splitlines()[-1]) | {"cores": pair, "sidecar_cores": spare or pair}
-    increase = row["stages"][0]["time_increase"]
-    print(f"{name:22} yield {row['yield']:4.0%}   time increase {increase:+.1%}", flush=True)
+    increase, error = (row["stages"][0][key] for key in ("time_increase", "time_increase_error"))
+    print(f"{name:22} yield {row['yield']:4.0%}   time increase {increase:+.1%} ± {error:.1%}", flush=True)
     return row
 
 
