@@ -13,6 +13,7 @@ from freeride_cli.bench.figures import (
     check_possible,
     mean,
     measure,
+    resume_latencies_ns,
     slowdown_error,
     steady_step_ns,
     steps_by_iteration,
@@ -22,6 +23,7 @@ from freeride_cli.bench.lanes import lane
 from freeride_cli.bench.programs import greatest_difference
 from freeride_cli.bench.traces import TrainedIteration
 from freeride_cli.errors import UserError
+from freeride_sidecar.model import Span
 
 
 def test_figures_follow_their_definitions():
@@ -35,6 +37,16 @@ def test_figures_follow_their_definitions():
     assert (found.bubble_share, found.yield_) == pytest.approx((0.4, 0.75))
     assert (found.slowdown, found.time_increase) == pytest.approx((0.02, 0.01))
     assert steps_by_iteration(list(iterations.values()), steps) == [0, 0, 3, 3, 3, 3, 0, 0]
+
+
+def test_only_a_waits_first_launch_is_a_resumption():
+    iterations = [
+        TrainedIteration(0, 0, 0, 1000, ((400, 1000),), waits_ns=(0,)),
+        TrainedIteration(0, 1, 1000, 2000, ((990, 1500), (1700, 2000)), waits_ns=(1000, 1500)),
+    ]
+    # With a second grant in one wait, and two that began while the trainer computed by its own clock.
+    spans = [Span("gpu", "side", "task", start, start + 1) for start in (7, 300, 999, 1450, 1509)]
+    assert resume_latencies_ns(iterations, spans) == [7, 9]
 
 
 @pytest.mark.parametrize(

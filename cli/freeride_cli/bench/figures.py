@@ -193,8 +193,11 @@ def p99_seconds(lengths_ns: Sequence[int]) -> float | None:
 
 def resume_latencies_ns(iterations: Sequence[TrainedIteration], spans: Sequence[Span]) -> list[int]:
     """From the trainer's beginning a wait, by its own clock, to the side task's first launch."""
-    idle_ns = sorted(began for iteration in iterations for began in iteration.waits_ns)
-    if not idle_ns:
-        return []
-    starts_ns = [s.start_ns for s in spans if s.kind == "side" and idle_ns[0] < s.start_ns < idle_ns[-1]]
-    return [start - idle_ns[bisect.bisect(idle_ns, start) - 1] for start in starts_ns]
+    starts_ns = sorted(span.start_ns for span in spans if span.kind == "side")
+    latencies_ns = []
+    for iteration in iterations:
+        for began_ns in iteration.waits_ns:
+            ended_ns = next((start for start, end in iteration.compute if end > began_ns), began_ns)
+            first = bisect.bisect(starts_ns, began_ns)
+            latencies_ns += [start - began_ns for start in starts_ns[first : first + 1] if start < ended_ns]
+    return latencies_ns
