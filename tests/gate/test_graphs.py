@@ -125,7 +125,10 @@ def nested(node):
     cuda.cuGraphGetNodes(child, nodes, byref(c_size_t(6)))
     return [c_void_p(each) for each in nodes]
 for before in (0, 1, 4):  # the pieces are yet to be made, are about to be made anew, or stay
-    graph = make(0); executable = graph.instantiate(); replay(executable, before)
+    graph = make(0); executable = graph.instantiate()
+    if before == 4:  # a graph's first update has it cut afresh
+        replay(executable); set_kernel(graph.nodes[0], 0)
+    replay(executable, before)
     exec({update!r})
     replay(executable, 3)
 """
@@ -139,6 +142,45 @@ def test_an_update_has_the_effect_that_it_has_without_the_gate(rig, libraries, n
     ran_whole = len(launches(work)[-1]) >= 19
     assert ran_whole == (name in _UNFOLLOWED_UPDATES)
     assert rig.keeper.report(ReportWord.UNSPLIT) == Unsplit.UNFOLLOWED_UPDATE * ran_whole
+
+
+_GROWER = """
+graph = Graph([{short}] * 40); executable = graph.instantiate()
+def update(length): cuda.cuGraphExecUpdate_v2(executable, Graph([length] * 40, length).handle, None)
+def enable(enabled): [cuda.cuGraphNodeSetEnabled(executable, node, enabled) for node in graph.nodes[1:]]
+"""
+
+
+@pytest.mark.parametrize(
+    ("short", "statements"),
+    [
+        (5, "replay(executable, 40); update(500)"),
+        (5, "replay(executable); update(5); replay(executable, 40); update(500)"),
+        (500, "enable(0); replay(executable, 40); enable(1)"),
+    ],
+)
+def test_a_short_graph_that_an_update_makes_long_never_runs_whole(rig, short, statements):
+    found = launches(run(rig, f"{_GROWER.format(short=short)}{statements}; replay(executable, 6)"))
+    assert max(map(length_ns, found)) < 5 * MS
+    assert sum(map(length_ns, found)) >= 6 * 20 * MS
+
+
+def test_a_graph_that_is_updated_for_every_launch_is_soon_cut_once_it_has_grown(rig):
+    steps = "for length in [15] * 100 + [1000] * 20: update(length); replay(executable)"
+    found = launches(run(rig, _GROWER.format(short=15) + steps))
+    assert sum(length_ns(nodes) >= 40 * MS for nodes in found) <= 12
+    assert length_ns(found[-1]) < 40 * MS
+
+
+def test_a_graph_that_another_thread_destroys_in_mid_launch_runs_to_its_end(rig):
+    work = run(
+        rig,
+        "executable = Graph([1000] * 100).instantiate()\n"
+        "thread = threading.Thread(target=replay, args=[executable]); thread.start()\n"
+        "while 'node:' not in open(os.environ['GPU_LOG']).read(): time.sleep(0.001)\n"
+        "assert cuda.cuGraphExecDestroy(executable) == 0; thread.join()",
+    )
+    assert labels(work) == [*range(100)]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ enum { FAMILY_SAMPLES = 8, SPARINGLY_ONE_IN = 8 };
 /* Long enough that only a few unknown kernels are ever in flight together. */
 static const int64_t UNKNOWN_NS = 3 * MS;
 /* Timing costs a few microseconds, which long work can afford every time, and brief work cannot. */
-static const int64_t LONG_NS = 2 * MS, BRIEF_NS = 100 * US;
+static const int64_t LONG_NS = 2 * MS, LONG_IF_UPDATED_NS = 500 * US, BRIEF_NS = 100 * US;
 
 static struct slot {
   uint64_t key;
@@ -46,8 +46,11 @@ struct estimate durations_estimate(const struct work *work, bool sparingly) {
   const struct slot *slot = slot_for(work->key);
   uint32_t samples = slot->key == work->key ? slot->samples : 0;
   dice = mix(dice, 1);
-  if (samples >= FIRST_SAMPLES)
-    return (struct estimate){slot->ns, true, true, slot->ns > LONG_NS || dice % RETIME_ONE_IN == 0};
+  if (samples >= FIRST_SAMPLES) {
+    bool is_long = slot->ns > (work->is_updated ? LONG_IF_UPDATED_NS : LONG_NS);
+    bool is_drawn = dice % (work->is_updated ? SPARINGLY_ONE_IN : RETIME_ONE_IN) == 0;
+    return (struct estimate){slot->ns, true, true, is_long || is_drawn};
+  }
 
   const struct family *family = &families[work->family % FAMILY_SLOTS];
   if (family->family != work->family) family = NULL;
@@ -70,7 +73,7 @@ void durations_learn(const struct work *work, int64_t ns, bool host_was_slow) {
   if (slot->samples < FIRST_SAMPLES) {
     slot->ns = slot->samples++ ? least(slot->ns, ns) : ns;
   } else {
-    slot->ns += (least(ns, 2 * slot->ns + 20 * US) - slot->ns) / 4;
+    slot->ns += (least(ns, (work->is_updated ? 8 : 2) * slot->ns + 20 * US) - slot->ns) / 4;
   }
   struct family *family = &families[work->family % FAMILY_SLOTS];
   if (family->family != work->family) *family = (struct family){.family = work->family};

@@ -17,6 +17,7 @@ struct work {
   uint64_t size;    /* blocks or bytes; 0 if unknown */
   int64_t guess_ns; /* 0 to go by its family */
   bool is_transfer, is_one_thread;
+  bool is_updated; /* lately, so its length may have jumped */
   /* Set by the pacer. */
   int64_t cost_ns, began_ns;
   void *start_event;

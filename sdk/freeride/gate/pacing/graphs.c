@@ -184,13 +184,16 @@ static int change(struct graph *graph, const struct call *call, driver_call *rea
         call->what == UPDATE_EXEC ? follow_update(graph, (void *)x[1]) : follow_node(graph, call->what, real, x);
     if (objection) graph_give_up(graph, objection);
   }
+  if (!result && graph) replay_after_update(graph);
   return result;
 }
 
 int graphs_intercept(const struct call *call, driver_call *real, const uint64_t *x) {
   if (inside || !pacer_is_enabled()) return invoke(real, x);
   /* The lock first: whoever has it may be waiting for a grant, which a hold must never do. */
-  struct graph *graph = call->what > DESTROY_EXEC ? graph_take((void *)x[0]) : NULL;
+  struct graph *graph = call->what >= DESTROY_EXEC ? graph_take((void *)x[0]) : NULL;
+  /* That only waited for another thread's launch to end. */
+  if (graph && call->what == DESTROY_EXEC) pthread_mutex_unlock(&graph->lock), graph = NULL;
   pacer_enter();
   inside = true;
   int result = change(graph, call, real, x);

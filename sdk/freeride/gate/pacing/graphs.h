@@ -51,6 +51,7 @@ struct graph {
   size_t piece_count;
   bool is_built;
   uint64_t launches, rebuilds, plans, planned_at; /* the last counts launches */
+  uint64_t updated_at, fresh_starts;              /* the first counts launches, and is 0 before any update */
   /* Launches of one graph never overlap, even on different streams. */
   void *last_stream, *ended;
   bool roams, has_ended; /* it has changed streams; `ended` follows its latest launch */
@@ -86,4 +87,5 @@ void pieces_unbuild(struct graph *graph);
 void pieces_free(struct graph *graph);
 
 /* replay.c */
+void replay_after_update(struct graph *graph);
 int replay(struct graph *graph, struct work *whole, driver_call *real, const uint64_t *x);

@@ -7,7 +7,7 @@ static const int64_t PIECE_NS = MS;
 /* Cutting takes the host a few milliseconds, which only a long graph repays if it is replaced as often as it runs. */
 static const int64_t REBUILT_PIECE_NS = 8 * MS;
 static const int64_t UNMEASURED_NODE_NS = 100 * US;
-enum { MEASURING_LAUNCHES = 3 };
+enum { MEASURING_LAUNCHES = 3, WATCHED_LAUNCHES = 32, FIRST_CALM_LAUNCHES = 8 };
 
 /* Shares a piece's length, if it was measured, among its nodes, in the proportions that they had.
  * Returns what a cut could take from it: the length of all but the longest. */
@@ -25,11 +25,27 @@ static int64_t piece_ns_for(const struct graph *graph) {
   return often_rebuilt ? most(least(REBUILT_PIECE_NS, grant_word(GRANT_LONGEST_NS) / 8), PIECE_NS) : PIECE_NS;
 }
 
+/* An update may make any node far longer, so the graph is measured afresh, in small pieces. That is too slow for one
+ * that is updated all the time, so it takes an ever longer calm. Otherwise its next launches are only timed closely. */
+void replay_after_update(struct graph *graph) {
+  uint64_t calm = graph->launches - graph->updated_at;
+  graph->updated_at = graph->launches;
+  if (!calm || (graph->fresh_starts && calm >> least(graph->fresh_starts, 12) < FIRST_CALM_LAUNCHES)) return;
+  graph->fresh_starts++;
+  graph->plans = 0;
+  if (!graph->unsplit) graph->key = new_graph_key();
+  for (size_t i = 0; i < graph->outline.count; i++) graph->outline.nodes[i].ns = 0;
+}
+
+static bool is_updated(const struct graph *graph) {
+  return graph->updated_at && graph->launches - graph->updated_at < WATCHED_LAUNCHES;
+}
+
 /* Looks ever more seldom after a cut, so that a graph whose length keeps changing is not cut for ever. */
 static void review(struct graph *graph) {
   if (!graph->plans) return pieces_cut_finely(graph);
   uint64_t launches = graph->launches - graph->planned_at, period = 1ULL << least(graph->plans - 1, 12);
-  if (launches % period || (launches > 16 * period && launches % (16 * period))) return;
+  if (launches % period || (!is_updated(graph) && launches > 16 * period && launches % (16 * period))) return;
   struct piece whole = {.end = graph->outline.count, .key = graph->key};
   struct piece *pieces = graph->pieces ?: &whole;
   size_t count = graph->piece_count ?: 1;
@@ -97,6 +113,7 @@ static int launch_whole(const struct graph *graph, struct work *work, driver_cal
 int replay(struct graph *graph, struct work *whole, driver_call *real, const uint64_t *x) {
   bool moved = has_moved(graph, whole->stream), is_at_home = whole->context == graph->context;
   graph->roams |= moved;
+  whole->is_updated = is_updated(graph);
   if (!graph->unsplit && is_at_home) prepare(graph);
   /* Without an event, its last launch was whole, and the driver puts only another whole one behind that. */
   bool is_ordered = !moved || (graph->has_ended && !graph_driver.wait_event(whole->stream, graph->ended, 0));
