@@ -131,6 +131,24 @@ def test_the_quota_is_the_gpu_that_all_of_a_tasks_processes_see_and_can_be_raise
 
 
 @in_ci
+def test_what_a_sibling_has_freed_on_a_stream_or_by_ending_can_be_had(machine):
+    side, other, left = machine.side(quota=2 * QUOTA), machine.puppet(), 2 * QUOTA - CONTEXT
+    assert side("free_and_total()") == (left, 2 * QUOTA)
+    side(f"(child := __import__('subprocess').Popen({other.command})).pid")
+    other("start(), call('cuMemFreeAsync', made('cuMemAllocAsync', 500 * MIB, 0), 0)")
+    until(lambda: side("free_and_total()")[0] == left - CONTEXT, "the sibling to give its block back")
+    assert side(f"child.kill(), child.wait(), try_to_allocate({left} * MIB)")[-1] == 0
+
+
+@in_ci
+@pytest.mark.parametrize("host_bytes", [0, QUOTA * MIB])
+def test_allocations_of_odd_sizes_end_at_the_quota(machine, host_bytes):
+    side = machine.side(host_bytes=host_bytes)
+    assert side("len([*iter(lambda: try_to_allocate(2 * MIB + 1), 2)])") == (QUOTA - CONTEXT) // 4
+    assert (machine.held_by(side), side.snapshot().eviction) == (QUOTA, None)
+
+
+@in_ci
 def test_a_task_that_is_never_parked_has_the_drivers_memory_and_a_quota_all_the_same(machine):
     side = machine.side(host_bytes=0)
     assert side("result('cuIpcGetMemHandle', (c_uint64 * 8)(), (data := allocate(300 * MIB))[0])") == 0

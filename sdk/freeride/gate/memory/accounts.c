@@ -14,6 +14,7 @@
 /* The sidecar goes by the lesser of two readings, and one may be under way. */
 enum { FRESH_MEASUREMENTS = 3 };
 static const int64_t MEASURING_PATIENCE_NS = 500 * MS;
+static const int64_t LEAST_CONTEXT = 128 * MIB;
 
 struct tally tally;
 
@@ -21,7 +22,8 @@ static const char *path;
 static int connection = NONE;
 static int64_t *orders;
 static struct account *accounts, *own;
-static bool measured;
+static int64_t measured_bytes = NONE;
+static uint64_t measured_siblings;
 
 #define READ(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)
 #define WRITE(field) \
@@ -81,12 +83,24 @@ bool quota_take(size_t size) {
   return fits;
 }
 
-/* A context takes half a gigabyte of the quota, which only the sidecar can see. */
-void await_measurement(void) {
-  if (measured) return;
+uint64_t cuda_siblings(void) {
+  uint64_t sum = 0;
+  for (const struct account *each = accounts; each < accounts + ACCOUNTS; each++)
+    if (each != own && READ(each->ceiling)) sum += READ(each->token);
+  return sum;
+}
+
+bool has_been_measured(void) { return measured_bytes != NONE; }
+
+/* A context takes half a gigabyte of the quota, which only the sidecar can see. It also sees a sibling's end late. */
+bool await_measurement(void) {
+  uint64_t siblings = cuda_siblings();
+  if (has_been_measured() && siblings == measured_siblings && order_word(ORDERS_UNCOUNTED) < measured_bytes + LEAST_CONTEXT)
+    return measured_bytes = least(measured_bytes, order_word(ORDERS_UNCOUNTED)), false;
   int64_t wanted = order_word(ORDERS_MEASUREMENTS) + FRESH_MEASUREMENTS, deadline_ns = now_ns() + MEASURING_PATIENCE_NS;
   while (order_word(ORDERS_MEASUREMENTS) < wanted && now_ns() < deadline_ns) sleep_ns(2 * MS);
-  measured = true;
+  measured_bytes = order_word(ORDERS_UNCOUNTED), measured_siblings = siblings;
+  return true;
 }
 
 static void *place_page(void *at, int access, int descriptor) {
@@ -134,5 +148,6 @@ bool accounts_connect(void) {
 void accounts_in_child(void) {
   hang_up();
   own = NULL;
+  measured_bytes = NONE;
   tally = (struct tally){0};
 }

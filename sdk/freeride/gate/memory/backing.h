@@ -122,6 +122,8 @@ struct block *blocks_take_kept(void);
 void blocks_free_taken(struct block *taken); /* once the GPU is done with them */
 void blocks_free_context(void *context);
 int64_t blocks_kept_bytes(void);
+uint64_t blocks_ever_kept(void);
+size_t block_charge(size_t size); /* for one of the driver's */
 struct span block_extent(const struct block *block); /* all that its physical is mapped at */
 
 /* exports.c */
@@ -154,7 +156,9 @@ void accounts_in_child(void);
 void accounts_publish(void);
 int64_t order_word(int word);
 void await_order(int64_t sequence, int64_t timeout_ns);
-void await_measurement(void); /* without the lock */
+bool await_measurement(void); /* without the lock; false if the last one still holds */
+bool has_been_measured(void);
+uint64_t cuda_siblings(void); /* changes as the task's other processes start CUDA or end; 0 if there are none */
 int64_t quota_left(void);
 int64_t host_left(void);
 bool quota_take(size_t size);

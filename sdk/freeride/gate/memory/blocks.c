@@ -21,6 +21,7 @@ static struct spans blocks;
 static struct range *shared[SIZES];
 static struct block *kept;
 static int64_t kept_bytes;
+static uint64_t ever_kept;
 
 struct block *block_at(uint64_t address) { return spans_at(&blocks, address); }
 
@@ -62,6 +63,9 @@ static size_t rounded(size_t size) {
   if (size > GRANULE / 2) return (size + GRANULE - 1) / GRANULE * GRANULE;
   return size <= SMALLEST ? SMALLEST : 1ULL << (64 - __builtin_clzll(size - 1));
 }
+
+/* The driver too gives a large block whole granules. */
+size_t block_charge(size_t size) { return size > GRANULE / 2 && size <= INT64_MAX / 2 ? rounded(size) : size; }
 
 static int find_place(struct block *block, size_t size) {
   if (size >= GRANULE) {
@@ -145,7 +149,10 @@ void block_keep(struct block *block, uint64_t stream) {
   block->kept = true, block->stream = stream, block->context = NULL;
   block->next_kept = kept, kept = block;
   kept_bytes += block->range->slot_size;
+  ever_kept++;
 }
+
+uint64_t blocks_ever_kept(void) { return ever_kept; }
 
 int64_t blocks_kept_bytes(void) { return kept_bytes; }
 
@@ -166,9 +173,10 @@ static void count_foreign(const struct block *block, int sign) {
   if (block->origin == MANAGED) tally.obstacles[OBSTACLE_MANAGED] += sign;
   if (block->origin != UNBACKED) return;
   tally.obstacles[OBSTACLE_UNBACKED] += sign;
-  tally.account.taken += sign * (int64_t)block->span.size;
+  int64_t bytes = sign * (int64_t)block_charge(block->span.size);
+  tally.account.taken += bytes;
   begin_change();
-  end_change(sign * (int64_t)block->span.size);
+  end_change(bytes);
 }
 
 bool block_note(uint64_t address, size_t size, enum origin origin, void *context) {

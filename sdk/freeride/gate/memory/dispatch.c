@@ -3,7 +3,7 @@
 
 #include "gate.h"
 
-enum { MOST_POOLS = 64, ROOM_TRIES = 40, PITCH_ALIGNMENT = 512 };
+enum { MOST_POOLS = 64, ROOM_TRIES = 40, SIBLING_TRIES = 6, PITCH_ALIGNMENT = 512 };
 enum { RESERVED_NOW = 5, RESERVED_MOST, USED_NOW, USED_MOST };                         /* of a pool */
 enum { CONTEXT_OF = 1, CAN_BE_EXPORTED = 10, START_OF_RANGE = 11, SIZE_OF_RANGE = 12 }; /* of a pointer */
 #define LARGEST_CONTEXT (1024 * MIB)
@@ -67,9 +67,9 @@ static int allocate(size_t size, driver_call *real, const uint64_t *x) {
   int result = backs() ? block_allocate(address, size, context) : INVALID_ARGUMENT;
   if (is_settled(result)) return result;
   if (!tally.obstacles[OBSTACLE_UNBACKED]) tell_failure("this process cannot be parked");
-  if (!quota_take(size)) return OVER_QUOTA;
+  if (!quota_take(block_charge(size))) return OVER_QUOTA;
   result = invoke(real, x);
-  tally.account.taken -= size;
+  tally.account.taken -= block_charge(size);
   if (!result) block_note(*address, size, UNBACKED, context);
   return result;
 }
@@ -116,7 +116,7 @@ static int try_to_allocate(const struct call *call, driver_call *real, const uin
 }
 
 /* A device that is full within the quota has lost its memory to the trainer. The task is then about to be parked,
- * and would not have failed alone. */
+ * and would not have failed alone. Nor would it for what a sibling has freed, which takes a moment to show. */
 static int allocate_patiently(const struct call *call, driver_call *real, const uint64_t *x) {
   static bool has_room_for_a_context;
   if (!has_room_for_a_context) {
@@ -132,7 +132,8 @@ static int allocate_patiently(const struct call *call, driver_call *real, const 
     if (result != NO_MEMORY && result != OVER_QUOTA) return result;
     if (tries == ROOM_TRIES) return NO_MEMORY;
     if (free_kept_blocks()) continue;
-    if (result == OVER_QUOTA) return NO_MEMORY;
+    if (result == OVER_QUOTA && await_measurement()) continue;
+    if (result == OVER_QUOTA && (tries >= SIBLING_TRIES || !cuda_siblings())) return NO_MEMORY;
     sleep_ns(50 * MS);
   }
 }
@@ -271,7 +272,7 @@ static int answer(const struct call *call, driver_call *real, const uint64_t *x)
 static int describe_device(const struct call *call, driver_call *real, const uint64_t *x) {
   int result = invoke(real, x);
   if (result) return result;
-  if (call->what == MEM_INFO) await_measurement();
+  if (call->what == MEM_INFO || (is_nvml(call->symbol) && has_been_measured())) await_measurement();
   lock_memory();
   int64_t total = order_word(ORDERS_QUOTA), left = least(most(quota_left() + blocks_kept_bytes(), 0), total);
   unlock_memory();

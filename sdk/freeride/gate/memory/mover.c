@@ -12,7 +12,7 @@
 #define MPS_LIMIT "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
 /* So much is being copied while the piece before it is unmapped, or the next one mapped. */
 #define BATCH (128 * MIB)
-enum { NON_BLOCKING = 1, RECALLED = -3 };
+enum { NON_BLOCKING = 1, RECALLED = -3, IDLE_LOOKS = 2 };
 static const int64_t LOOK_EVERY_NS = 50 * MS;
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
@@ -189,6 +189,24 @@ static bool prepare_host(void) {
   return grown;
 }
 
+/* The driver's pool would have given them back at a synchronisation, and a sibling may need that part of the quota. */
+static void free_idle_blocks(void) {
+  static uint64_t seen;
+  static int looks;
+  lock_memory();
+  bool idle = !exiting && !holding && blocks_kept_bytes() && blocks_ever_kept() == seen && cuda_siblings();
+  seen = blocks_ever_kept();
+  unlock_memory();
+  looks = idle ? looks + 1 : 0;
+  if (looks < IDLE_LOOKS) return;
+  pacer_hold();
+  if (!__atomic_load_n(&exiting, __ATOMIC_SEQ_CST)) await_contexts();
+  lock_memory();
+  if (!exiting) blocks_free_taken(blocks_take_kept());
+  unlock_memory();
+  pacer_release();
+}
+
 static void *serve(void *unused) {
   prctl(PR_SET_NAME, "freeride-memory");
   for (bool relaxed = false; !__atomic_load_n(&exiting, __ATOMIC_SEQ_CST);) {
@@ -199,6 +217,7 @@ static void *serve(void *unused) {
     if (move && move != tally.account.done) {
       obey(move);
     } else if (!relaxed || !prepare_host()) {
+      if (relaxed) free_idle_blocks();
       await_order(sequence, LOOK_EVERY_NS);
     }
   }
