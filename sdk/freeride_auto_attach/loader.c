@@ -170,9 +170,11 @@ EXPORT unsigned la_version(unsigned version) {
   bool gates = begins_with(library, ELFMAG);
   bool wanted = (gates || attaches(variables) || observes(variables)) && !is_debugger();
   if (wanted && !has(loader, ' ')) { /* a space would end the path */
-    char *rest = append(append(append(preload, PRELOAD), own), ":");
-    if (!gates) beside(library, loader, OBSERVER);
-    if (gates || (observes(variables) && begins_with(library, ELFMAG))) rest = append(append(rest, library), ":");
+    char *rest = append(preload, PRELOAD);
+    if (gates) rest = append(append(rest, library), ":"); /* first, or a library that replaces dlsym would hide it */
+    rest = append(append(rest, own), ":");
+    beside(library, loader, OBSERVER);
+    if (!gates && observes(variables) && begins_with(library, ELFMAG)) rest = append(append(rest, library), ":");
     append(rest, loader);
     *end++ = preload;
   }

@@ -234,6 +234,14 @@ def test_other_libraries_still_find_the_next_definition_of_a_symbol(rig):
     assert rig.start("assert os.getpid() == 7").wait() == 0
 
 
+def test_a_program_built_with_address_sanitizer_starts(rig):
+    program = rig.folder / "sanitized"
+    command = ["cc", "-x", "c", "-", "-fsanitize=address", "-o", program]
+    subprocess.run(command, input=b"int main(void) { return 7; }", check=True)
+    rig.environment["ASAN_OPTIONS"] = "detect_leaks=0"
+    assert rig.start([program]).wait() == 7
+
+
 @pytest.mark.parametrize("name", ["gate.so", OBSERVER_NAME])
 def test_neither_library_needs_a_glibc_newer_than_2_17(libraries, name):
     versions = re.findall(rb"GLIBC_2\.(\d+)", (libraries / name).read_bytes())

@@ -251,3 +251,10 @@ def test_a_side_task_gets_the_gate_and_keeps_its_own_preload(
         == (output.count(own_preload.name) > 1)
         == ("unset" not in wrapper)
     )
+
+
+def test_the_gate_comes_before_a_side_tasks_own_preload(run, library, cc, own_preload, tmp_path):
+    """Or one that replaces dlsym would lead the program past it."""
+    loader = shutil.copy(library, tmp_path)
+    shutil.copy(cc(gate.LIBRARY_NAME, "int getppid(void) { return 7; }", "-shared", "-fPIC"), tmp_path)
+    assert run("sh", "-c", "echo $PPID", LD_AUDIT=loader, LD_PRELOAD=own_preload) == (0, "7\n", "")

@@ -142,3 +142,6 @@ void on_missed_call(const struct call *call) {
 void on_unknown_call(const char *name) {
   if (!strncmp(name, "cuGraphExec", strlen("cuGraphExec")) && !strstr(name, "Get")) graphs_give_up(UNFOLLOWED_UPDATE);
 }
+
+/* The gate is loaded first, where AddressSanitizer would otherwise insist on being. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
