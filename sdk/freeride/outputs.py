@@ -33,35 +33,43 @@ def output(
     """
     if mode not in ("w", "wb"):
         raise ValueError(f"freeride.output takes the mode 'w' or 'wb', not {mode!r}; it resumes by itself")
-    if not os.environ.get(DIRECTORY_VARIABLE):
+    resumes = bool(os.environ.get(DIRECTORY_VARIABLE))
+    is_special = os.path.exists(path) and not os.path.isfile(path)
+    if not resumes and (is_special or not _can_be_replaced(path)):
         return open(path, "wb") if mode == "wb" else open(path, "w", encoding=encoding, newline=newline)
     if _loops:
         raise RuntimeError(f"freeride.output({os.fspath(path)!r}) is called inside its loop; call it before")
-    if os.path.exists(path) and not os.path.isfile(path):
+    if is_special:
         raise ValueError(f"freeride.output needs a regular file, which {os.fspath(path)} is not")
-    raw = _ResultFile(path)
+    raw = _ResultFile(path, resumes=resumes)
     binary = io.BufferedWriter(raw)
     file: IO[Any] = binary if mode == "wb" else io.TextIOWrapper(binary, encoding, newline=newline)
     _open[raw] = weakref.ref(file)
     return file
 
 
-class _ResultFile(io.FileIO):
-    """Written from its start without being emptied: only the loop will know how much of it to keep."""
+def _can_be_replaced(path: str | os.PathLike[str]) -> bool:
+    """Not /dev/stdout, even where that leads to a file."""
+    is_descriptor = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    return not is_descriptor and os.access(os.path.dirname(os.path.realpath(path)), os.W_OK)
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+
+class _ResultFile(io.FileIO):
+    """If it `resumes`, it is not emptied at its start: only the loop will know how much of it to keep."""
+
+    def __init__(self, path: str | os.PathLike[str], *, resumes: bool) -> None:
+        self._resumes = resumes
         self.path, self._final = os.path.abspath(path), os.path.realpath(path)
         self.location = self._final + _UNFINISHED_SUFFIX
         self.abandoned = True
         self.summed = 0, 0  # how many bytes, and their checksum
         self._pid, self._handled_error = os.getpid(), sys.exc_info()[1]
-        if os.path.exists(self._final) and os.path.exists(self.location):
+        if resumes and os.path.exists(self._final) and os.path.exists(self.location):
             os.remove(self._final)
-        elif os.path.exists(self._final):  # a restart may find that its loop had finished
+        elif resumes and os.path.exists(self._final):  # a restart may find that its loop had finished
             shutil.move(self._final, self.location)
-        super().__init__(
-            path, "w", opener=lambda _, flags: os.open(self.location, flags & ~os.O_TRUNC, 0o666)
-        )
+        kept = ~os.O_TRUNC if resumes else ~0
+        super().__init__(path, "w", opener=lambda _, flags: os.open(self.location, flags & kept, 0o666))
         self.abandoned = False
 
     def flush_all(self) -> None:
@@ -81,7 +89,8 @@ class _ResultFile(io.FileIO):
         failed = error is not self._handled_error and not (isinstance(error, SystemExit) and not error.code)
         self.abandoned |= failed or os.getpid() != self._pid
         if not self.abandoned:
-            self.truncate()
+            if self._resumes:
+                self.truncate()
             if self.location != self._final:
                 self.location = shutil.move(self.location, self._final)
 

@@ -50,6 +50,24 @@ def test_an_unfinished_result_is_never_at_its_name(task, source, ending):
     assert task.read("out") == ROWS and not (task.folder / "out.partial").exists()
 
 
+@pytest.mark.parametrize("source", [PLAIN, UNCLOSED], ids=["closed", "unclosed"])
+@pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 15)", "os.kill(os.getpid(), 2)", "1 / 0"])
+def test_without_checkpoints_an_older_result_stays_until_a_whole_one_replaces_it(task, source, ending):
+    source = source.replace("tick(n)", f"out.flush(); n == 5 and not os.path.exists('mended') and ({ending})")
+    command = "FREERIDE_CHECKPOINT_DIR= python task.py"
+    assert write(task, source).write("out", "older\n" * 9).run(command).status != 0
+    assert task.read("out") == "older\n" * 9
+    task.write("mended", "").complete(command)
+    assert task.read("out") == ROWS and not (task.folder / "out.partial").exists()
+
+
+@pytest.mark.parametrize("redirection", ["> out", "| cat > out"])
+def test_without_checkpoints_a_result_may_go_to_standard_output(task, redirection):
+    write(task, PLAIN.replace('"out"', '"/dev/stdout"'))
+    task.complete(f"FREERIDE_CHECKPOINT_DIR= python task.py {redirection}")
+    assert task.read("out") == ROWS
+
+
 @pytest.mark.parametrize("redirection", ["> out", ">> out", "| cat > out", "| cat | cat > out"])
 def test_rows_that_are_printed_to_a_file_are_all_there(task, redirection):
     source = (
