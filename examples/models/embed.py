@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from inputs import in_batches, load_model, positive, read_lines
+from inputs import check_output, in_batches, load_model, positive, read_lines
 
 import freeride
 
@@ -15,6 +15,7 @@ parser.add_argument("--batch", type=positive, default=256)
 parser.add_argument("--tokens", type=positive, default=256, help="longer lines are cut to this many")
 options = parser.parse_args()
 batches = in_batches(read_lines(options.text), options.batch)
+check_output(options.output)
 
 import torch  # noqa: E402  (slow, so the input is checked first)
 import transformers  # noqa: E402

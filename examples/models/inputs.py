@@ -1,6 +1,7 @@
 """What the examples read: a text file, and a model from a hub, a folder or a bare configuration."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -27,6 +28,19 @@ def read_lines(path):
     return lines
 
 
+def check_output(path, *, is_folder=False):
+    """Before the work, so that none is lost to a path that cannot be written."""
+    folder = Path(path) if is_folder else Path(path).parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        sys.exit(f"--output {path}: cannot make the folder {folder}: {error.strerror}")
+    if not is_folder and Path(path).is_dir():
+        sys.exit(f"--output {path}: is a folder; name a file")
+    if not os.access(folder, os.W_OK):
+        sys.exit(f"--output {path}: cannot write in {folder}")
+
+
 def in_batches(items, size):
     return [items[start : start + size] for start in range(0, len(items), size)]
 
@@ -50,5 +64,10 @@ def load_model(kind, name):
             tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     except (OSError, ValueError) as error:
         sys.exit(f"--model {name}: give a model's name on Hugging Face, its folder or a config.json\n{error}")
+    if kind is transformers.AutoModelForCausalLM and not tokenizer.eos_token:
+        sys.exit(f"--model {name}: give a model that writes text; this one has no token to end it")
+    # Weights are read by native code. Once Python has opened them, FreeRide notices if they change.
+    for weights in Path(name).glob("*.safetensors"):
+        weights.open("rb").close()
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return model.to(device).eval(), tokenizer

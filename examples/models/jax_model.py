@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from inputs import positive, read_lines
+from inputs import check_output, positive, read_lines
 
 import freeride
 
@@ -23,7 +23,7 @@ options = parser.parse_args()
 text = np.frombuffer("\n".join(line for _, line in read_lines(options.text)).encode(), np.uint8)
 if len(text) <= options.context:
     parser.error(f"{options.text} has {len(text)} bytes; give more text, or a shorter --context")
-options.output.parent.mkdir(parents=True, exist_ok=True)
+check_output(options.output)
 
 width = 64 * options.heads
 shapes = {"bytes": (256, width), "places": (options.context, width)}

@@ -2,7 +2,7 @@
 
 import argparse
 
-from inputs import load_model, positive, read_lines
+from inputs import check_output, load_model, positive, read_lines
 
 import freeride
 
@@ -16,6 +16,7 @@ parser.add_argument("--epochs", type=positive, default=3)
 parser.add_argument("--rate", type=float, default=2e-4)
 options = parser.parse_args()
 lines = [line for _, line in read_lines(options.text)]
+check_output(options.output, is_folder=True)
 
 import peft  # noqa: E402  (slow, so the input is checked first)
 import torch  # noqa: E402

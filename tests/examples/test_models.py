@@ -51,6 +51,37 @@ def test_a_batch_of_no_lines_is_refused(tmp_path, name):
     assert (done.returncode, "-1 is not a whole number above 0" in done.stderr) == (2, True)
 
 
+@pytest.mark.parametrize("name", ["generate", "embed", "lora"])
+def test_a_result_that_cannot_be_written_is_refused_before_the_work(tmp_path, name):
+    job = Example(name, tmp_path, ["a"])
+    taken = tmp_path / "corpus.txt" if name == "lora" else tmp_path
+    done = subprocess.run(job.command(f"--output={taken}"), capture_output=True, text=True)
+    assert (done.returncode, done.stderr.startswith(f"--output {taken}: ")) == (1, True)
+
+
+@pytest.mark.slow
+def test_a_prompt_that_is_too_long_for_the_model_is_refused_by_its_number(tmp_path):
+    generate = example("generate", tmp_path, ["short", "", "long " * 500])
+    done = subprocess.run(generate.command(*generate.offline(), "--batch=1"), capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "prompts.txt: line 3 has 2501 tokens, and with 8 --new-tokens this model takes 2040" in done.stderr
+
+
+@pytest.mark.slow
+def test_an_example_starts_afresh_if_its_models_weights_have_changed(tmp_path):
+    embed = example("embed", tmp_path, [f"Line {number}" for number in range(600)])
+    import transformers
+
+    shape = transformers.AutoConfig.from_pretrained(embed.offline()[0].removeprefix("--model="))
+    transformers.ByT5Tokenizer().save_pretrained(folder := tmp_path / "model")
+    for evict in (True, False):
+        transformers.AutoModel.from_config(shape).save_pretrained(tmp_path / "new")
+        for name in ("model.safetensors", "config.json"):
+            (tmp_path / "new" / name).replace(folder / name)
+        status, printed = embed.run(f"--model={folder}", "--batch=2", evict=evict)
+        assert (status, printed[0]) == (75 * evict, "embedded up to line 2")
+
+
 @pytest.mark.slow
 @pytest.mark.ci
 def test_a_public_model_answers_each_prompt(tmp_path):
