@@ -2,15 +2,19 @@ import itertools
 import json
 import os
 import random
+import signal
 import statistics
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
 from freeride_cli.bench.figures import (
     Blocks,
     check_possible,
+    come_in_bursts,
     mean,
     measure,
     resume_latencies_ns,
@@ -23,7 +27,9 @@ from freeride_cli.bench.lanes import lane
 from freeride_cli.bench.programs import greatest_difference
 from freeride_cli.bench.traces import TrainedIteration
 from freeride_cli.errors import UserError
+from freeride_sidecar.host import processes
 from freeride_sidecar.model import Span
+from tests.waiting import until
 
 
 def test_figures_follow_their_definitions():
@@ -107,6 +113,14 @@ def test_iterations_that_differ_are_compared_with_what_each_should_take(baseline
     assert wake_up_delays_ns(blocks, iterations) == [2] * 5
 
 
+@pytest.mark.parametrize(
+    ("step_ms", "lines", "expected"), [(1, 1, False), (500, 1, False), (500, 8, False), (500, 400, True)]
+)
+def test_lines_that_a_pipe_has_held_back_are_told_from_slow_steps_and_several_ranks(step_ms, lines, expected):
+    ends_ns = [step * step_ms * 10**6 + line for step in range(20) for line in range(lines)]
+    assert come_in_bursts(ends_ns, 2e9) == expected
+
+
 def test_more_side_work_than_time_is_refused():
     blocks = Blocks(repeats=1, harvest=2, baseline=2)
     iterations = {n: TrainedIteration(0, n, n * 100, n * 100 + 100, ((0, 60),)) for n in range(blocks.end)}
@@ -161,12 +175,20 @@ for step in itertools.count():
 """
 
 
-def bench_own(folder, *options):
+def bench_command(*options):
     command = [sys.executable, "-m", "freeride_cli", "bench", "--backend", "cpu", "--json", "rows.json"]
     command += ["--repeats", "1", "--iterations", "8", "--baseline-iterations", "2", "--settle", "0"]
     command += ["--layers", "1", "--max-slowdown-percent", "100", "--alone-seconds", "0.5", *options]
+    return command
+
+
+def bench_own(folder, *options):
     return subprocess.run(
-        command, cwd=folder, capture_output=True, text=True, env=os.environ | {"COLUMNS": "500"}
+        bench_command(*options),
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        env=os.environ | {"COLUMNS": "500"},
     )
 
 
@@ -199,9 +221,48 @@ def test_the_benchmark_measures_a_users_programs_and_goes_on_after_one_that_fail
 
 @pytest.mark.slow
 def test_a_program_that_takes_no_steps_is_refused_with_the_cause_before_the_trainer_starts(tmp_path):
-    ran = bench_own(tmp_path, "--patience", "1s", "--side", "sleep 600", "--side", "echo once")
+    held_back = "while :; do seq -f 'step %g' 50; sleep 0.2; done"
+    commands = ["sleep 600", "echo once", "echo loading; sleep 600", held_back]
+    options = ["--patience", "3s", "--step-pattern", "^step", *(f"--side={each}" for each in commands)]
+    ran = bench_own(tmp_path, *options)
     assert ran.returncode == 2
-    assert "sleep 600 took no step alone in the 1 s of --patience" in ran.stdout
-    assert "echo once ended early, with status 0" in ran.stdout
-    assert "must go on until it is stopped" in ran.stderr
+    assert "sleep 600 took no step alone in the 3 s of --patience; it has printed no line" in ran.stdout
+    assert (
+        "echo once ended early, with status 0, after 0 steps; it must go on until it is stopped\n"
+        in ran.stdout
+    )
+    assert "--step-pattern matches none of its lines, such as 'loading'" in ran.stdout
+    assert "done prints its lines in bursts" in ran.stdout
     assert not (tmp_path / "rows.json").exists()
+
+
+SPINNING = """
+import os, time
+with open("pid", "a") as file: print(os.getpid(), file=file)
+held = b"x" * (300 << 20) if os.environ["FREERIDE_SOCKET"] else b""
+while True: time.sleep(0.01); print("\\x1b[32mstep\\x1b[0m")
+"""
+
+
+@pytest.mark.slow
+def test_a_program_that_is_evicted_has_no_row(tmp_path):
+    (tmp_path / "own.py").write_text(SPINNING)
+    ran = bench_own(tmp_path, "--gpu-memory=200Mi", "--step-pattern=^step", "--side=python own.py")
+    assert (ran.returncode, (tmp_path / "rows.json").exists()) == (2, False)
+    assert "own.py was stopped" in ran.stdout and "raise --gpu-memory" in ran.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("starts", [1, 2], ids=["alone", "beside the trainer"])
+@pytest.mark.parametrize("numbers", [[signal.SIGINT] * 5, [signal.SIGKILL]], ids=["impatience", "a kill"])
+def test_nothing_outlives_a_benchmark_that_is_stopped(tmp_path, numbers, starts):
+    (tmp_path / "own.py").write_text(SPINNING)
+    (noted := tmp_path / "pid").touch()
+    options = ["--iterations=9999", f"--alone-seconds={0.5 if starts > 1 else 100}", "--side=python own.py"]
+    with subprocess.Popen(bench_command(*options), cwd=tmp_path, start_new_session=True) as bench:
+        until(lambda: noted.read_text().count("\n") == starts)
+        started = Path(f"/proc/{bench.pid}/task/{bench.pid}/children").read_text().split()
+        for number in numbers:
+            bench.send_signal(number)
+            time.sleep(0.03)
+    until(lambda: not any(processes.describe(int(pid)) for pid in [*started, *noted.read_text().split()]))

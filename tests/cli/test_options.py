@@ -67,6 +67,8 @@ def test_memory_needs_a_size_that_a_device_could_have(refusal, flag):
     [
         ("run --trainer-memory 60", "60 means 60 bytes"),
         ("run --gpu-memory 0", "--gpu-memory"),
+        ("bench --step-pattern loss", "needs --side"),
+        ("bench --side true --ballast 1Gi", "do nothing to --side"),
         ("run --training-price 1e-320", "--training-price"),
         ("run --checkpoint-grace 20", "write it like 500ms"),
         ("run --checkpoint-grace 999h", "--checkpoint-grace"),

@@ -13,6 +13,7 @@ from freeride_cli.errors import UserError
 from freeride_sidecar.model import Span
 
 _STEADY = 0.05
+_SILENCE_NS, _LINES_A_BURST = 100_000_000, 20
 _MOST_SIDE_SHARE = 1.1  # all of the time, and room for noise
 
 
@@ -147,6 +148,14 @@ def steady_step_ns(ends_ns: Sequence[int], span_ns: float) -> float | None:
     last, middle, first = cuts
     change = step_ns(middle, last) / step_ns(first, middle) - 1
     return step_ns(first, last) if abs(change) < _STEADY else None
+
+
+def come_in_bursts(ends_ns: Sequence[int], span_ns: float) -> bool:
+    """Whether the latest `span_ns` were nearly all silences, with many steps' lines between them."""
+    latest_ns = ends_ns[max(bisect.bisect(ends_ns, ends_ns[-1] - span_ns) - 1, 0) :]
+    silences_ns = [later - end for end, later in pairwise(latest_ns) if later - end > _SILENCE_NS]
+    silent = sum(silences_ns) > 0.9 * (latest_ns[-1] - latest_ns[0])
+    return silent and len(latest_ns) > _LINES_A_BURST * len(silences_ns)
 
 
 def slowdown_error(blocks: Blocks, iterations: Mapping[int, TrainedIteration]) -> float | None:

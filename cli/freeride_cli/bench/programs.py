@@ -6,16 +6,19 @@ import os
 import re
 import subprocess
 import sys
+import termios
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from freeride_cli.bench.stamper import PASSED_OVER
 from freeride_cli.bench.traces import Trace
 from freeride_cli.local.child import Child, command_line, held
 from freeride_cli.local.node import Node
 
 _SHOWN_LINES = 10
+_TERMINAL_SIZE = 24, 200  # without one, a progress bar draws nothing
 _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
 
 
@@ -34,12 +37,13 @@ class Program:
         command = ["/bin/sh", "-c", 'exec "$@" 2>>"$0"', str(log), *command_line(self.command)]
         log.touch()
         reader, writer = os.openpty()
+        termios.tcsetwinsize(writer, _TERMINAL_SIZE)
         with open(reader, "rb") as lines, open(writer, "wb") as output:
             started = subprocess.Popen(stamper, stdin=lines, stdout=subprocess.PIPE, start_new_session=True)
             assert started.stdout is not None
             with started.stdout as ready:
                 ready.read()
-            return node.prepare(held(command), environment, output)
+            return node.prepare(held(command), {"PYTHONUNBUFFERED": "1", **environment}, output)
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,13 @@ class Run:
     @property
     def lines(self) -> list[str]:
         return [record["line"] for record in self.trace.records() if "line" in record]
+
+
+def why_no_step(trace: Trace) -> str:
+    passed_over = trace.path.with_suffix(PASSED_OVER)
+    if passed_over.exists():
+        return f"--step-pattern matches none of its lines, such as {passed_over.read_text()!r}"
+    return "it has printed no line on its standard output, as it must after each step"
 
 
 def greatest_difference(pairs: Iterable[tuple[str, str]]) -> float | None:
@@ -99,5 +110,5 @@ def describe(row: Mapping[str, Any]) -> str:
     if row["equal_lines"] == row["compared_lines"]:
         return f"{first}; its first {row['compared_lines']} lines are the same as alone"
     difference = row["greatest_difference"]
-    how = "" if difference is None else f": their numbers differ by up to {difference * 100:.2g}%"
+    how = "" if difference is None else f": their numbers differ by up to {difference * 100:.3g}%"
     return f"{first}; from step {row['equal_lines'] + 1} on, its lines are not the same as alone{how}"

@@ -14,14 +14,15 @@ from freeride_api.states import DeviceState, SuspendMode, Waits
 from freeride_cli.bench import figures
 from freeride_cli.bench.figures import Blocks, Figures, Loans
 from freeride_cli.bench.modes import Mode
-from freeride_cli.bench.programs import Program
+from freeride_cli.bench.programs import Program, why_no_step
+from freeride_cli.bench.reaper import open_reaper
 from freeride_cli.bench.traces import Trace, TrainedIteration
 from freeride_cli.errors import UserError
 from freeride_cli.local import placement
 from freeride_cli.local.child import Child
 from freeride_cli.local.machine import Machine
 from freeride_cli.local.node import Node
-from freeride_sidecar.model import DeviceSnapshot, Harvest, Span, Task
+from freeride_sidecar.model import DeviceSnapshot, Harvest, ProcessGroup, Span, Task
 from freeride_sidecar.scheduling.arbiter import Tuning
 
 SETTLE_ITERATIONS = 26  # outlasts the guard's first, frequent rests
@@ -85,7 +86,16 @@ class Trial:
 class Session:
     """One running trainer, beside which side tasks are tried in turn."""
 
-    def __init__(self, node: Node, harvest: Harvest, plan: Plan, device: str, stage: int) -> None:
+    def __init__(
+        self,
+        node: Node,
+        harvest: Harvest,
+        plan: Plan,
+        device: str,
+        stage: int,
+        reap_later: Callable[[ProcessGroup], None],
+    ) -> None:
+        self._reap_later = reap_later
         self.progress: Callable[[int, int], object] = lambda done, total: None
         self.trainer_trace = Trace(node.machine.directory / "trainer.jsonl")
         self._node, self._harvest, self._plan, self._device, self._stage = node, harvest, plan, device, stage
@@ -132,18 +142,24 @@ class Session:
         self._await_ready(side)
         if not self._node.machine.has_gpus:
             os.sched_setaffinity(side.child.process.pid, {int(self._device.removeprefix("cpu-"))})
+        self._reap_later(side.child.group)
         side.child.release()
 
-        step_ns = 0.0
+        step_ns, span_ns = 0.0, self._plan.alone_seconds * 1e9
 
         def steady() -> bool:
             nonlocal step_ns
             ends_ns = side.trace.step_ends_ns()[_WARM_STEPS:]
-            step_ns = figures.steady_step_ns(ends_ns, self._plan.alone_seconds * 1e9) or 0.0
+            step_ns = figures.steady_step_ns(ends_ns, span_ns) or 0.0
             return step_ns > 0
 
         self._await(lambda: len(side.trace.records()) > 0, side, lack=f"{side.task} took no step alone")
         self._await(steady, side, lack=f"{side.task} reached no steady rate alone (see --alone-seconds)")
+        if figures.come_in_bursts(side.trace.step_ends_ns(), span_ns):
+            raise UserError(
+                f"{side.task} prints its lines in bursts, so its steps cannot be timed; have each program"
+                " of a pipe flush every line, as `grep --line-buffered` and `stdbuf -oL` do"
+            )
         self._node.end(side.owner)
         return step_ns
 
@@ -152,6 +168,7 @@ class Session:
         with self._trainer_log.open("wb") as output:
             command = [*command, "--iterations", "0", "--trace", str(self.trainer_trace.path)]
             self._trainer = self._node.start_trainer(command, environment, output)
+        self._reap_later(self._trainer.group)
 
     def await_training(self) -> None:
         def calibrated() -> bool:
@@ -174,6 +191,7 @@ class Session:
             node.admit(replace(task, host_bytes=plan.quota_bytes * parks))
         else:
             self._bind(side)
+            self._reap_later(side.child.group)
             side.child.release()
 
         def stopped() -> bool:
@@ -181,8 +199,6 @@ class Session:
 
         lack = f"{side.task} did not take {_WARM_STEPS} steps beside the trainer"
         self._await(lambda: len(side.trace.records()) >= _WARM_STEPS or stopped(), side, stopped, lack=lack)
-        if side.task in plan.programs and mode.follows_bubbles and (why := node.task(side.owner).eviction):
-            raise UserError(f"{side.task} was stopped as it started: {why.message}\n{side.errors}".rstrip())
         began = self._latest()
         # Deferrals are planned a few iterations ahead, so a baseline cannot begin sooner.
         lead = 5
@@ -195,10 +211,9 @@ class Session:
         before, steps_before = _reported_seconds(self._snapshot()), len(side.trace.step_ends_ns())
 
         def finished() -> bool:
-            if isinstance(blocks, Loans) and (
-                why := node.task(side.owner).eviction
-            ):  # the rest takes minutes
-                raise UserError(f"{side.task} was stopped: {why.message}\n{side.errors}".rstrip())
+            # Only a reference task's row can say that, and the rest of a loan takes minutes.
+            if (side.task in plan.programs or isinstance(blocks, Loans)) and stopped():
+                raise UserError(self._why_stopped(side))
             latest = self._latest()
             self.progress(latest - began, blocks.end - began)
             # An observed trainer tells of an iteration only after the next one's wait.
@@ -226,6 +241,11 @@ class Session:
         """Clears away a task that could not be measured, so that the next can be."""
         self._blocks, self._withholding = None, False
         self._node.forget(side.owner)
+
+    def _why_stopped(self, side: Standby) -> str:
+        why = self._node.task(side.owner).eviction
+        message = why.message.replace("gpuMemory", "--gpu-memory") if why else ""
+        return f"{side.task} was stopped: {message}\n{side.errors}".rstrip()
 
     def _await_loan(self, side: Standby) -> None:
         """Waits out the baseline, and asks for a place as `freeride run` would."""
@@ -303,11 +323,14 @@ class Session:
                 raise UserError(f"the trainer ended early:\n{_tail(self._trainer_log)}")
             if side is not None and side.child.status is not None and not excused():
                 how = f"with status {side.child.status}, after {len(side.trace.records())} steps"
-                raise UserError(f"{side.task} ended early, {how}:\n{side.errors}")
+                how += "; it must go on until it is stopped" * (side.child.status == 0)
+                raise UserError(f"{side.task} ended early, {how}" + (side.errors and f":\n{side.errors}"))
             if self._blocks is not None and latest != (latest := self._latest()):
                 give_up_at = time.monotonic() + patience_seconds
             if time.monotonic() > give_up_at:
                 state = f"; the device is {self._snapshot().state}" if self._trainer else ""
+                if side and side.task in self._plan.programs and not side.trace.records():
+                    state += f"; {why_no_step(side.trace)}"
                 tail = f"\n{side.errors}".rstrip() if side else ""
                 raise UserError(f"{lack} in the {patience_seconds:g} s of --patience{state}{tail}")
             time.sleep(period_seconds)
@@ -331,5 +354,5 @@ def _tail(log: Path) -> str:
 def open_session(
     machine: Machine, harvest: Harvest, plan: Plan, device: str, stage: int
 ) -> Iterator[Session]:
-    with Node(machine, harvest) as node:
-        yield Session(node, harvest, plan, device, stage)
+    with open_reaper(machine.mps_pipe_dir) as reap_later, Node(machine, harvest) as node:
+        yield Session(node, harvest, plan, device, stage, reap_later)

@@ -9,7 +9,11 @@ import os
 import re
 import sys
 import time
+from pathlib import Path
 
+PASSED_OVER = ".passed"  # the suffix of a file with the last line that was no step, until one is
+
+_ESCAPE = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")  # as for a colour
 _KEPT_LINES = 1000
 _KEPT_CHARACTERS = 200
 
@@ -24,10 +28,13 @@ def main() -> None:
         while chunk := terminal.read1():
             end_ns = time.monotonic_ns()
             *lines, unfinished = re.split(b"[\r\n]", unfinished[-(1 << 16) :] + chunk)
-            for line in filter(pattern.search, (each.decode(errors="replace") for each in lines if each)):
+            texts = [text for each in lines if (text := _ESCAPE.sub(b"", each).decode(errors="replace"))]
+            if texts and not steps:
+                Path(path).with_suffix(PASSED_OVER).write_text(texts[-1][:_KEPT_CHARACTERS])
+            for line in filter(pattern.search, texts):
                 steps += 1
-                text = {"line": line[:_KEPT_CHARACTERS]} if steps <= _KEPT_LINES else {}
-                print(json.dumps({"end_ns": end_ns, **text}), file=trace)
+                kept = {"line": line[:_KEPT_CHARACTERS]} if steps <= _KEPT_LINES else {}
+                print(json.dumps({"end_ns": end_ns, **kept}), file=trace)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ def table(rows: Sequence[Mapping[str, Any]]) -> Table:
         "Mode",
         "Sharing",
         box=None,
-        caption="± is half the range of the repeats, in points.",
+        caption="± is half the range of the repeats, in points." * (len(rows[0]["repeats"]) > 1),
     )
     for heading in ("Yield", "Slowdown", "Time increase", "Saving"):
         result.add_column(heading, justify="right")

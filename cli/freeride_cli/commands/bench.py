@@ -145,6 +145,10 @@ def bench(
     pipeline = Pipeline(stage, stages, micro_batches, layers, width, jitter_percent / 100, bool(nccl_receive))
     modes = list(dict.fromkeys(mode or ([Mode.IMPERATIVE] if trainer or side else Mode)))
     own = _programs(side or [], step_pattern, modes)
+    if own and not task and (task_arguments or ballast):
+        raise UserError("--task-arguments and --ballast are for --task, and do nothing to --side")
+    if not own and step_pattern != ".":
+        raise UserError("--step-pattern needs --side")
     quota_bytes = options.memory_bytes("--gpu-memory", gpu_memory, may_be_zero=False)
     patience_seconds = options.seconds("--patience", patience, least=1)
     if trainer in WAITING and pipeline != Pipeline(layers=layers, width=width):
@@ -217,10 +221,7 @@ def bench(
             save()  # after every row, so that an interrupted run keeps what it measured
         save()
 
-    unmeasured = UserError(
-        f"not measured: {'; '.join(suite.failures)}. A command of --side must go on until it is stopped,"
-        " and print a line on its standard output after each step"
-    )
+    unmeasured = UserError(f"not measured: {'; '.join(suite.failures)}. The causes are above")
     if not rows:
         raise unmeasured
     console.print(table(rows))

@@ -28,7 +28,6 @@ from freeride_sidecar.scheduling.arbiter import Tuning
 log = logging.getLogger(__name__)
 
 _TRAINER = "trainer"
-_GRACE_SECONDS = 20
 # Waking a scheduler tick late costs a trainer a few percent, which passes for longer bubbles. With a budget
 # that affords it, side tasks keep their share of a machine that other programs load.
 _AFFORDS_TICKS = 0.2
@@ -177,13 +176,8 @@ class Node:
     def end(self, owner: str) -> None:
         """End a child that the sidecar does not control, with whatever it left behind."""
         child = self._children.pop(owner)
-        child.group.thaw()
-        if processes.ask_to_end(child.group.pids()):
-            give_up_at = time.monotonic() + _GRACE_SECONDS
-            while child.group.pids() and time.monotonic() < give_up_at:
-                time.sleep(0.05)
         facts = ending.Facts(shared=self._harvest.sharing is Sharing.SHARED)
-        if ending.end(child.group, self.machine.backend.release, facts):
+        if ending.end_politely(child.group, self.machine.backend.release, facts):
             child.process.wait()
         else:
             log.error("MPS will not let go of %s, so it is left frozen", child.group.address)
@@ -222,7 +216,17 @@ class Node:
 
 
 def interrupt_on_sigterm() -> None:
-    """So that `kill` and a closed terminal clean up as Ctrl-C does, unless under nohup."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    """So that `kill` and a closed terminal clean up as Ctrl-C does, unless under nohup.
+
+    Only the first signal interrupts. A second would cut that clean-up short, and leave processes running.
+    """
+
+    def interrupt(*_: object) -> None:
+        for each in numbers:
+            signal.signal(each, lambda *_: None)
+        raise KeyboardInterrupt
+
+    wanted = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    numbers = [number for number in wanted if signal.getsignal(number) is not signal.SIG_IGN]
+    for number in numbers:
+        signal.signal(number, interrupt)

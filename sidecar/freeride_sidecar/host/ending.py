@@ -6,10 +6,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from freeride_sidecar.host import processes
 from freeride_sidecar.host.grace import hold_parents
 from freeride_sidecar.model import DeviceError, ProcessGroup
 
 log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 20
 
 Release = Callable[[frozenset[int]], bool]
 
@@ -48,6 +51,16 @@ def end(group: ProcessGroup, release: Release, facts: Facts, patience_seconds: f
         time.sleep(0.005 if safe else 1)
     thaw_if_empty(group)
     return True
+
+
+def end_politely(group: ProcessGroup, release: Release, facts: Facts) -> bool:
+    """Like `end`, once the processes that handle SIGTERM have had time to. For what no sidecar evicts."""
+    group.thaw()
+    if processes.ask_to_end(group.pids()):
+        give_up_at = time.monotonic() + _GRACE_SECONDS
+        while group.pids() and time.monotonic() < give_up_at:
+            time.sleep(0.05)
+    return end(group, release, facts)
 
 
 def thaw_if_empty(group: ProcessGroup) -> None:
