@@ -451,6 +451,7 @@ def test_a_task_that_is_listed_while_it_is_still_in_cuinit_is_not_frozen_there(m
     monkeypatch.setattr(machine.gpu, "usage", usage)
     until(lambda: side.snapshot().memory_bytes)
     assert side(FILL)
+    monkeypatch.setattr(machine.gpu, "usage", true_usage)  # or it would never be seen to end
     assert side.snapshot().eviction is None
 
 
