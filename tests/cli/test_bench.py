@@ -259,7 +259,8 @@ def test_nothing_outlives_a_benchmark_that_is_stopped(tmp_path, numbers, starts)
     (tmp_path / "own.py").write_text(SPINNING)
     (noted := tmp_path / "pid").touch()
     options = ["--iterations=9999", f"--alone-seconds={0.5 if starts > 1 else 100}", "--side=python own.py"]
-    with subprocess.Popen(bench_command(*options), cwd=tmp_path, start_new_session=True) as bench:
+    command = ["env", "--default-signal=INT", *bench_command(*options)]  # which a background job ignores
+    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True) as bench:
         until(lambda: noted.read_text().count("\n") == starts)
         started = Path(f"/proc/{bench.pid}/task/{bench.pid}/children").read_text().split()
         for number in numbers:

@@ -51,7 +51,7 @@ def test_an_unfinished_result_is_never_at_its_name(task, source, ending):
 
 
 @pytest.mark.parametrize("source", [PLAIN, UNCLOSED], ids=["closed", "unclosed"])
-@pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 15)", "os.kill(os.getpid(), 2)", "1 / 0"])
+@pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 15)", "exec('raise KeyboardInterrupt')", "1 / 0"])
 def test_without_checkpoints_an_older_result_stays_until_a_whole_one_replaces_it(task, source, ending):
     source = source.replace("tick(n)", f"out.flush(); n == 5 and not os.path.exists('mended') and ({ending})")
     command = "FREERIDE_CHECKPOINT_DIR= python task.py"
