@@ -130,7 +130,12 @@ def test_progress_is_shown_and_each_of_two_trainers_is_in_the_summary(tmp_path):
         run.hear(r"side-0: 0%, \w+ left, step \d+ of 1000000")
         run.end_trainer()
         kept = int(run.hear(r"All (\d+) steps are kept")[1])
-        until(lambda: len(numbers(tmp_path / "log")) > kept + 50, "the next trainer's bubbles", seconds=200)
+
+        def later_steps():
+            return {step for step in map(int, re.findall(r"step (\d+) of", run.said)) if step > kept}
+
+        # The sidecar counts work four times a second, and what it has yet to count ends with the trainer.
+        until(lambda: len(later_steps()) > 6, "the next trainer's bubbles", seconds=200)
         report = run.report()
     assert [device["trainer"] for device in report["devices"] if device["harvested_seconds"]] == [1, 2]
     assert re.search(r"Trainer +Device", run.said)

@@ -210,10 +210,14 @@ class Session:
         self._blocks = blocks = replace(plan.blocks, first=first)
         before, steps_before = _reported_seconds(self._snapshot()), len(side.trace.step_ends_ns())
 
+        def has_failed() -> bool:
+            """A reference task's eviction is a result, which its row tells of."""
+            return (side.task in plan.programs or isinstance(blocks, Loans)) and stopped()
+
         def finished() -> bool:
-            # Only a reference task's row can say that, and the rest of a loan takes minutes.
-            if (side.task in plan.programs or isinstance(blocks, Loans)) and stopped():
-                raise UserError(self._why_stopped(side))
+            # Asking takes the fast loop's time, but the rest of a loan would take minutes.
+            if (side.child.status is not None or isinstance(blocks, Loans)) and has_failed():
+                return True
             latest = self._latest()
             self.progress(latest - began, blocks.end - began)
             # An observed trainer tells of an iteration only after the next one's wait.
@@ -223,6 +227,8 @@ class Session:
             return latest >= blocks.end - 1
 
         self._await(finished, side, stopped, 0.05 if mode.follows_bubbles else 0.005)
+        if has_failed():
+            raise UserError(self._why_stopped(side))
         self._blocks, self._withholding = None, False
         device, spans, note = self._snapshot(), node.sidecar.spans(), ""
         worked_seconds = (len(side.trace.step_ends_ns()) - steps_before) * alone_step_ns / 1e9
