@@ -76,7 +76,8 @@ def test_the_result_is_that_of_an_undisturbed_run(kind, seed, tmp_path, request)
     calls = -int(undisturbed.read("disturbance.txt").split()[1])
 
     chance, logs = random.Random(f"{kind} {seed}"), []
-    for _ in range(8):
+    # Every early moment may fall in the start-up, which would prove nothing.
+    while len(logs) < 8 or (len(logs) < 60 and "resuming after step" not in "".join(logs)):
         number = chance.choice([signal.SIGTERM, signal.SIGKILL])
         interval = chance.choice(["0", "300"]) if number == signal.SIGTERM else "0"
         moment = chance.randint(1, calls // (2 if interval == "0" else 4))
