@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 from statistics import fmean
 
@@ -71,6 +72,13 @@ def test_the_fewest_and_least_important_tasks_are_evicted():
     assert victims(demand(4, priority=5), crowded) == ["new"]
     assert victims(demand(8, priority=5), crowded) == ["new", "old"]
     assert victims(demand(4, priority=5), gpu(1, 4, side_pod(4, 1, "higher")), crowded) == ["new"]
+
+
+def test_equals_are_evicted_alike_in_whatever_order_they_are_listed():
+    for pods in itertools.permutations(side_pod(2, name=name) for name in "abcd"):
+        assert sorted(victims(demand(4, priority=5), gpu(0, 8, *pods))) == ["c", "d"]
+    for devices in itertools.permutations(gpu(at, 4, side_pod(4, name=f"on-{at}")) for at in range(3)):
+        assert victims(demand(4, priority=5), *devices) == ["on-0"]
 
 
 def test_a_task_that_is_already_leaving_saves_another_from_eviction():

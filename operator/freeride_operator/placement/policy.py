@@ -235,8 +235,9 @@ def _clearance(demand: Demand, host: Host, device: Device) -> MakeRoom | None:
     victims += [each for each in guests if demand.may_evict and not each.leaving and each not in victims]
     if not suffices(victims):
         return None
-    # Spare the most important first, and among equals the one that has run longest.
-    for side_pod in sorted(victims, key=lambda each: (-device.rank_of(each), each.order)):
+    # Spare the most important first, and among equals the one that has run longest. Ties must fall alike in
+    # every plan, or one that is made while a victim's eviction is being written would evict another too.
+    for side_pod in sorted(victims, key=lambda x: (-device.rank_of(x), x.order, x.pod, x.task_uid)):
         if suffices(fewer := [each for each in victims if each is not side_pod]):
             victims = fewer
     leaving = (*going, *victims)
@@ -244,9 +245,10 @@ def _clearance(demand: Demand, host: Host, device: Device) -> MakeRoom | None:
     return None if short else MakeRoom(host, device, needed, tuple(victims), leaving)
 
 
-def _harm(clearance: MakeRoom) -> tuple[bool, int, int, int]:
+def _harm(clearance: MakeRoom) -> tuple[bool, int, int, int, str, str]:
     priorities = [clearance.device.rank_of(victim) for victim in clearance.victims]
-    return bool(priorities), max(priorities, default=0), len(priorities), clearance.device.offered_bytes
+    harm = bool(priorities), max(priorities, default=0), len(priorities), clearance.device.offered_bytes
+    return *harm, clearance.host.node.name, clearance.device.id
 
 
 def _explain(demand: Demand, blocked: Sequence[_Blocked]) -> Wait:
