@@ -152,7 +152,8 @@ class Parking:
             return False
         # A longer gap is the sidecar's own absence, in which the warden has frozen the task.
         self._patience_ns -= min(now_ns - self._followed_ns, LONGEST_READING_GAP_NS)
-        self._followed_ns, on_the_host = now_ns, self._is_on_the_host
+        self._followed_ns = now_ns
+        on_the_host = (self._unbegun or self.overdue) and self._is_on_the_host
         if self._unbegun and not on_the_host:  # it may have been stopped for nearly all of its time
             self._unbegun, self._patience_ns = False, self._usual_patience_ns
         if self.overdue and self.reason and on_the_host:  # it is stopped, and in nobody's way
