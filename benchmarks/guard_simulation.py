@@ -116,6 +116,11 @@ def linear(cost):
     return lambda part: cost * part
 
 
+def power_limit(cost):
+    """The curve of results/heat.json: a slight cost, and a steep one as the GPU nears its limit."""
+    return lambda part: 0.005 * part + (cost - 0.005) * part**6
+
+
 def bench_baselines(step):
     """Those of `freeride bench`, by default: four, around three harvests of 12."""
     return step >= SETTLED and (step - SETTLED) % 16 < 4
@@ -128,6 +133,9 @@ def scenarios():
         for budget, cost in ((0.01, 0.015), (0.01, 0.012), (0.003, 0.0055)):
             yield f"cost {cost:.2%}, noise {name}", budget, Stage(linear(cost), **noise), 200, 1
             yield f"cost {cost:.2%}, noise {name}", budget, Stage(linear(cost), **noise), 1000, 0.1
+        for cost, (iterations, share) in itertools.product((0.04, 0.013), ((200, 1), (1000, 0.1))):
+            stage = Stage(power_limit(cost), **noise)
+            yield f"cost {cost:.2%} at the power limit, noise {name}", 0.01, stage, iterations, share
         for cost in (0.005, 0.008, 0.03):
             yield f"cost {cost:.2%}, noise {name}", 0.01, Stage(linear(cost), **noise), 200, 0.2
     for budget, cost in itertools.product((0.01, 0.003), (0.002, 0.0055, 0.008, 0.012)):

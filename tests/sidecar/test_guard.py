@@ -8,7 +8,16 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.guard_simulation import REPLAYED, SETTLED, Stage, bench_baselines, judge, linear, train
+from benchmarks.guard_simulation import (
+    REPLAYED,
+    SETTLED,
+    Stage,
+    bench_baselines,
+    judge,
+    linear,
+    power_limit,
+    train,
+)
 from freeride.pages import ReportWord
 from freeride_api.states import Gate
 from freeride_sidecar.scheduling.evictions import UNASSIGNED
@@ -38,6 +47,14 @@ def test_a_costly_task_is_held_within_the_budget_and_not_starved(budget, cost):
     assert found["mean_slowdown"] <= budget
     assert found["worst_slowdown"] <= 1.1 * budget
     assert found["mean_kept"] >= 0.5 * affordable
+
+
+@pytest.mark.parametrize(("cost", "least_kept"), [(0.04, 0.42), (0.013, 0.8)])
+def test_work_at_the_power_limit_soon_gets_shorter_grants_in_place_of_rests(cost, least_kept):
+    stage = Stage(power_limit(cost), **REPLAYED, withheld=bench_baselines)
+    found = judge(0.01, stage, 78, seeds(30))
+    assert found["mean_kept"] >= least_kept
+    assert found["mean_slowdown"] <= 0.01
 
 
 def test_grants_that_have_grown_back_are_checked_at_their_full_length():

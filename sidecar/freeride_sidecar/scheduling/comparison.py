@@ -3,7 +3,8 @@
 The logarithm of an iteration's time is taken to be the sum of:
 
 - the trainer's own *level*, which wanders, jumps, and may have a *slope*;
-- the *cost* of harvesting, times the part of each bubble that was given;
+- the *cost* of harvesting, times the part of each bubble that was given, and a *bend* in that line: work that
+  takes a GPU to its power limit costs little until the bubbles are nearly full;
 - a *lag* where that part has just changed, since the chip stays warm for about an iteration;
 - noise, of which side tasks may add some.
 
@@ -17,10 +18,12 @@ from operator import mul
 
 from freeride_sidecar.scheduling.noise import RECENT, Noise
 
-_LEVEL, _SLOPE, _COST, _LAG, _LOST = range(5)
+_STATES = _LEVEL, _SLOPE, _COST, _BEND, _LAG, _LOST = range(6)
 _UNKNOWN_COST = 0.03
 # Standard deviations for each iteration. The first two are in units of the noise.
 _LEVEL_DRIFT, _SLOPE_DRIFT, _COST_DRIFT = 0.4, 0.001, 0.0001
+_STEEPNESS = 6  # the power of the part in the steepest curve, which is that of benchmarks/heat.py
+_UNKNOWN_BEND = 0.4  # of the cost
 _WILD, _SURPRISE = 3.5, 3.0  # standard deviations
 
 
@@ -45,6 +48,18 @@ class _Stretch:
     surprise: float = 0.0
 
 
+def _weights(*parts: float) -> dict[int, float]:
+    """Of what iterations that gave these parts cost. With no bend, the curve is halfway to the steepest."""
+    straight, steep = sum(parts), sum(part**_STEEPNESS for part in parts)
+    return {_COST: (straight + steep) / 2, _BEND: straight - steep}
+
+
+def _linear(logarithmic: float, usual: float) -> float:
+    """A logarithm understates a large cost: where 0.18 is `usual`, it stands for 20%."""
+    usual = min(usual, 1)
+    return logarithmic * math.expm1(usual) / usual if usual > 0 else logarithmic
+
+
 class Comparison:
     """An estimate of what harvesting costs. Figures are fractions of one iteration's time."""
 
@@ -56,8 +71,9 @@ class Comparison:
         self._given = 0.0  # the sum of all parts
         self._part = 1.0  # of the latest harvested iteration
         self._stretches: deque[_Stretch] = deque(maxlen=3)
-        self._mean = [0.0] * 5
-        self._covariance = [[0.0] * 5 for _ in range(5)]
+        self._largest_cost = 0.0
+        self._mean = [0.0 for _ in _STATES]
+        self._covariance = [[0.0 for _ in _STATES] for _ in _STATES]
         self._doubt({_LEVEL: 1.0, _COST: _UNKNOWN_COST, _LAG: _UNKNOWN_COST})
 
     @property
@@ -67,20 +83,19 @@ class Comparison:
 
     @property
     def error(self) -> float:
-        """The cost's standard error."""
-        return math.sqrt(self._covariance[_COST][_COST])
+        """The standard error of `cost`."""
+        return self._estimate(_weights(self._part))[1] / self._part
 
-    def cost(self, errors: float = 0) -> float:
-        """Of an iteration that gives all of its bubbles, plus so many standard errors."""
-        return self._linear(self._mean[_COST] + errors * self.error)
+    def cost(self, errors: float = 0, part: float | None = None) -> float:
+        """Of an iteration, over the part that it gives (by default the latest), plus so many errors."""
+        part = part or self._part
+        mean, error = self._estimate(_weights(part))
+        return _linear(mean + errors * error, mean) / part
 
     def lost(self, errors: float = 0) -> float:
         """In all iterations so far, plus so many standard errors."""
-        given = sum(each.part for each in self._waiting)
-        lost_row, cost_row = self._covariance[_LOST], self._covariance[_COST]
-        variance = lost_row[_LOST] + 2 * given * lost_row[_COST] + given**2 * cost_row[_COST]
-        mean = self._mean[_LOST] + given * self._mean[_COST]
-        return self._linear(mean + errors * math.sqrt(max(variance, 0)))
+        mean, error = self._estimate({_LOST: 1.0} | _weights(*(each.part for each in self._waiting)))
+        return _linear(mean + errors * error, self._estimate(_weights(self._part))[0])
 
     def add(self, time: float, part: float, counts: bool = True) -> None:
         """Takes an iteration that gave `part` of each bubble. Unless it `counts`, its time is no evidence."""
@@ -92,14 +107,11 @@ class Comparison:
         while len(waiting) > 1 and math.isfinite(self._noise.jitter):
             self._learn(waiting.popleft(), waiting[0])
 
-    def doubt_cost(self, deviation: float) -> None:
-        """The cost may be this much different from now on."""
-        self._doubt({_COST: deviation, _LAG: deviation})
-
-    def _linear(self, logarithmic: float) -> float:
-        """A logarithm understates a large cost: 0.18 stands for 20%."""
-        usual = min(self._mean[_COST] * self._part, 1)
-        return logarithmic * math.expm1(usual) / usual if usual > 0 else logarithmic
+    def _estimate(self, weights: dict[int, float]) -> tuple[float, float]:
+        """A weighted sum of the states, and its standard error."""
+        pairs = weights.items()
+        variance = sum(a * b * self._covariance[i][j] for i, a in pairs for j, b in pairs)
+        return sum(self._mean[state] * weight for state, weight in pairs), math.sqrt(max(variance, 0))
 
     def _learn(self, sample: _Sample, following: _Sample) -> None:
         last, noise = self._last, self._noise
@@ -118,21 +130,28 @@ class Comparison:
         if noise.own > 2 * before[0] or not 0.5 < noise.harvested / before[1] < 2:
             # What was learned is worth less than it seemed.
             doubt = max(noise.harvested, before[1])
-            self._doubt_together([0.0, 0.0, doubt, 0.0, doubt * self._given])
+            self._doubt_together([0.0, 0.0, doubt, doubt / 2, 0.0, doubt * self._given])
         if sample.counts:
-            weights = [1.0, 0.0, sample.part, last.part - sample.part, 0.0]
+            weights = [1.0, 0.0, *_weights(sample.part).values(), last.part - sample.part, 0.0]
             self._watch(sample.part, *self._correct(sample.log_time, weights, bool(sample.part)))
 
     def _advance(self, part: float) -> None:
         self._given += part
+        cost, bend = _weights(part).values()
         for row in (self._mean, *self._covariance):
             row[_LEVEL] += row[_SLOPE]
-            row[_LOST] += part * row[_COST]
+            row[_LOST] += cost * row[_COST] + bend * row[_BEND]
         rows = self._covariance
         rows[_LEVEL] = [a + b for a, b in zip(rows[_LEVEL], rows[_SLOPE], strict=True)]
-        rows[_LOST] = [a + part * b for a, b in zip(rows[_LOST], rows[_COST], strict=True)]
+        rows[_LOST] = [
+            a + cost * b + bend * c for a, b, c in zip(rows[_LOST], rows[_COST], rows[_BEND], strict=True)
+        ]
         self._doubt({_LEVEL: _LEVEL_DRIFT * self.noise, _SLOPE: _SLOPE_DRIFT * self.noise})
-        self.doubt_cost(max(_COST_DRIFT, 0.01 * self._mean[_COST]))
+        drift = max(_COST_DRIFT, 0.01 * self._mean[_COST])
+        self._doubt({_COST: drift, _LAG: drift, _BEND: drift / 2 * (self._part < 1)})
+        largest = max(self._largest_cost, self._mean[_COST])
+        self._doubt({_BEND: _UNKNOWN_BEND * math.sqrt(largest**2 - self._largest_cost**2)})
+        self._largest_cost = largest
 
     def _correct(self, log_time: float, weights: list[float], harvested: bool) -> tuple[float, float]:
         """Returns by how much the iteration was longer than expected, and that miss's standard deviation."""
@@ -168,7 +187,7 @@ class Comparison:
             given = sum(each.given for each in stretches)
             usual_part = given / sum(each.length for each in stretches if each.harvested)
             jump = min(stretches[-2].excess, latest.excess, key=abs) / usual_part
-            change = [-jump * part, 0.0, jump, 0.0, jump * given]
+            change = [-jump * part, 0.0, jump, jump / 2, 0.0, jump * given]
             self._mean = [a + b for a, b in zip(self._mean, change, strict=True)]
             self._doubt_together(change, 1 / 4)
             self._doubt({_LAG: jump})

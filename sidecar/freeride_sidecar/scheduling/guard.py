@@ -24,10 +24,10 @@ _TURN = 4  # iterations that all work or all rest, apart from the job's own rest
 _OPENING = 24  # a new task's first iterations, of which at least half are rests
 _USUAL_COST = 0.006  # of a task that has not been measured
 _GOLDEN = 0x9E3779B9  # 2**32 over the golden ratio
-_LEAST_PART = 0.5
-_PART_GROWTH, _GROWING_DUTY = 0.1, 0.7  # grants grow by a step for each rest, so there are rests meanwhile
-_CHECKS = 3  # further rests after the last step, which may be the costly one
-_STEEP_COST = 0.05  # how fast the cost may change with the part
+_PARTS = [percent / 100 for percent in range(100, 49, -5)]
+_LEAST_PART = _PARTS[-1]
+_FULLNESS = 1.3  # the power of the part in a ration's worth: short grants show less, and lose more to margins
+_RARE_DUTY = 0.2  # below which grants are the shortest, so that the cost comes in smaller lumps
 
 _CAUTION, _PROOF = 3.0, 3.0  # standard errors: added to what is charged, and needed to call a cost certain
 _NOISY_PROOF = 4.0  # where noise dwarfs the budget, a false proof would take nearly all of the ration
@@ -79,11 +79,11 @@ class Guard:
 
     def _begin(self) -> None:
         self._busy, self._total, self._job = map(Comparison, (self._busy, self._total, self._job))
-        self._iterations = self._futile = self._checks = self._late_ns = 0
+        self._iterations = self._futile = self._late_ns = 0
         self._usual_ration = self._usual_busy_ns = 0.0
         self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over the usual busy time
         self._latest_rests: deque[Iteration] = deque(maxlen=16)
-        self._earning = self._rested = self._was_resting = False
+        self._earning = False
         self._duty = self._opening_duty()
         self._final: _Figures | None = None  # of side tasks that have all left
 
@@ -175,8 +175,6 @@ class Guard:
             self._allowed = self._lost(0)
             return
         self._allowed += earned - late
-        self._rested |= self._was_resting and harvested
-        self._was_resting = not harvested
         if harvested:
             self._lates.append(late)
             least = (self._proven_cost() + late / _LEAST_PART) * MIN_RATION
@@ -227,12 +225,12 @@ class Guard:
         """In iterations, since the side tasks last changed."""
         return max(0, *(each.lost(self._errors(each, errors)) for each in (self._busy, self._total)))
 
-    def _cost(self, errors: float) -> float:
-        """Of an iteration that grants all of its bubbles."""
-        costs = [each.cost(self._errors(each, errors)) for each in (self._busy, self._total)]
+    def _cost(self, errors: float, part: float) -> float:
+        """Of an iteration that grants this part of its bubbles."""
+        costs = [each.cost(self._errors(each, errors), part) for each in (self._busy, self._total)]
         if self._proven(self._job) > _AIM * self.budget:  # its rests are too few to go by before that
             costs.append(self._job.cost() / _AIM)
-        return max(*costs, self._proven_cost())
+        return max(*costs, self._proven(self._job), 1e-9) * part
 
     def _proven(self, comparison: Comparison) -> float:
         return comparison.cost(self._errors(comparison, -_PROOF))
@@ -244,35 +242,29 @@ class Guard:
         """Sets the next turn's part and duty."""
         # Doubt shrinks as rests add up, so paying for all of it at the start would starve a new task.
         caution = _CAUTION * min(self._iterations / _HORIZON, 1)
-        likely, feared, balance = self._cost(0), self._cost(caution), self._allowed - self._lost(caution)
+        balance = self._allowed - self._lost(caution)
         # Patience holds the late wake-ups down more cheaply, unless they come from predicted bubbles.
         lates = list(self._lates) if self._wake_ups.unchecked and self._lates else [0.0]
-        late, growing = statistics.fmean(lates), self._plan_part(likely, statistics.median_low(lates))
+        late, self._part = statistics.fmean(lates), self._best_part(statistics.median_low(lates))
+        likely, feared = (self._cost(errors, self._part) for errors in (0, caution))
         suspect = any(
             each.cost(-_SUSPICION) * self._part > self.budget and not self._is_quiet(each)
             for each in (self._busy, self._total)
         )
         duty = min(
-            (_EARNED * self.budget + balance / _PAYBACK) / (feared * self._part + late),
+            (_EARNED * self.budget + balance / _PAYBACK) / (feared + late),
             # However much has been saved, the likely cost stays within the budget.
-            self.budget / (likely * self._part + _REPAYING / _AIM * late),
-            self._opening_duty() if self._iterations < _OPENING else _GROWING_DUTY if growing else 1,
+            self.budget / (likely + _REPAYING / _AIM * late),
+            self._opening_duty() if self._iterations < _OPENING else 1,
             0.5 if suspect else 1,
         )
         self._duty = max(duty, MIN_RATION / self._part)
 
-    def _plan_part(self, likely: float, late: float) -> bool:
-        """Returns whether grants are growing, or have just grown.
+    def _best_part(self, late: float) -> float:
+        """Shorter grants are better than rests only where the cost rises faster than the part."""
 
-        Cost may rise steeply as the bubbles fill. But short grants show less, so cutting them takes proof.
-        """
-        aim, longer = _AIM * self.budget, min(self._part + _PART_GROWTH, 1)
-        growing = self._part < 1 and (likely + late) * longer < aim
-        part = max(min(self._part, aim / (self._proven_cost() + late)), _LEAST_PART)
-        if self._rested:
-            self._checks = _CHECKS if growing else max(self._checks - 1, 0)
-            part = longer if growing else part
-        for each in (self._busy, self._total):
-            each.doubt_cost(abs(part - self._part) * max(each.cost(), _STEEP_COST))
-        self._part, self._rested = part, False
-        return growing or self._checks > 0
+        def duty(part: float) -> float:
+            return min(_AIM * self.budget / (self._cost(0, part) + late * part), 1)
+
+        best = max(_PARTS, key=lambda part: duty(part) * part**_FULLNESS)
+        return best if duty(best) >= _RARE_DUTY else _LEAST_PART
