@@ -172,6 +172,21 @@ def test_a_graph_that_is_updated_for_every_launch_is_soon_cut_once_it_has_grown(
     assert length_ns(found[-1]) < 40 * MS
 
 
+def test_a_graph_whose_short_children_are_replaced_for_every_launch_keeps_its_pieces(rig):
+    """XLA holds each call of a library in a child graph, and replaces that whenever its buffers move."""
+    work = run(
+        rig,
+        "children = [Graph([100, 170, 100], 100 + 3 * each) for each in range(20)]\n"
+        "graph = Graph(children); executable = graph.instantiate()\n"
+        "for _ in range(30):\n"
+        "    for node, child in zip(graph.nodes, children):\n"
+        "        assert cuda.cuGraphExecChildGraphNodeSetParams(executable, node, child.handle) == 0\n"
+        "    replay(executable)",
+    )
+    assert labels(work) == [*range(100, 160)] * 30
+    assert max(map(length_ns, launches(work))) < 3 * MS
+
+
 def test_a_graph_that_another_thread_destroys_in_mid_launch_runs_to_its_end(rig):
     work = run(
         rig,

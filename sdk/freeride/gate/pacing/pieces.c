@@ -17,7 +17,22 @@ struct part {
   size_t count;
 };
 
-/* Ends a piece before the node that would take it past either limit. A child graph's own node goes with its first. */
+/* Nodes that are not cut apart. Only its kernels, copies and the like are counted. */
+struct unit {
+  size_t end, nodes;
+  int64_t ns;
+};
+
+/* A short child graph is one unit, so that its piece can follow when it is replaced, as XLA does for every launch. */
+static struct unit unit_at(const struct node *nodes, size_t first, int64_t piece_ns) {
+  struct unit unit = {.end = first + nodes[first].nested + 1};
+  for (size_t i = first; i < unit.end && unit.nodes <= FEW_NODES; i++)
+    if (!nodes[i].nested) unit.nodes++, unit.ns += nodes[i].ns;
+  bool is_short = unit.nodes <= FEW_NODES && unit.ns / 2 <= piece_ns;
+  return is_short || !nodes[first].nested ? unit : (struct unit){.end = first + 1};
+}
+
+/* Ends a piece before the unit that would take it past either limit. A child graph's own node goes with its first. */
 static void cut(struct graph *graph, int64_t piece_ns, size_t piece_nodes) {
   const struct outline *outline = &graph->outline;
   pieces_free(graph);
@@ -25,19 +40,20 @@ static void cut(struct graph *graph, int64_t piece_ns, size_t piece_nodes) {
   graph->planned_at = graph->launches;
   if (outline->count < 2 || !(graph->pieces = calloc(outline->count, sizeof *graph->pieces))) return;
   struct piece *piece = graph->pieces;
-  for (size_t i = 0, nodes = 0; i < outline->count; i++) {
-    const struct node *node = &outline->nodes[i];
-    if (node->nested) continue;
+  for (size_t i = 0, nodes = 0; i < outline->count;) {
+    struct unit unit = unit_at(outline->nodes, i, piece_ns);
+    i = unit.end;
+    if (!unit.nodes) continue;
     /* A trifle, such as an event's record, is no piece by itself. */
-    bool is_full = piece->guess_ns + node->ns > piece_ns && piece->guess_ns > piece_ns / 16;
-    if (nodes && (nodes == piece_nodes || is_full)) {
+    bool is_full = piece->guess_ns + unit.ns > piece_ns && piece->guess_ns > piece_ns / 16;
+    if (nodes && (nodes + unit.nodes > piece_nodes || is_full)) {
       piece[1].first = piece->end;
       piece++, nodes = 0;
     }
     piece->key = piece->key ?: new_graph_key();
-    piece->end = i + 1;
-    piece->guess_ns += node->ns;
-    nodes++;
+    piece->end = unit.end;
+    piece->guess_ns += unit.ns;
+    nodes += unit.nodes;
   }
   graph->piece_count = piece - graph->pieces + 1;
   if (graph->piece_count == 1) pieces_free(graph);
