@@ -182,7 +182,7 @@ def test_an_overrun_is_paid_back():
     slowdowns = train(guard, Stage(linear(0.1), 0.002), 12, FIRST_SEED)[1]
     assert mean(slowdowns) > 0.03
     slowdowns += train(guard, Stage(linear(0.1), 0.002), 288, FIRST_SEED + 1, first=12)[1]
-    assert mean(slowdowns) <= 0.01
+    assert mean(slowdowns) <= 0.0102  # one turn, which may be yet to be paid for, is 0.0007
 
 
 def test_the_next_task_inherits_a_debt_but_no_savings():
@@ -262,6 +262,13 @@ def test_a_cost_that_lingers_for_an_iteration_is_seen_in_full(lag):
     guard = Guard(0.05)
     slowdowns = train(guard, Stage(linear(0.02), noise=0, lag=lag), 100, FIRST_SEED)[1]
     assert guard.slowdown == pytest.approx(mean(slowdowns), abs=0.0005)
+
+
+def test_once_grants_are_shorter_it_still_reports_what_the_full_ones_cost():
+    guard = Guard(0.01)
+    slowdowns = train(guard, Stage(power_limit(0.04), 0.001), 48, FIRST_SEED)[1]
+    assert guard.part < 0.8
+    assert guard.slowdown == pytest.approx(mean(slowdowns), rel=0.15)
 
 
 def test_under_a_small_ration_it_reports_the_cost_of_all_iterations_rests_included():
@@ -424,7 +431,7 @@ def test_each_period_has_one_job_wide_rest_at_no_fixed_place():
 
 def test_stages_rest_together_whatever_each_has_seen():
     cheap, costly = Guard(0.01), Guard(0.01)
-    train(cheap, Stage(linear(0.028), 0.002), 200, FIRST_SEED)
+    train(cheap, Stage(linear(0.015), 0.002), 200, FIRST_SEED)
     train(costly, Stage(linear(0.08), 0.002), 170, FIRST_SEED, first=30)
     job, few, many = ({n for n in range(200, 800) if f(n)} for f in (rests, cheap.rests, costly.rests))
     assert job < few < many

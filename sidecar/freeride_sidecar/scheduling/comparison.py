@@ -60,6 +60,17 @@ def _linear(logarithmic: float, usual: float) -> float:
     return logarithmic * math.expm1(usual) / usual if usual > 0 else logarithmic
 
 
+class Usual:
+    """A running mean of what iterations have given."""
+
+    def __init__(self) -> None:
+        self.weights = _weights()
+
+    def follow(self, weight: float, part: float, duty: float = 1) -> None:
+        for state, each in _weights(part).items():
+            self.weights[state] += weight * (duty * each - self.weights[state])
+
+
 class Comparison:
     """An estimate of what harvesting costs. Figures are fractions of one iteration's time."""
 
@@ -91,6 +102,10 @@ class Comparison:
         part = part or self._part
         mean, error = self._estimate(_weights(part))
         return _linear(mean + errors * error, mean) / part
+
+    def usual_cost(self, usual: Usual) -> float:
+        """Of the mean iteration, rests included."""
+        return _linear(self._estimate(usual.weights)[0], self._estimate(_weights(self._part))[0])
 
     def lost(self, errors: float = 0) -> float:
         """In all iterations so far, plus so many standard errors."""

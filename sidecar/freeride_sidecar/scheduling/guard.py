@@ -11,7 +11,7 @@ import zlib
 from collections import deque
 from typing import NamedTuple
 
-from freeride_sidecar.scheduling.comparison import Comparison
+from freeride_sidecar.scheduling.comparison import Comparison, Usual
 from freeride_sidecar.scheduling.stage import Iteration
 from freeride_sidecar.scheduling.start_up import StartUp
 from freeride_sidecar.scheduling.wake_ups import NEVER, WakeUps
@@ -80,7 +80,7 @@ class Guard:
     def _begin(self) -> None:
         self._busy, self._total, self._job = map(Comparison, (self._busy, self._total, self._job))
         self._iterations = self._futile = self._late_ns = 0
-        self._usual_ration = self._usual_busy_ns = 0.0
+        self._usual, self._usual_ration, self._usual_busy_ns = Usual(), 0.0, 0.0
         self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over the usual busy time
         self._latest_rests: deque[Iteration] = deque(maxlen=16)
         self._earning = False
@@ -148,7 +148,7 @@ class Guard:
         self._earning = True
         budget = min(self.budget, 1e6)
         if self._shows(self._busy):
-            share = _AIM - max(self._busy.cost(), 0) * self._usual_ration / budget
+            share = _AIM - max(self._busy.usual_cost(self._usual), 0) / budget
         else:
             share = _EARNED - _UNSEEN_COST * self._usual_ration / budget if self._iterations else _AIM
         self._wake_ups.earn(busy_ns, max(share, _LEAST_FOR_WAKE_UPS) * budget)
@@ -166,7 +166,9 @@ class Guard:
         self._job.add(iteration.total_ns, part, counts=harvested or rests(iteration.number))
         self._iterations += 1
         weight = 1 / min(self._iterations, _USUAL_ITERATIONS)
-        self._usual_ration += weight * ((part if self._earning else self.ration) - self._usual_ration)
+        duty = harvested if self._earning else self.ration / self.part
+        self._usual.follow(weight, self.part, duty)
+        self._usual_ration += weight * (duty * self.part - self._usual_ration)
         self._usual_busy_ns += weight * (iteration.busy_ns - self._usual_busy_ns)
         late = self._late_ns / self._usual_busy_ns
         earned = _EARNED * self.budget if self._earning else 0
@@ -200,11 +202,11 @@ class Guard:
     def _figures(self) -> _Figures:
         if self._final is not None:
             return self._final
-        late, ration = self._wake_ups.slowdown, self._usual_ration
+        late, usual = self._wake_ups.slowdown, self._usual
         if not self._shows(self._busy):
             return _Figures(False, None if 0 < self._iterations < _OPENING else late, None)
-        increases = (each.cost() * ration for each in (self._job, self._total) if self._shows(each))
-        return _Figures(True, self._busy.cost() * ration + (late or 0), next(increases, None))
+        increases = (each.usual_cost(usual) for each in (self._job, self._total) if self._shows(each))
+        return _Figures(True, self._busy.usual_cost(usual) + (late or 0), next(increases, None))
 
     def _opening_duty(self) -> float:
         return max(min(0.5, self.budget / _USUAL_COST), MIN_RATION / self._part)
@@ -266,5 +268,6 @@ class Guard:
         def duty(part: float) -> float:
             return min(_AIM * self.budget / (self._cost(0, part) + late * part), 1)
 
-        best = max(_PARTS, key=lambda part: duty(part) * part**_FULLNESS)
+        is_slight = self._cost(0, 1) + late < _AIM * _GPU_NOISE  # so noise would hide the shape of its curve
+        best = 1.0 if is_slight else max(_PARTS, key=lambda part: duty(part) * part**_FULLNESS)
         return best if duty(best) >= _RARE_DUTY else _LEAST_PART
