@@ -81,7 +81,7 @@ def _time_increase(arbiter: Arbiter) -> float | None:
 
 def _of_task(task: SideTask) -> TaskSnapshot:
     suspension, gates, ended = task.suspension, task.suspension.gates, task.phase is Phase.ENDED
-    gate = suspension.gate if gates.connected else suspension.parted_gate or suspension.gate
+    gate = suspension.reported_gate
     elapsed_ns, steps, harvested_ns = task.usage.recent()
     # Under the launch gate, the step gate's own clock runs through the pauses.
     step_ns = (

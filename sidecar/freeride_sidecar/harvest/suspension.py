@@ -41,7 +41,8 @@ class Suspension:
         self.overruns = Overruns(self.report, self.freezer)
         self.mode = SuspendMode.POD
         self.gate = Gate.FREEZER
-        self.parted_gate: Gate | None = None  # what paused it until its program began to exit
+        self._parted_gate: Gate | None = None  # what paused it until its program began to exit
+        self._parted_pids: frozenset[int] = frozenset()  # on the device, after leaving the launch gate
         self.granted_ns = 0
         self.moves_memory = False  # which its own gates do, so it must be thawed
         self.awaits_gate = False  # one that holds its work, but cannot connect while frozen
@@ -56,6 +57,16 @@ class Suspension:
     @property
     def grant(self) -> Grant | None:
         return None if self._turn is None else self._turn.grant
+
+    @property
+    def reported_gate(self) -> Gate:
+        """As `gate`, but for processes that are exiting: they leave their gate before the device."""
+        if not self.gates.connected:
+            return self._parted_gate or self.gate
+        gated = self.gates.pids(Gate.LAUNCH) | self._parted_pids
+        return (
+            Gate.LAUNCH if self._parted_pids and self._on_device and self._on_device <= gated else self.gate
+        )
 
     @property
     def harvested_ns(self) -> int:
@@ -118,7 +129,7 @@ class Suspension:
     def choose_gate(self, on_device: frozenset[int] | None = None) -> None:
         """Finds the finest gate that covers every process with the device open, and tells the task."""
         if on_device is not None:
-            self._on_device = on_device
+            self._on_device, self._parted_pids = on_device, self._parted_pids & on_device
         launch, step = self.gates.pids(Gate.LAUNCH), self.gates.pids(Gate.STEP)
         users = self._on_device if self._queues_work and self._on_device else frozenset()
         if launch and self._queues_work and users <= launch:
@@ -138,8 +149,10 @@ class Suspension:
         self.gates.wake()
 
     def disconnect(self, connection: Hashable) -> None:
+        gated = self.gates.pids(Gate.LAUNCH) if self.gate is Gate.LAUNCH or self._parted_pids else frozenset()
         self.gates.disconnect(connection, self.gate)
-        self.parted_gate = self.parted_gate if self.gate is Gate.FREEZER else self.gate
+        self._parted_pids |= gated - self.gates.pids(Gate.LAUNCH)
+        self._parted_gate = self._parted_gate if self.gate is Gate.FREEZER else self.gate
         self.choose_gate()
 
     def resume(self, grant: Grant, now_ns: int, longest_ns: int) -> None:
@@ -204,7 +217,7 @@ class Suspension:
             self._count_granted(self._turn, now_ns)
         reported_ns = self.gates.take_worked_ns(self.gate)
         # With no gate, a report is the last word of one that has gone.
-        gate = self.parted_gate if self.gate is Gate.FREEZER and reported_ns else self.gate
+        gate = self._parted_gate if self.gate is Gate.FREEZER and reported_ns else self.gate
         accounts.harvested_ns += self._work.count(gate or self.gate, reported_ns, self.granted_ns, cpu_ns)
         return reported_ns > 0 and self.granted_ns > 0
 
