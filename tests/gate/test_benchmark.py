@@ -84,4 +84,5 @@ def test_a_program_is_measured_under_the_gate_and_one_that_fails_is_named(tmp_pa
     assert (result["parking"], row["status"]["gate"], row["errors"]) == ("Auto", "LaunchGate", str(1 << 30))
     assert row["equal_lines"] == row["compared_lines"] > 10
     assert row["yield"] == result["verdict"]["mean_yield"] > 0
+    assert len(row["busy_seconds_by_iteration"]) == len(row["steps_by_iteration"])
     assert sum(row["steps_by_iteration"][-24:-4]) > 0 == sum(row["steps_by_iteration"][-3:])

@@ -81,6 +81,7 @@ class Trial:
     side_work_seconds: float = 0.0
     released_ns: int = 0  # when the side task was let go
     steps_by_iteration: Sequence[int] = ()  # from then on
+    busy_ns_by_iteration: Sequence[int] = ()
 
 
 class Session:
@@ -277,6 +278,7 @@ class Session:
             trial,
             repeats=repeats,
             steps_by_iteration=figures.steps_by_iteration(lived, step_ends_ns),
+            busy_ns_by_iteration=[each.busy_ns for each in lived],
             slowdown_error=figures.slowdown_error(blocks, own),
             wake_up_delays_ns=figures.wake_up_delays_ns(blocks, own),
             iterations=[each for each in every if each.number in last_harvest],

@@ -132,6 +132,7 @@ class Suite:
             "reported_seconds": trial.reported_seconds,
             "side_work_seconds": trial.side_work_seconds,
             "steps_by_iteration": trial.steps_by_iteration,
+            "busy_seconds_by_iteration": [round(ns / 1e9, 5) for ns in trial.busy_ns_by_iteration],
             "status": status,
             "memory": {name: getattr(trial.device, name) for name in _MEMORY},
             "note": trial.note,
