@@ -83,6 +83,7 @@ class Guard:
         self._usual, self._usual_ration, self._usual_busy_ns = Usual(), 0.0, 0.0
         self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over the usual busy time
         self._latest_rests: deque[Iteration] = deque(maxlen=16)
+        self._shown_cost: float | None = None  # worked out once an iteration, since a grant waits for `earn`
         self._earning = False
         self._duty = self._opening_duty()
         self._final: _Figures | None = None  # of side tasks that have all left
@@ -147,8 +148,8 @@ class Guard:
         """The trainer has computed for this long between two waits. A benchmark's baselines earn nothing."""
         self._earning = True
         budget = min(self.budget, 1e6)
-        if self._shows(self._busy):
-            share = _AIM - max(self._busy.usual_cost(self._usual), 0) / budget
+        if self._shown_cost is not None:
+            share = _AIM - max(self._shown_cost, 0) / budget
         else:
             share = _EARNED - _UNSEEN_COST * self._usual_ration / budget if self._iterations else _AIM
         self._wake_ups.earn(busy_ns, max(share, _LEAST_FOR_WAKE_UPS) * budget)
@@ -169,6 +170,7 @@ class Guard:
         duty = harvested if self._earning else self.ration / self.part
         self._usual.follow(weight, self.part, duty)
         self._usual_ration += weight * (duty * self.part - self._usual_ration)
+        self._shown_cost = self._busy.usual_cost(self._usual) if self._shows(self._busy) else None
         self._usual_busy_ns += weight * (iteration.busy_ns - self._usual_busy_ns)
         late = self._late_ns / self._usual_busy_ns
         earned = _EARNED * self.budget if self._earning else 0
@@ -202,11 +204,11 @@ class Guard:
     def _figures(self) -> _Figures:
         if self._final is not None:
             return self._final
-        late, usual = self._wake_ups.slowdown, self._usual
-        if not self._shows(self._busy):
+        late = self._wake_ups.slowdown
+        if self._shown_cost is None:
             return _Figures(False, None if 0 < self._iterations < _OPENING else late, None)
-        increases = (each.usual_cost(usual) for each in (self._job, self._total) if self._shows(each))
-        return _Figures(True, self._busy.usual_cost(usual) + (late or 0), next(increases, None))
+        increases = (each.usual_cost(self._usual) for each in (self._job, self._total) if self._shows(each))
+        return _Figures(True, self._shown_cost + (late or 0), next(increases, None))
 
     def _opening_duty(self) -> float:
         return max(min(0.5, self.budget / _USUAL_COST), MIN_RATION / self._part)
