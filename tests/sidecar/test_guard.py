@@ -182,7 +182,7 @@ def test_an_overrun_is_paid_back():
     slowdowns = train(guard, Stage(linear(0.1), 0.002), 12, FIRST_SEED)[1]
     assert mean(slowdowns) > 0.03
     slowdowns += train(guard, Stage(linear(0.1), 0.002), 288, FIRST_SEED + 1, first=12)[1]
-    assert mean(slowdowns) <= 0.0102  # one turn, which may be yet to be paid for, is 0.0007
+    assert mean(slowdowns) <= 0.01
 
 
 def test_the_next_task_inherits_a_debt_but_no_savings():
@@ -431,7 +431,7 @@ def test_each_period_has_one_job_wide_rest_at_no_fixed_place():
 
 def test_stages_rest_together_whatever_each_has_seen():
     cheap, costly = Guard(0.01), Guard(0.01)
-    train(cheap, Stage(linear(0.015), 0.002), 200, FIRST_SEED)
+    train(cheap, Stage(linear(0.028), 0.002), 200, FIRST_SEED)
     train(costly, Stage(linear(0.08), 0.002), 170, FIRST_SEED, first=30)
     job, few, many = ({n for n in range(200, 800) if f(n)} for f in (rests, cheap.rests, costly.rests))
     assert job < few < many
