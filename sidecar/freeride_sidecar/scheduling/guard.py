@@ -80,7 +80,7 @@ class Guard:
     def _begin(self) -> None:
         self._busy, self._total, self._job = map(Comparison, (self._busy, self._total, self._job))
         self._iterations = self._futile = self._late_ns = 0
-        self._usual, self._usual_ration, self._usual_busy_ns = Usual(), 0.0, 0.0
+        self._usual, self._usual_busy_ns = Usual(), 0.0
         self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over the usual busy time
         self._latest_rests: deque[Iteration] = deque(maxlen=16)
         self._shown_cost: float | None = None  # worked out once an iteration, since a grant waits for `earn`
@@ -151,7 +151,7 @@ class Guard:
         if self._shown_cost is not None:
             share = _AIM - max(self._shown_cost, 0) / budget
         else:
-            share = _EARNED - _UNSEEN_COST * self._usual_ration / budget if self._iterations else _AIM
+            share = _EARNED - _UNSEEN_COST * self._usual.ration / budget if self._iterations else _AIM
         self._wake_ups.earn(busy_ns, max(share, _LEAST_FOR_WAKE_UPS) * budget)
 
     def charge(self, late_ns: int, granted_ns: int) -> None:
@@ -169,7 +169,6 @@ class Guard:
         weight = 1 / min(self._iterations, _USUAL_ITERATIONS)
         duty = harvested if self._earning else self.ration / self.part
         self._usual.follow(weight, self.part, duty)
-        self._usual_ration += weight * (duty * self.part - self._usual_ration)
         self._shown_cost = self._busy.usual_cost(self._usual) if self._shows(self._busy) else None
         self._usual_busy_ns += weight * (iteration.busy_ns - self._usual_busy_ns)
         late = self._late_ns / self._usual_busy_ns
