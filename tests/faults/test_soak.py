@@ -17,6 +17,8 @@ from tests.faults.node import MIB
 MINUTES = float(os.environ.get("SOAK_MINUTES", "15"))
 # The allocator takes memory in steps. Python's objects show a smaller leak than that.
 SLACK = {"bytes": 1 * MIB, "objects": 1000}
+# These have no value after a task that left before its cost was known.
+ONCE_MEASURED = ("freeride_slowdown_ratio", "freeride_time_increase_ratio")
 
 
 def visits(node):
@@ -48,7 +50,9 @@ def measure(node, port):
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
         f"http://127.0.0.1:{port}/metrics"
     ) as reply:
-        series = sum(len(family.samples) for family in text_string_to_metric_families(reply.read().decode()))
+        families = list(text_string_to_metric_families(reply.read().decode()))
+    assert all(len(family.samples) <= 1 for family in families if family.name in ONCE_MEASURED)
+    series = sum(1 if family.name in ONCE_MEASURED else len(family.samples) for family in families)
     found = {"metric series": series, "ledger files": len(os.listdir(node.folder / "state" / "tasks"))}
     found["sidecar objects"] = node.await_status().objects
     for name, pid in (("sidecar", node.sidecar.pid), ("warden", node.warden.pid)):

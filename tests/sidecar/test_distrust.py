@@ -1,9 +1,11 @@
 """Whatever a client sends or writes, it is refused or ignored, and the sidecar lives on."""
 
+import gc
 import mmap
 import os
 import random
 import socket
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -120,3 +122,21 @@ def test_any_first_message_gets_an_answer(host, packet):
         assert wire.decode(link.recv(4096))["ok"] in (True, False)
     os.close(page)
     assert host.sidecar.snapshot()
+
+
+def test_the_pages_of_a_task_that_has_left_are_unmapped_without_the_garbage_collector(tmp_path):
+    def mapped():
+        return Path("/proc/self/maps").read_text().count("memfd:freeride")
+
+    host = Host(tmp_path)
+    gc.collect()
+    gc.disable()
+    try:
+        with host.sidecar:
+            before = mapped()
+            host.sidecar.assign(host.assignment)
+            assert mapped() > before
+            host.sidecar.assign(Assignment(host.assignment.trainers, ()))
+            until(lambda: mapped() <= before)
+    finally:
+        gc.enable()

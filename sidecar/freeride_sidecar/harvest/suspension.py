@@ -38,7 +38,7 @@ class Suspension:
         """A task that is `inherited` from an earlier sidecar may have the device open already."""
         self.gates = Gates()
         self.freezer = Freezer(self.gates)
-        self.overruns = Overruns(self.report, self.freezer)
+        self.overruns = Overruns(self.freezer)
         self.mode = SuspendMode.POD
         self.gate = Gate.FREEZER
         self._parted_gate: Gate | None = None  # what paused it until its program began to exit
@@ -186,7 +186,7 @@ class Suspension:
         if now_ns < turn.grant.deadline_ns:
             self.gates.wake()
         if self.report(ReportWord.BUSY) == Busy.TIMED and not self.may_span:
-            self.overruns.on_busy_at_deadline(now_ns)
+            self.overruns.on_busy_at_deadline(now_ns, self.report)
         self._record(turn, now_ns, accounts)
 
     def settle(self, phase: Phase, now_ns: int, in_bubble: bool, bubble_imminent: bool = False) -> None:

@@ -237,7 +237,7 @@ class SideTask:
         return Conduct(
             problem=suspension.freezer.problem or self._unrecorded,
             trainer_ended_unseen=not self._has_met_trainer and self._entry.trainer_has_ended,
-            overrun_ns=suspension.overruns.longest_ns(now_ns),
+            overrun_ns=suspension.overruns.longest_ns(now_ns, suspension.report),
             pause_timeout_ns=self.spec.pause_timeout_ns,
             unattached_ns=self.usage.unattached_ns,
             starved_iterations=iterations - self._fitted_in_iteration,
