@@ -57,8 +57,8 @@ def test_work_at_the_power_limit_soon_gets_shorter_grants_in_place_of_rests(cost
     assert found["mean_slowdown"] <= 0.01
 
 
-def test_grants_that_have_grown_back_are_checked_at_their_full_length():
-    """In this run the last step's cost first passes for a change in the trainer's pace."""
+def test_a_cost_that_only_full_grants_have_is_kept_within_the_budget():
+    """In this run that cost first passes for a change in the trainer's pace."""
     assert judge(0.003, Stage(lambda part: 0.1 * max(part - 0.7, 0), 0.002), 600, [1_002_001])["over"] == 0
 
 

@@ -160,7 +160,6 @@ def test_varying_transfers_that_outlast_the_passes_cost_no_more():
     assert slept > 0.25
 
 
-@pytest.mark.slow
 def test_the_guard_rations_deferrals_that_make_no_allowance_and_then_gives_up_their_task(monkeypatch):
     monkeypatch.setattr(Transfers, "lead_ns", lambda _self, _key, least_ns: least_ns)
     plain, unguarded, guarded = (

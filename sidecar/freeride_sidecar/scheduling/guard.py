@@ -180,13 +180,20 @@ class Guard:
         self._allowed += earned - late
         if harvested:
             self._lates.append(late)
-            least = (self._proven_cost() + late / _LEAST_PART) * MIN_RATION
-            hopeless = least > self.budget and self._part == _LEAST_PART
-            self._futile = self._futile + self._is_slower_than_any_rest(iteration) if hopeless else 0
+            self._count_futile(iteration, late)
         else:
             self._latest_rests.append(iteration)
         if (iteration.number + 1) % _TURN == 0:
             self._plan()
+
+    def _count_futile(self, iteration: Iteration, late: float) -> None:
+        """Proof fades in each long rest, so only a likely cost that would fit starts the count again."""
+        fitting = self.budget / MIN_RATION - late / _LEAST_PART
+        comparisons = self._busy, self._total, self._job
+        if self._part > _LEAST_PART or max(0, *(each.cost() for each in comparisons)) <= fitting:
+            self._futile = 0
+        elif max(0, *map(self._proven, comparisons)) > fitting:
+            self._futile += self._is_slower_than_any_rest(iteration)
 
     def _is_slower_than_any_rest(self, iteration: Iteration) -> bool:
         """A pace of the trainer's own that keeps step with the turns passes for a cost, but not in this."""
@@ -237,9 +244,6 @@ class Guard:
 
     def _proven(self, comparison: Comparison) -> float:
         return comparison.cost(self._errors(comparison, -_PROOF))
-
-    def _proven_cost(self) -> float:
-        return max(*map(self._proven, (self._busy, self._total, self._job)), 1e-9)
 
     def _plan(self) -> None:
         """Sets the next turn's part and duty."""
