@@ -1,7 +1,9 @@
-"""Four kinds of trainer beside a real arbiter, with a modelled GPU, side task and clock."""
+"""Kinds of trainer beside a real arbiter, with a modelled GPU, side task and clock."""
 
+import json
 import random
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from freeride.pages import Event
 from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
@@ -16,6 +18,7 @@ ANSWER_NS = 250_000
 SPEED, BESIDE_A_RECEIVE = 0.95, 0.52  # of the side task, in a grant
 OUTRANKED = 0.3  # what side work costs a trainer on the same MPS server, over its length
 FORWARD_NS, BACKWARD_NS, STAGES, MICRO_BATCHES = 27 * MS, 54 * MS, 4, 4
+RECORDED = json.loads((Path(__file__).parents[2] / "benchmarks/results/uneven-passes.json").read_text())
 
 
 @dataclass
@@ -45,7 +48,7 @@ class Device:
         self.arbiter = Arbiter(Tuning(margin_ns=1_500_000), budget)
         self.arbiter.join("rank", 0, observer=not hooked)
         self.draw, self.now, self.iteration, self.totals = random.Random(seed), 0, 0, Totals()
-        self.claims, self.deferrals = [], {}
+        self.seed, self.claims, self.deferrals = seed, [], {}
         self._hooked, self._spins, self._kernel_ns = hooked, hooked and isolated, kernel_ns
         self.arbiter.shared = not isolated
 
@@ -144,9 +147,20 @@ def pipeline(device):
 
 
 def uneven(device):
-    """Its passes vary by 1%. Those of an H100 at its power limit vary more, and yield less."""
+    """Its passes vary by 1%. Those of a real GPU vary more, as in `recorded`, and yield less."""
     sizes = [0.3 + 2.7 * device.draw.betavariate(1, 2 / 0.7) for _ in range(MICRO_BATCHES)]
     _one_forward_one_backward(device, sizes, 0.01)
+
+
+def recorded(device):
+    """The waits and passes of `uneven` on an H200, from an iteration that depends on the seed."""
+    iterations = RECORDED["wait_and_pass_ms"]
+    for key, (wait_ms, pass_ms) in enumerate(
+        iterations[(device.iteration + 120 * device.seed) % len(iterations)]
+    ):
+        device.wait(wait_ms * MS, key)
+        device.compute(pass_ms * MS)
+    device.end_iteration()
 
 
 def stalls(device):
@@ -163,7 +177,7 @@ def rollouts(device):
 
 def run(trainer, seed, seconds=120, hooked=False, settle=0, **settings):
     """Returns the device, with the totals from `settle` iterations after its side task came."""
-    device = Device(seed, hooked or trainer in (pipeline, uneven), **settings)
+    device = Device(seed, hooked or trainer in (pipeline, uneven, recorded), **settings)
     while not device.arbiter.warm:
         trainer(device)
     device.add_side_task()

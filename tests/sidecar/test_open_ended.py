@@ -1,6 +1,7 @@
 """Waits of unknown length, and those that only an observer sees."""
 
 import math
+import random
 from itertools import pairwise
 
 import pytest
@@ -153,6 +154,31 @@ def test_a_trainer_that_outranks_side_work_is_charged_a_part_of_the_overlap():
     for arbiter in (isolated, shared):
         arbiter.charge(3 * MS)
     assert (isolated.accounts.late_ns, shared.accounts.late_ns) == (3 * MS, MS)
+
+
+def test_a_long_kernel_is_worth_a_shorter_wait_where_the_trainer_outranks_it():
+    def start_ms(shared):
+        trainer = observed()
+        trainer.arbiter.shared = shared
+        decisions = trainer.wait("observer", 300, [Claim("a", piece_ns=12 * MS)])
+        return next(at_ms for at_ms, grant in decisions if grant)
+
+    assert (start_ms(shared=False), start_ms(shared=True)) == (1 + 4 * 12, 1 + 4 * 4)
+
+
+def test_an_inferred_wait_may_end_early_so_it_has_little_in_flight():
+    trainer, draw, grants = Trainer("hook"), random.Random(0), []
+    for _ in range(30):
+        work_ms = draw.randint(20, 80)
+        trainer.compute(work_ms)
+        trainer.mark("hook", Event.OPEN)
+        grants.append(trainer.follow(3 * work_ms)[0][1])
+        trainer.mark("hook", Event.CLOSE)
+        trainer.mark("hook", Event.END_ITERATION)
+        while trainer.arbiter.study():
+            pass
+    assert grants[-1].deadline_ns - grants[-1].opened_ns == pytest.approx(3 * work_ms * MS, abs=MS)
+    assert grants[-1].in_flight_ns == TUNING.wary_in_flight_ns
 
 
 def test_without_iterations_it_warms_up_by_computing_while_its_memory_stands_still():

@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from tests.sidecar.simulated_trainers import MS, Totals, pipeline, rollouts, run, stalls, uneven
+from tests.sidecar.simulated_trainers import MS, Totals, pipeline, recorded, rollouts, run, stalls, uneven
 
 
 @pytest.mark.parametrize(
@@ -13,6 +13,8 @@ from tests.sidecar.simulated_trainers import MS, Totals, pipeline, rollouts, run
         (pipeline, {"settle": 26}, 0.8),
         (uneven, {"settle": 40}, 0.6),
         pytest.param(uneven, {"settle": 40, "isolated": False}, 0.78, marks=pytest.mark.slow),
+        pytest.param(recorded, {"settle": 40}, 0.5, marks=pytest.mark.slow),
+        pytest.param(recorded, {"settle": 40, "isolated": False}, 0.785, marks=pytest.mark.slow),
         (stalls, {}, 0.9),
         (stalls, {"budget": 0.003}, 0.45),
         (stalls, {"kernel_ns": 5 * MS}, 0.5),

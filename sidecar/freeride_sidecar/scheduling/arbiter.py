@@ -140,7 +140,7 @@ class Arbiter:
 
     def charge(self, late_ns: int, polled: bool = False) -> None:
         """Takes the time for which side work went on after the closing marker."""
-        divisor = _OUTRANKED if self.shared else 1
+        divisor = self._divisor
         for stage in self.ranks.stages.values():
             stage.leave_out(late_ns // divisor)
         if late_ns and polled:  # side work also held up the marker, and halved the speed of the transfer
@@ -198,6 +198,11 @@ class Arbiter:
         if self._withheld or (self.ranks.stages and not self._harvests_now):
             return Overhead.REST
         return Overhead.RATION if bubble.idle and self.guard.patience_ns >= NEVER else None
+
+    @property
+    def _divisor(self) -> int:
+        """How long side work must go on beside the trainer, over what that costs it."""
+        return _OUTRANKED if self.shared else 1
 
     @property
     def _withheld(self) -> bool:
@@ -258,7 +263,7 @@ class Arbiter:
             return known
         piece_ns = max(claim.piece_ns, known[0] if known else 0)
         patience_ns = 0 if claim.leaving else self._patience_ns
-        price_ns = max(_WORTH * max(self._wake_up_ns, piece_ns), patience_ns)
+        price_ns = max(_WORTH * max(self._wake_up_ns, piece_ns // self._divisor), patience_ns)
         if bubble.opening.deferrable and not self.shared:
             price_ns *= _BESIDE_A_RECEIVE
         start_ns = bubble.open_ended_start_ns(predicted_ns, self._tuning.min_grant_ns, price_ns)

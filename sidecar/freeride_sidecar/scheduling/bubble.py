@@ -44,15 +44,15 @@ class Bubble:
     @property
     def steady(self) -> bool:
         """Whether it can be trusted not to end before it is expected to."""
-        if self.idle or not self.lengths_ns:
+        if self.idle or self.base_ns or not self.lengths_ns:
             return False
-        return bool(self.base_ns) or self.expected_ns >= _STEADY * self.lengths_ns[len(self.lengths_ns) // 2]
+        return self.expected_ns >= _STEADY * self.lengths_ns[len(self.lengths_ns) // 2]
 
     def predicted_ns(self, part: float, margin_ns: int) -> int:
         """How much of it can be granted with no wake-up to pay for, if the guard allows this `part`."""
         length_ns = min(int(self.expected_ns * part), self.expected_ns - self.transfer_ns) - margin_ns
         # After a deferral the GPU is shared with a spinning receive. Only an uneven wait has much left then.
-        if self.opening.deferred_ns and self.steady and not self.base_ns:
+        if self.opening.deferred_ns and self.steady:
             return min(length_ns, self.opening.deferred_ns)
         return length_ns
 

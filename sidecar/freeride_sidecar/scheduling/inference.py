@@ -15,8 +15,8 @@ from freeride_sidecar.scheduling.linear_program import maximise
 
 _LEAST_SAMPLES, _SAMPLES = 10, 96
 _KEPT = 0.75  # of the samples so far: a trainer's first iterations are unlike the rest
-# Over the number of samples: how far to stay below them, in spreads of their lowest eighth.
-_DOUBT, _WARY_DOUBT = 24, 96
+# Over the number of samples: how far a sure length stays below them, in spreads of their lowest eighth.
+_DOUBT = 96
 _LOOK_BACK, _MAX_PATHS, _MAX_TERMS = 12, 8, 5
 _LEAST_GAIN_NS = 300_000  # that a path must add to the mean inference
 _SHORTEST_WORK_NS = 1_000_000
@@ -81,7 +81,7 @@ class _Path:
         ordered = sorted(a / b for a, b in zip(samples.spans_ns(self.start), sums_ns, strict=True))
         # Each weight was chosen to meet one sample exactly, which therefore proves nothing.
         doubt = (ordered[len(ordered) // 8 + len(weights) - 1] - ordered[0]) / len(ordered)
-        likely, sure = ordered[0] - _DOUBT * doubt, ordered[0] - _WARY_DOUBT * doubt
+        likely, sure = ordered[0], ordered[0] - _DOUBT * doubt
         longest_ns = {key: max(samples.lengths_ns[key]) for key in self.weights}
         lengths_ns = [likely * a - b for a, b in zip(sums_ns, samples.ages_ns[self.start], strict=True)]
         return replace(self, longest_ns=longest_ns, likely=likely, sure=sure), lengths_ns
