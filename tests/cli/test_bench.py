@@ -82,6 +82,13 @@ def test_the_error_given_is_how_far_the_slowdown_varies_from_run_to_run(blocks):
     assert statistics.fmean(errors) == pytest.approx(statistics.stdev(slowdowns), rel=0.15)
 
 
+@pytest.mark.parametrize("harvest", [1, 2])
+def test_a_few_long_iterations_have_no_standard_error(harvest):
+    blocks = Blocks(repeats=1, harvest=harvest, baseline=1)
+    iterations = {n: TrainedIteration(0, n, 0, 1000, ((0, 600 + n),)) for n in range(blocks.end)}
+    assert slowdown_error(blocks, iterations) is None
+
+
 @pytest.mark.parametrize(
     "warm_up", [[], [10] * 120 + [900], [600] * 2, [60] * 12, [400, 200, 100, 50, 25] + [20] * 30]
 )

@@ -13,6 +13,7 @@ from freeride_cli.errors import UserError
 from freeride_sidecar.model import Span
 
 _STEADY = 0.05
+_LEAST_FREEDOM = 3
 _SILENCE_NS, _LINES_A_BURST = 100_000_000, 20
 _MOST_SIDE_SHARE = 1.1  # all of the time, and room for noise
 
@@ -161,7 +162,7 @@ def come_in_bursts(ends_ns: Sequence[int], span_ns: float) -> bool:
 def slowdown_error(blocks: Blocks, iterations: Mapping[int, TrainedIteration]) -> float | None:
     """The standard error of the repeats' mean slowdown, taking the iterations to vary independently.
 
-    None where single iterations are compared.
+    None where too few iterations are compared to show their spread.
     """
     weights: defaultdict[int, float] = defaultdict(float)  # a baseline between two harvests counts for both
     squares = freedom = 0.0
@@ -173,7 +174,9 @@ def slowdown_error(blocks: Blocks, iterations: Mapping[int, TrainedIteration]) -
             freedom += len(numbers) - 1
             for number in numbers:
                 weights[number] += 1 / len(numbers) / blocks.repeats
-    return math.sqrt(squares / freedom) * math.hypot(*weights.values()) if freedom else None
+    if freedom < _LEAST_FREEDOM:
+        return None
+    return math.sqrt(squares / freedom) * math.hypot(*weights.values())
 
 
 def mean(results: Sequence[Figures]) -> Figures:
