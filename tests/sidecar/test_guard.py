@@ -435,3 +435,19 @@ def test_stages_rest_together_whatever_each_has_seen():
     train(costly, Stage(linear(0.08), 0.002), 170, FIRST_SEED, first=30)
     job, few, many = ({n for n in range(200, 800) if f(n)} for f in (rests, cheap.rests, costly.rests))
     assert job < few < many
+
+
+def test_a_kernel_that_outlasts_a_new_tasks_first_iteration_is_a_debt_of_about_that_iteration():
+    """The overlap is left out of the stage's compute, of which nothing then remains."""
+    guard, busy_ns = Guard(0.01), 30_000_000
+    for number in range(400):
+        if number in (8, 9):
+            guard.start_over(keep_ration=False)
+        guard.earn(busy_ns)
+        if number == 8:
+            guard.charge(busy_ns, busy_ns)
+        harvested = number >= 8 and not guard.rests(number)
+        guard.observe(Iteration(number, 2 * busy_ns, 1 if number == 8 else busy_ns), harvested)
+        if number == 50:
+            assert guard.ration == pytest.approx(MIN_RATION)
+    assert guard.ration == 1

@@ -72,6 +72,7 @@ class Guard:
         self.budget = budget
         self._wake_ups = WakeUps()
         self._allowed = 0.0  # in iterations: the budget of each so far, less the late wake-ups
+        self._usual_busy_ns = 0.0
         self._part, self._start_up = 1.0, StartUp()
         # Other stages may harvest through all but the job's rests, and so hide some of the time increase.
         self._busy, self._total, self._job = Comparison(), Comparison(), Comparison()
@@ -80,7 +81,7 @@ class Guard:
     def _begin(self) -> None:
         self._busy, self._total, self._job = map(Comparison, (self._busy, self._total, self._job))
         self._iterations = self._futile = self._late_ns = 0
-        self._usual, self._usual_busy_ns = Usual(), 0.0
+        self._usual = Usual()
         self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over the usual busy time
         self._latest_rests: deque[Iteration] = deque(maxlen=16)
         self._shown_cost: float | None = None  # worked out once an iteration, since a grant waits for `earn`
@@ -170,7 +171,9 @@ class Guard:
         duty = harvested if self._earning else self.ration / self.part
         self._usual.follow(weight, self.part, duty)
         self._shown_cost = self._busy.usual_cost(self._usual) if self._shows(self._busy) else None
-        self._usual_busy_ns += weight * (iteration.busy_ns - self._usual_busy_ns)
+        # Late side work is left out of the busy time, which may leave next to nothing to divide by.
+        if self._late_ns <= iteration.busy_ns or not self._usual_busy_ns:
+            self._usual_busy_ns += weight * (iteration.busy_ns - self._usual_busy_ns)
         late = self._late_ns / self._usual_busy_ns
         earned = _EARNED * self.budget if self._earning else 0
         self._late_ns, self._earning = 0, False
