@@ -437,17 +437,21 @@ def test_stages_rest_together_whatever_each_has_seen():
     assert job < few < many
 
 
-def test_a_kernel_that_outlasts_a_new_tasks_first_iteration_is_a_debt_of_about_that_iteration():
+@pytest.mark.parametrize("overlapped", [[8], [8, 9], [13], [20, 21]])
+@pytest.mark.parametrize("leaves_at_once", [False, True])
+def test_a_kernel_that_outlasts_whole_iterations_is_a_debt_of_those_iterations(overlapped, leaves_at_once):
     """The overlap is left out of the stage's compute, of which nothing then remains."""
-    guard, busy_ns = Guard(0.01), 30_000_000
-    for number in range(400):
-        if number in (8, 9):
+    guard, busy_ns, rationed = Guard(0.01), 30_000_000, 0
+    for number in range(600):
+        if number == 8:
             guard.start_over(keep_ration=False)
         guard.earn(busy_ns)
-        if number == 8:
+        if number in overlapped:
             guard.charge(busy_ns, busy_ns)
+        if number == overlapped[0] and leaves_at_once:
+            guard.start_over(keep_ration=False)
         harvested = number >= 8 and not guard.rests(number)
-        guard.observe(Iteration(number, 2 * busy_ns, 1 if number == 8 else busy_ns), harvested)
-        if number == 50:
-            assert guard.ration == pytest.approx(MIN_RATION)
+        guard.observe(Iteration(number, 2 * busy_ns, 1 if number in overlapped else busy_ns), harvested)
+        rationed += guard.ration < 0.5
+    assert rationed == pytest.approx(len(overlapped) / guard.budget, rel=0.25)
     assert guard.ration == 1

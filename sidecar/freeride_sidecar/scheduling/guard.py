@@ -9,6 +9,7 @@ import math
 import statistics
 import zlib
 from collections import deque
+from dataclasses import replace
 from typing import NamedTuple
 
 from freeride_sidecar.scheduling.comparison import Comparison, Usual
@@ -72,7 +73,7 @@ class Guard:
         self.budget = budget
         self._wake_ups = WakeUps()
         self._allowed = 0.0  # in iterations: the budget of each so far, less the late wake-ups
-        self._usual_busy_ns = 0.0
+        self._usual_busy_ns, self._late_ns = 0.0, 0  # the second is of this iteration
         self._part, self._start_up = 1.0, StartUp()
         # Other stages may harvest through all but the job's rests, and so hide some of the time increase.
         self._busy, self._total, self._job = Comparison(), Comparison(), Comparison()
@@ -80,7 +81,7 @@ class Guard:
 
     def _begin(self) -> None:
         self._busy, self._total, self._job = map(Comparison, (self._busy, self._total, self._job))
-        self._iterations = self._futile = self._late_ns = 0
+        self._iterations = self._futile = 0
         self._usual = Usual()
         self._lates: deque[float] = deque(maxlen=16)  # of harvested iterations, over the usual busy time
         self._latest_rests: deque[Iteration] = deque(maxlen=16)
@@ -162,6 +163,9 @@ class Guard:
 
     def observe(self, iteration: Iteration, harvested: bool) -> None:
         """`harvested` is whether a side task was free to run in it, even if no wait was long enough."""
+        # Late side work is left out of the busy time. What remains after a long overlap says nothing.
+        if self._late_ns > iteration.busy_ns and self._usual_busy_ns:
+            iteration = replace(iteration, busy_ns=int(self._usual_busy_ns))
         part = self.part if harvested else 0.0
         self._busy.add(iteration.busy_ns, part)
         self._total.add(iteration.total_ns, part)
@@ -171,9 +175,7 @@ class Guard:
         duty = harvested if self._earning else self.ration / self.part
         self._usual.follow(weight, self.part, duty)
         self._shown_cost = self._busy.usual_cost(self._usual) if self._shows(self._busy) else None
-        # Late side work is left out of the busy time, which may leave next to nothing to divide by.
-        if self._late_ns <= iteration.busy_ns or not self._usual_busy_ns:
-            self._usual_busy_ns += weight * (iteration.busy_ns - self._usual_busy_ns)
+        self._usual_busy_ns += weight * (iteration.busy_ns - self._usual_busy_ns)
         late = self._late_ns / self._usual_busy_ns
         earned = _EARNED * self.budget if self._earning else 0
         self._late_ns, self._earning = 0, False
