@@ -2,7 +2,7 @@
 
     python benchmarks/jpeg_files.py DIR
 
-They are seeded noise, enlarged to 500 x 375 pixels so that they compress about as photographs do.
+They are seeded noise, enlarged to 500 x 375 pixels, and take about 80 KB each.
 """
 
 import random
