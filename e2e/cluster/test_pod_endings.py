@@ -7,7 +7,7 @@ import secrets
 import pytest
 
 from e2e.cluster.kube import eventually, run
-from e2e.cluster.manifests import main_container, mount
+from e2e.cluster.manifests import claim, main_container, mount, volume
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -134,3 +134,24 @@ def test_pods_that_cannot_start_say_why_and_give_their_slots_back(kube, light):
     eventually(lambda: kube.status("st", "working")["active"] == 3, "the evicted task to return")
     assert kube.status("st", "working")["evictions"] <= 1
     assert kube.status("st", "typo")["failed"] == 0
+
+
+def test_a_pod_waits_for_a_slow_volume_and_no_node_is_blamed_for_a_missing_one(kube, light):
+    if kube.target.shared_dir is None:
+        pytest.skip("this cluster's storage class decides when a claim is bound")
+    backing, unbound = volume(kube.namespace, "late", kube.target.shared_dir)
+    slow, typo = light.task("slow"), light.task("typo")
+    mount(slow["spec"]["template"], "data", "/data", claim("late"))
+    mount(typo["spec"]["template"], "data", "/data", claim("mistyped"))
+    kube.apply(light.job("job"), unbound, slow)
+    assert "unbound" in kube.await_reason("st", "slow", "Running", "Unschedulable")["message"]
+
+    kube.apply(typo)
+    eventually(lambda: kube.status("st", "typo")["evictions"], "typo to give its slot back")
+    status = kube.status("st", "typo")
+    assert not status.get("avoidedNodes")
+    assert '"mistyped" not found' in status["startFailure"]["message"]
+
+    kube.apply(backing)
+    kube.await_steps("slow")
+    assert kube.status("st", "slow")["attempts"] == 1

@@ -20,7 +20,8 @@ GPU = "nvidia.com/gpu"
 
 def world(trainings, program=None, **options):
     fallback = {name: options.pop(name) for name in ("maxWait", "finishWithin", "runTime") if name in options}
-    cluster = {name: options.pop(name) for name in ("devices", "slots", "allowance") if name in options}
+    names = "devices", "slots", "allowance", "claim_bound_at"
+    cluster = {name: options.pop(name) for name in names if name in options}
     return World(
         program or Program(600), trainings, options | ({"fallback": fallback} if fallback else {}), **cluster
     )
@@ -155,6 +156,11 @@ def test_one_pod_queues_for_a_device_until_there_are_bubbles():
     assert (run.history(), run.status.condition("Running").reason) == (["own"], "Unschedulable")
     assert run.run().history() == ["own", "bubbles", "bubbles", "bubbles"]
     assert (run.status.paid_seconds, run.status.failed) == (0, 0)
+
+
+def test_a_pod_that_waits_for_its_volume_does_not_lose_its_device_to_bubbles():
+    run = world([Training(10, math.inf, 0.4)], maxWait="0s", finishWithin="800s", claim_bound_at=90).run()
+    assert (run.history(), run.status.condition("OnTime").reason) == (["own"], "OnSchedule")
 
 
 def test_a_device_is_taken_only_within_the_namespaces_quota():

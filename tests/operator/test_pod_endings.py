@@ -207,6 +207,50 @@ def test_a_pod_that_does_not_start_gives_its_slot_back_and_spends_no_retry(state
     assert (run.status.phase, run.status.start_failure) == ("Running", None)
 
 
+def refused_by_the_scheduler(words):
+    run, name = side_task(backoffLimit=0)
+    refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    show(run, name, {"main": {}}, "Pending", conditions=[refusal | {"message": f"0/4 nodes: {words}."}])
+    return run
+
+
+@pytest.mark.parametrize(
+    ("words", "seconds"),
+    [
+        ("pod has unbound immediate PersistentVolumeClaims", 300),
+        ('waiting for ephemeral volume controller to create the persistentvolumeclaim "a-scratch"', 300),
+        ('persistentvolumeclaim "dtaa" not found', 20),
+        ('persistentvolumeclaim "data" is being deleted', 20),
+        ('persistentvolumeclaim "data" bound to non-existent persistentvolume "disk"', 20),
+        ("4 node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode", 20),
+    ],
+)
+def test_no_node_is_blamed_for_a_claim_that_is_not_ready(words, seconds):
+    run = refused_by_the_scheduler(words)
+    assert run.settle(seconds - 1).wake_at == at(seconds)
+    assert (run.status.condition("Running").reason, run.status.evictions) == ("Unschedulable", 0)
+    run.settle(seconds)
+    assert (run.counts(), run.status.avoided_nodes) == ((0, 0, 1), ())
+    assert words in run.status.start_failure.message
+    run.settle(seconds + 2)
+    assert run.status.phase == "Running"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "1 node(s) didn't match PersistentVolume's node affinity",
+        "1 node(s) didn't find available persistent volumes to bind",
+    ],
+)
+def test_a_node_that_cannot_reach_a_volume_is_passed_over_until_an_edit(words):
+    run = refused_by_the_scheduler(words)
+    run.settle(20)
+    assert (len(run.status.avoided_nodes), run.status.start_failure, run.pods) == (1, None, {})
+    run.edit(template=template(args=["--mended"]))
+    assert (run.status.phase, run.status.attempts) == ("Running", 2)
+
+
 def test_a_pod_whose_init_container_works_keeps_its_slot():
     run, name = side_task()
     show(

@@ -61,6 +61,7 @@ class World:
     spec: dict
     devices: int = 1
     slots: int = 4
+    claim_bound_at: float = 0
     allowance: Allowance = field(default_factory=Allowance)
 
     def __post_init__(self):
@@ -125,7 +126,10 @@ class World:
                 del self.processes[name]
 
     def _schedule(self, process):
-        if process.training or self._held() < self.devices:
+        if self.now < self.claim_bound_at:
+            unbound = Trouble(Reason.UNSCHEDULABLE, "has an unbound claim", lasting=False, on_every_node=True)
+            process.pod = replace(process.pod, trouble=unbound)
+        elif process.training or self._held() < self.devices:
             # Start-up is slower in bubbles.
             process.begins = process.saved_at = self.now + self.program.start_seconds * (
                 1.5 if process.training else 1

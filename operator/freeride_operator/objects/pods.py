@@ -29,6 +29,9 @@ _NODE_FAULT = re.compile(
     r"CDI device|nvidia-container-|nvidia-ctk|nvidia-cdi-hook|error running \w+ hook|/dev/nvidia|libnvidia-"
     rf"|libcuda\.so|/run/nvidia|/run/freeride|{re.escape(names.GATE_LIBRARY)}|{re.escape(names.GATE_LOADER)}"
 )
+# How the scheduler says that a volume's claim is yet to be bound, and that no pod can use it.
+_CLAIM_PENDING = re.compile(r"unbound immediate PersistentVolumeClaims|waiting for ephemeral volume")
+_CLAIM_UNUSABLE = re.compile(r'persistentvolumeclaim "|ReadWriteOncePod')
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,7 @@ class Trouble:
     message: str
     since: datetime | None = None
     lasting: bool = True  # False where it may be only slowness, as of a volume that is being attached
+    on_every_node: bool = False  # the scheduler refuses it for a cause that another node would not mend
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,8 +209,15 @@ def _states(status: Json, part: str) -> dict[str, Json]:
 
 def _trouble(status: Json, scheduled: Json) -> Trouble | None:
     if scheduled.get("status") == "False" and scheduled.get("reason") == "Unschedulable":
-        since = _time(scheduled.get("lastTransitionTime"))
-        return Trouble(Reason.UNSCHEDULABLE, f"cannot be scheduled: {scheduled.get('message', '')}", since)
+        words = scheduled.get("message", "")
+        pending = bool(_CLAIM_PENDING.search(words))
+        return Trouble(
+            Reason.UNSCHEDULABLE,
+            f"cannot be scheduled: {words}",
+            _time(scheduled.get("lastTransitionTime")),
+            lasting=not pending,
+            on_every_node=pending or bool(_CLAIM_UNUSABLE.search(words)),
+        )
     for container in _containers(status):
         waiting = container.get("state", {}).get("waiting", {})
         if waiting.get("reason") in _IMAGE_REASONS:

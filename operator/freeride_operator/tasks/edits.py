@@ -17,7 +17,7 @@ def take_in_edits(draft: TaskDraft) -> None:
     if edited:
         # An edit may be the remedy, and should not have to sit out a delay.
         retries = tuple(retry.but(not_before=min(draft.now, retry.not_before)) for retry in status.retries)
-        draft.set(retries=retries, start_failure=None, unfit_devices=())
+        draft.set(retries=retries, start_failure=None, unfit_devices=(), avoided_nodes=())
         failure = status.condition(ConditionType.FAILED)
         if failure and failure.reason == Reason.INVALID_TEMPLATE:
             others = tuple(each for each in status.conditions if each is not failure)

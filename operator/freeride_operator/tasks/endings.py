@@ -1,6 +1,6 @@
 """When an attempt must be evicted, and how it ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from enum import Enum, auto
 
@@ -146,6 +146,8 @@ def _failure_to_start(draft: TaskDraft, pod: Pod) -> Eviction | None:
     if pod.at_work:
         return None
     trouble = pod.trouble
+    if trouble and trouble.on_every_node:
+        trouble = replace(trouble, reason=Reason.CONTAINER_CANNOT_START)
     if trouble and trouble.reason is Reason.UNSCHEDULABLE:
         patience = SCHEDULING_PATIENCE
     elif trouble:

@@ -302,10 +302,9 @@ class Fallback:
         draft = self._draft
         if self._is_unschedulable(placement) and claim:
             pod = draft.view.pods[placement.pod]
-            if pod.trouble and draft.reached(pod.created_at + SCHEDULING_PATIENCE):
-                evict(
-                    draft, placement, because(EvictionReason.UNSCHEDULABLE, f"its pod {pod.trouble.message}")
-                )
+            trouble = pod.trouble
+            if trouble and not trouble.on_every_node and draft.reached(pod.created_at + SCHEDULING_PATIENCE):
+                evict(draft, placement, because(EvictionReason.UNSCHEDULABLE, f"its pod {trouble.message}"))
             return False
         if self._needs_device(Place.OWN_DEVICE, offered=claim is not None) or (
             self._has_waited and not claim
