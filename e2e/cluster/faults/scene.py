@@ -53,7 +53,8 @@ class Scene:
 
     def log(self, task, since):
         moment = f"{datetime.fromtimestamp(since, UTC):%Y-%m-%dT%H:%M:%SZ}"
-        return self.kube.json_log(self.placement(task)["pod"], f"--since-time={moment}")
+        lines = self.kube.json_log(self.placement(task)["pod"], f"--since-time={moment}")
+        return [line for line in lines if line["at"] > since]  # kubectl goes by whole seconds
 
     @contextmanager
     def fault(self, name, *, restarts=0, evicts=False, pauses=True):
@@ -107,7 +108,7 @@ class Scene:
 
         def first_line(task):
             # A grant from before the fault may still have been running out.
-            return next((line for line in self.log(task, since) if line["at"] > since + 1), None)
+            return next(iter(self.log(task, since + 1)), None)
 
         lines = {task: eventually(partial(first_line, task), f"{task} to run") for task in self.tasks}
         done = lines[self.chain]["done"]
