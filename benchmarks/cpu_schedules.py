@@ -40,7 +40,7 @@ import itertools, os, sys, time
 trace = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND)
 for _ in range(int(sys.argv[2])) or itertools.count():
     sum(range(20_000))
-    os.write(trace, b'{"end_ns": %d}\\n' % time.monotonic_ns())
+    os.write(trace, b'{"end_ns": %d, "cpu_ns": %d}\\n' % (time.monotonic_ns(), time.process_time_ns()))
 """
 
 
@@ -158,6 +158,7 @@ def of_stage(records, side, step_ns, device):
     ends_ns, mean = side.step_ends_ns(), statistics.fmean
     steps_by_start = [bisect.bisect(ends_ns, each.start_ns) for each in iterations]
     steps = steps_by_start[MEASURED.stop] - steps_by_start[MEASURED.start]
+    all_steps = steps_by_start[BASELINE.start]
     busy_ns, total_ns = mean(each.busy_ns for each in baseline), mean(each.total_ns for each in baseline)
     return {
         "worked_seconds": steps * step_ns / 1e9,
@@ -167,8 +168,9 @@ def of_stage(records, side, step_ns, device):
         "iteration_seconds": total_ns / 1e9,
         **paired_cost("slowdown", [each.busy_ns for each in iterations]),
         **paired_cost("time_increase", [each.total_ns for each in iterations]),
-        # Up to the baseline, by the side task's clock and then by the sidecar's accounts.
-        "all_worked_seconds": steps_by_start[BASELINE.start] * step_ns / 1e9,
+        # Up to the baseline: the steps at their time alone, the side task's CPU clock, the sidecar's account.
+        "all_worked_seconds": all_steps * step_ns / 1e9,
+        "all_cpu_seconds": side.records()[all_steps - 1]["cpu_ns"] / 1e9 if all_steps else None,
         "status": {
             field: getattr(device, f"{field}_seconds")
             for field in ("bubble", "harvested", "unharvested", "overhead", "wake_up_delay")
