@@ -187,6 +187,16 @@ def test_output_that_cannot_be_written_leaves_the_status_and_the_report_alone(tm
     assert json.loads((tmp_path / "report.json").read_text())["exit_status"] == 0
 
 
+def test_a_trainer_on_one_core_keeps_its_threads_and_they_do_not_spin():
+    train = python("import torch; print('threads:', torch.get_num_threads())")
+    theirs = os.environ | {"OMP_NUM_THREADS": "2", "MKL_DYNAMIC": "false", "OMP_DISPLAY_ENV": "VERBOSE"}
+    done = subprocess.run(
+        [*RUN, "--train", train, "--side", "true"], env=theirs, capture_output=True, text=True, check=True
+    )
+    assert "threads: 2" in done.stdout
+    assert "GOMP_SPINCOUNT = '0'" in done.stderr
+
+
 def test_a_back_end_that_is_not_there_is_refused_before_training_starts(tmp_path):
     (tmp_path / "pynvml.py").write_text(
         "class NVMLError(Exception): pass\ndef nvmlInit(): raise NVMLError('no driver')"

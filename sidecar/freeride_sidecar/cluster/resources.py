@@ -15,8 +15,8 @@ Check = Callable[[Device, Sequence[str]], None]
 
 # More than a node has pods, so that no trainer ever waits for one.
 PLENTY = tuple(str(number) for number in range(256))
-# Threads that share a core wait for one another by spinning. A pod's own `env` overrides this.
-_ONE_CORE = Allocation(environment={"OMP_NUM_THREADS": "1"})
+# Threads that share a core wait for one another by spinning. A pod's own `env` overrides either.
+_ONE_CORE = Allocation(environment={"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"})
 _SOCKET = Mount(container_path=names.SOCKET_DIR, host_path=str(SOCKET_PATH.parent), read_only=True)
 
 
