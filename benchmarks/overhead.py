@@ -1,22 +1,25 @@
 """What the hook costs a trainer, and the sidecar a node of eight GPUs. It needs one GPU, shown eight times.
 
 Each device has a real training process whose markers the GPU writes, and a real side task behind the launch
-gate and MPS; and each is read through NVML. The arguments `main hook` or `main sidecar` choose one part.
+gate and MPS; and each is read through NVML.
 """
 
+import argparse
 import ctypes
+import json
 import math
 import os
 import statistics
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 DEVICES = 8
 SECONDS = 4
 
 
-def time_hook():
+def time_hook(path):
     """The median time on the trainer's thread, in and out of a wait, by what the thread was doing before.
 
     A thread's first call into the driver after other work is slow, whoever makes it. So this also gives what
@@ -55,11 +58,10 @@ def time_hook():
         "after sleeping for 5 ms": lambda: time.sleep(0.005),
     }
     medians_us(lambda: time.sleep(0.002), [wait])  # while it connects
+    found = {}
     for name, before in situations.items():
         hook_us, launch_us, both_us = medians_us(before, [wait], [launch], [wait, launch])
-        print(
-            f"{name}: the hook takes {hook_us} us, and adds {both_us - launch_us} to a launch's {launch_us}"
-        )
+        found[name] = {"hook_us": hook_us, "launch_us": launch_us, "added_to_launch_us": both_us - launch_us}
 
     def on_gpu_us(*sequence):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -73,7 +75,8 @@ def time_hook():
         return start.elapsed_time(end) * 1000 / 100
 
     added_us = statistics.median(on_gpu_us(wait, launch) - on_gpu_us(launch) for _ in range(11))
-    print(f"with the host running ahead: a wait's markers take the GPU {added_us:.1f} us")
+    found["with the host running ahead"] = {"markers_on_gpu_us": added_us}
+    Path(path).write_text(json.dumps(found))
 
 
 def train(device):
@@ -101,7 +104,7 @@ def ride():
         time.sleep(0.001)
 
 
-def main(part="both"):
+def measure(part):
     from freeride_api.states import DeviceState
     from freeride_cli.local.child import held, shell
     from freeride_cli.local.machine import open_machine
@@ -112,21 +115,23 @@ def main(part="both"):
         gpu = machine.backend.devices()[0]
         devices = [replace(gpu, id=f"GPU-{index}") for index in range(DEVICES)]
         machine.backend.devices = lambda: devices
+        found, hook = {"model": gpu.model}, machine.directory / "hook.json"
         if part != "sidecar":
             with Node(machine, Harvest()) as node:
-                environment = machine.device_environment(gpu.id)
-                node.start_trainer([sys.executable, __file__, "hook"], environment).process.wait()
+                command = [sys.executable, __file__, "--role", "hook", str(hook)]
+                node.start_trainer(command, machine.device_environment(gpu.id)).process.wait()
+            found["hook"] = json.loads(hook.read_text())
         if part == "hook":
-            return
+            return found
         with Node(machine, Harvest(max_slowdown=math.inf)) as node:
-            ranks = [f"{sys.executable} {__file__} train {device.id} &" for device in devices]
+            ranks = [f"{sys.executable} {__file__} --role train {device.id} &" for device in devices]
             node.start_trainer(shell(" ".join([*ranks, "wait"])), machine.device_environment(gpu.id))
             while any(device.state is not DeviceState.READY for device in node.sidecar.snapshot()):
                 time.sleep(0.2)
             environment = machine.device_environment(gpu.id) | machine.gate_environment()
             environment |= machine.quota_environment(2 << 30)
             for device in devices:
-                owner, _ = node.prepare(held([sys.executable, __file__, "ride"]), environment)
+                owner, _ = node.prepare(held([sys.executable, __file__, "--role", "ride"]), environment)
                 node.admit(Task(owner, owner, device.id, 2 << 30))
             while not all(device.harvested_seconds for device in node.sidecar.snapshot()):
                 time.sleep(0.2)
@@ -135,9 +140,23 @@ def main(part="both"):
             cores = (sum(os.times()[:4]) - before) / SECONDS
             with open("/proc/self/statm") as statm:
                 resident = int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-            print(f"sidecar, {DEVICES} devices on {gpu.model}: {cores:.0%} of a core, {resident >> 20} MiB")
+    return found | {"sidecar": {"devices": DEVICES, "cores": cores, "resident_bytes": resident}}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", choices=("hook", "sidecar"), help="default: both")
+    parser.add_argument("--json", type=Path, metavar="FILE")
+    parser.add_argument("--role", nargs="+", help=argparse.SUPPRESS)
+    settings = parser.parse_args()
+    if settings.role:
+        role, *arguments = settings.role
+        {"hook": time_hook, "train": train, "ride": ride}[role](*arguments)
+        return
+    print(text := json.dumps(measure(settings.part)))
+    if settings.json:
+        settings.json.write_text(text + "\n")
 
 
 if __name__ == "__main__":
-    role, *arguments = sys.argv[1:] or ["main"]
-    {"main": main, "hook": time_hook, "train": train, "ride": ride}[role](*arguments)
+    main()

@@ -3,6 +3,7 @@
 The sidecar is `freeride run`, the side task is PageRank unchanged, and the trainer's waits are deferred.
 """
 
+import argparse
 import json
 import os
 import shlex
@@ -58,19 +59,16 @@ def await_side_work_in_mid_bubble(run, trainer, side):
     sys.exit("the side task was never seen to work")
 
 
-def describe(label, records):
+def iterations_ms(records):
     times = [(b["began_ns"] - a["began_ns"]) / 1e6 for a, b in pairwise(records)]
-    print(
-        f"{label}: {len(times)} iterations, median {statistics.median(times):.2f} ms, most {max(times):.2f}"
-    )
-    return times
+    return {"median": statistics.median(times), "most": max(times), "each": times}
 
 
-def main():
+def measure():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         trainer, side, alone = (Trace(folder / each) for each in ("trainer", "side", "alone"))
-        command = [sys.executable, __file__, "train", name]
+        command = [sys.executable, __file__, "--train", name]
         task = f"{sys.executable} -m freeride_workloads.pagerank --plain --steps 0 --trace {side.path}"
         arguments = ["--train", shlex.join([*command, "trainer", "2000"])]
         arguments += ["--side", f"echo $$ > {folder}/pid; exec {task}", "--max-slowdown-percent", "50"]
@@ -90,22 +88,35 @@ def main():
             time.sleep(0.5)
         records = trainer.records()
         hit = max(index for index, record in enumerate(records) if record["opened_ns"] < killed_ns)
-        into_ns = killed_ns - records[hit]["opened_ns"]
-        print(f"killed {into_ns / 1e6:.0f} ms into a bubble of {WAIT_NS / 1e6:.0f}")
-        late = len(side.records()) - steps
-        fate = f"was gone after {(gone_ns - killed_ns) / 1e9:.1f} s" if gone_ns else "is still there"
-        print(f"the side task ended {late} more steps after that bubble, and {fate}")
-        times = describe("from the kill on", records[hit:])
-        print("the first of them (ms):", *(f"{each:.2f}" for each in times[:4]), flush=True)
-
+        late_steps = len(side.records()) - steps
         # Waits long before the kill bear on neither the losses nor the pace after it.
         subprocess.run([*command, "alone", str(len(records)), str(hit - 8)], check=True)
-        describe("undisturbed", alone.records()[hit:])
-        same = [record["loss"] for record in records] == [record["loss"] for record in alone.records()]
-        print(f"all {len(records)} losses are identical" if same else "THE LOSSES DIFFER")
-        sys.exit(not (same and gone_ns))
+        losses, undisturbed = ([record["loss"] for record in each] for each in (records, alone.records()))
+        return {
+            "killed_ms_into_bubble": (killed_ns - records[hit]["opened_ns"]) / 1e6,
+            "side_steps_after_that_bubble": late_steps,
+            "side_task_gone_after_seconds": gone_ns and (gone_ns - killed_ns) / 1e9,
+            "iterations_ms_from_the_kill_on": iterations_ms(records[hit:]),
+            "iterations_ms_undisturbed": iterations_ms(alone.records()[hit:]),
+            "losses": len(losses),
+            "losses_are_identical": losses == undisturbed,
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", type=Path, metavar="FILE")
+    parser.add_argument("--train", nargs="+", help=argparse.SUPPRESS)
+    settings = parser.parse_args()
+    if settings.train:
+        train(*settings.train)
+        return
+    found = measure()
+    print(text := json.dumps(found))
+    if settings.json:
+        settings.json.write_text(text + "\n")
+    sys.exit(not (found["losses_are_identical"] and found["side_task_gone_after_seconds"]))
 
 
 if __name__ == "__main__":
-    role, *arguments = sys.argv[1:] or ["main"]
-    {"main": main, "train": train}[role](*arguments)
+    main()
