@@ -1,5 +1,6 @@
 import pytest
 
+from e2e.cluster.given import environment
 from e2e.cluster.kube import eventually
 from e2e.cluster.manifests import main_container, mount, selecting, stateful_set
 from e2e.cluster.supplied import assert_is_supplied, without_sdk
@@ -34,6 +35,16 @@ def test_harvest_settings_change_on_a_running_job_without_touching_its_pod(kube,
     kube.patch("ptj", "job", {"harvest": {"enabled": True, "waits": "All"}})
     assert kube.await_steps("rider", not_in=ridden["pod"])["trainerPodUID"] == ridden["trainerPodUID"]
     assert "cpu back end" in kube.await_reason("ptj", "job", "Harvesting", "BubblesOffered")["message"]
+
+
+def test_pods_that_share_a_core_get_one_thread_that_does_not_spin_unless_they_say_otherwise(kube, light):
+    job = light.job("job")
+    main_container(job)["env"] = [{"name": "OMP_NUM_THREADS", "value": "4"}]
+    kube.apply(job, light.task("rider"))
+    trainer = environment(kube, kube.await_stages("job", 1)[0]["pod"])
+    side = environment(kube, kube.await_steps("rider")["pod"])
+    assert (trainer["OMP_NUM_THREADS"], trainer["OMP_WAIT_POLICY"]) == ("4", "PASSIVE")
+    assert (side["OMP_NUM_THREADS"], side["OMP_WAIT_POLICY"]) == ("1", "PASSIVE")
 
 
 def test_a_selector_harvests_a_stateful_sets_pods_and_never_changes_them(new_namespace, light):

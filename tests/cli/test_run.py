@@ -197,6 +197,12 @@ def test_a_trainer_on_one_core_keeps_its_threads_and_they_do_not_spin():
     assert "GOMP_SPINCOUNT = '0'" in done.stderr
 
 
+def test_a_trainer_keeps_a_wait_policy_of_its_own():
+    command = [*RUN, "--train", "printenv OMP_WAIT_POLICY", "--side", "true"]
+    theirs = os.environ | {"OMP_WAIT_POLICY": "ACTIVE"}
+    assert subprocess.check_output(command, env=theirs, text=True) == "ACTIVE\n"
+
+
 def test_a_back_end_that_is_not_there_is_refused_before_training_starts(tmp_path):
     (tmp_path / "pynvml.py").write_text(
         "class NVMLError(Exception): pass\ndef nvmlInit(): raise NVMLError('no driver')"

@@ -98,8 +98,9 @@ class Node:
         """What a trainer gets on top of its own: the socket, the SDK, any observer, and its device."""
         ours = {wire.SOCKET_VARIABLE: str(self._socket), **supply.environment(self._harvest.waits)}
         if not self.machine.has_gpus:
+            ours["CUDA_VISIBLE_DEVICES"] = ""
             # Its threads will share a core, so they must not spin. Fewer of them would change its sums.
-            ours |= {"CUDA_VISIBLE_DEVICES": "", "OMP_WAIT_POLICY": "PASSIVE"}
+            ours["OMP_WAIT_POLICY"] = os.environ.get("OMP_WAIT_POLICY") or "PASSIVE"
         elif self._harvest.sharing is Sharing.SHARED and self.machine.mps_pipe_dir is not None:
             ours |= {mps.PIPE_VARIABLE: str(self.machine.mps_pipe_dir), "CUDA_MPS_CLIENT_PRIORITY": "0"}
         return ours
