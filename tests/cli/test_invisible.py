@@ -284,6 +284,7 @@ def test_the_trainer_inherits_what_it_would_have(both):
         if job.wrapped:
             assert variables.pop("FREERIDE_SOCKET")
             assert variables.pop("CUDA_VISIBLE_DEVICES") == ""
+            assert variables.pop("OMP_WAIT_POLICY") == "PASSIVE"
             variables["PATH"] = variables["PATH"].removesuffix(f":{Path(sys.executable).parent}")
         return masks, rest, variables
 
