@@ -1,7 +1,7 @@
-"""What the hook costs a trainer, and the sidecar a node of eight GPUs. It needs one GPU, shown eight times.
+"""What the loader and the hook cost a trainer, and the sidecar a node of eight GPUs.
 
-Each device has a real training process whose markers the GPU writes, and a real side task behind the launch
-gate and MPS; and each is read through NVML.
+The last two need one GPU, which is shown eight times. Each device has a real training process whose markers
+the GPU writes, and a real side task behind the launch gate and MPS; and each is read through NVML.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import json
 import math
 import os
 import statistics
+import subprocess
 import sys
 import time
 from dataclasses import replace
@@ -17,6 +18,23 @@ from pathlib import Path
 
 DEVICES = 8
 SECONDS = 4
+
+
+def time_loader():
+    """The median time that `true` takes from start to exit, with the loader and without, in turns."""
+    from freeride_api.states import Waits
+    from freeride_cli.local import supply
+
+    if obstacle := supply.obstacle(Waits.PIPELINE):
+        sys.exit(obstacle)
+    environments = {"plain_ms": {}, "loaded_ms": supply.environment(Waits.PIPELINE)}
+    times = {name: [] for name in environments}
+    for _ in range(500):
+        for name, environment in environments.items():
+            began = time.perf_counter()
+            subprocess.run(["/bin/true"], env=environment, check=True)
+            times[name].append(time.perf_counter() - began)
+    return {name: round(statistics.median(each) * 1000, 2) for name, each in times.items()}
 
 
 def time_hook(path):
@@ -145,7 +163,7 @@ def measure(part):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--part", choices=("hook", "sidecar"), help="default: both")
+    parser.add_argument("--part", choices=("loader", "hook", "sidecar"), help="default: the last two")
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--role", nargs="+", help=argparse.SUPPRESS)
     settings = parser.parse_args()
@@ -153,7 +171,7 @@ def main():
         role, *arguments = settings.role
         {"hook": time_hook, "train": train, "ride": ride}[role](*arguments)
         return
-    print(text := json.dumps(measure(settings.part)))
+    print(text := json.dumps(time_loader() if settings.part == "loader" else measure(settings.part)))
     if settings.json:
         settings.json.write_text(text + "\n")
 

@@ -6,6 +6,7 @@ import pytest
 
 from e2e.api.control_plane import until
 from e2e.api.simulated import end, finish_deleting, job, now, task, template
+from tests.figures import keep
 
 pytestmark = pytest.mark.usefixtures("operator")
 ONE_GI = template(resources={"requests": {"memory": "1Gi"}})
@@ -113,7 +114,7 @@ def test_500_tasks_that_wait_on_a_quota_cost_under_one_write_a_second(api, opera
         node.publish()
         time.sleep(10)
     rate = (operator.writes() - writes) / (time.monotonic() - began)
-    print(f"{rate:.2f} writes a second")
+    keep("full-quota", writes_a_second=rate)
     assert rate < 1
     assert reasons().count("ResourceQuotaFull") == 497
 

@@ -12,6 +12,7 @@ import pytest
 from e2e.cluster.kube import condition, eventually
 from e2e.cluster.manifests import main_container, on
 from e2e.cluster.results import undisturbed_digest
+from tests.figures import keep
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -128,7 +129,7 @@ def test_a_task_whose_bubbles_suffice_takes_no_device_and_knows_its_time_left(ku
         for at, each in said
         if each.get("progressPercent", 0) >= 25 and at < ended
     ]
-    print("seconds left, as told and as they were:", pairs)
+    keep("time-left", told_and_true_seconds=pairs)
     assert len(pairs) >= 5
     # Figures are taken every 3 s.
     assert [told for told, _ in pairs] == pytest.approx([true for _, true in pairs], rel=0.2, abs=3)
@@ -237,5 +238,5 @@ def test_a_guests_500_tasks_keep_the_owners_task_waiting_no_longer_than_one_grac
     status = owner.await_complete("ours")
     created = owner.get("st", "ours")["metadata"]["creationTimestamp"]
     waited = datetime.fromisoformat(status["startTime"]) - datetime.fromisoformat(created)
-    print(f"it waited {waited.seconds} s, with a grace of {grace_seconds} s")
+    keep("owners-wait", waited_seconds=waited.seconds, grace_seconds=grace_seconds)
     assert waited.seconds <= grace_seconds

@@ -50,7 +50,8 @@ class Deferral:
         """Returns once the GPU has reached the marker `sequence`, and the operation is due.
 
         The result is for the closing marker: by how many microseconds that is sooner than the sidecar thinks.
-        Holding back the stream instead gains nothing: NCCL's stream, waiting on it, keeps its time slices.
+        Holding back the stream instead gains nothing: NCCL's stream, waiting on it, keeps its time slices. On
+        an H200, a process ran at 99% of its speed beside a held stream, and at 54% once another waited on it.
         """
         began_ns = _await(lambda: page.words[pages.REACHED] == sequence, _PATIENCE_NS)
         if began_ns is None:

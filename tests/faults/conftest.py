@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.faults.node import Forge, Node
+from tests.figures import keep
 from tests.gate.conftest import libraries  # noqa: F401 (a fixture)
 
 TIMES = defaultdict(list)
@@ -68,6 +69,10 @@ def disk(tmp_path):
 
 def pytest_terminal_summary(terminalreporter):
     if TIMES:
+        keep(
+            "recovery-node",
+            seconds={what: [round(each, 3) for each in TIMES[what]] for what in sorted(TIMES)},
+        )
         terminalreporter.section("recovery times: median, longest, count")
     for what, seconds in sorted(TIMES.items()):
         middle = statistics.median(seconds)

@@ -5,6 +5,7 @@ import pytest
 
 from freeride_api.states import EvictionReason
 from freeride_sidecar.model import Harvest
+from tests.figures import keep
 from tests.waiting import until
 
 GIB = 1 << 30
@@ -60,6 +61,7 @@ def test_a_trainer_that_grows_gradually_never_runs_short(rig):
     rig.train()
     owner = hold_nearly_all(rig)
     rig.trainer_does("for _ in range(80): take(0.25); time.sleep(0.1)")
+    keep("unobserved", gpu=rig.device.model, gradual_growth=rig.node.task(owner).eviction.reason)
     assert rig.node.task(owner).eviction.reason in (
         EvictionReason.OFFER_SHRANK,
         EvictionReason.MEMORY_PRESSURE,
@@ -68,12 +70,13 @@ def test_a_trainer_that_grows_gradually_never_runs_short(rig):
 
 def test_pressure_evicts_at_once(rig):
     rig.train()
-    owner = hold_nearly_all(rig)
+    owner, timing = hold_nearly_all(rig), rig.folder / "back-after"
     rig.trainer_does(
         "take(torch.cuda.mem_get_info()[0] / 2**30 - 0.5); began = time.monotonic()\n"
         "while torch.cuda.mem_get_info()[0] < 2**34 and time.monotonic() < began + 20: time.sleep(0.002)\n"
-        "print(f'the memory was back after {time.monotonic() - began:.3f} s', flush=True); take(12)"
+        f"print(time.monotonic() - began, file=open('{timing}', 'w'), flush=True); take(12)"
     )
+    keep("unobserved", memory_back_seconds=float(timing.read_text()))
     assert rig.node.task(owner).eviction.reason is EvictionReason.MEMORY_PRESSURE
 
 
@@ -86,7 +89,7 @@ def test_a_sudden_jump_is_safe_under_trainer_memory_and_under_exclusive(rig):
     until(lambda: rig.snapshot().iterations > seen + 5)
     assert rig.node.task(owner).eviction is None
 
-    began = time.monotonic()
-    rig.trainer_does(f"with freeride.exclusive(): take({rig.device.total_bytes // GIB - 18})")
-    print(f"exclusive() took under {time.monotonic() - began:.2f} s")
+    began, gib = time.monotonic(), rig.device.total_bytes // GIB - 18
+    rig.trainer_does(f"with freeride.exclusive(): take({gib})")
+    keep("unobserved", exclusive_gib=gib, exclusive_seconds=time.monotonic() - began)
     assert rig.node.task(owner).eviction.reason is EvictionReason.EXCLUSIVE

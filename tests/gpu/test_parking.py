@@ -1,7 +1,6 @@
 """Parking and the handover on a real GPU.
 
-FREERIDE_PARKS, FREERIDE_MOVES and FREERIDE_JUMPS set the counts, and FREERIDE_JUMP_GIB a jump's size. Each
-test prints its figures, and writes them to a JSON file in the folder FREERIDE_FIGURES, even if it fails.
+FREERIDE_PARKS, FREERIDE_MOVES and FREERIDE_JUMPS set the counts, and FREERIDE_JUMP_GIB a jump's size.
 """
 
 import contextlib
@@ -12,7 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
+from functools import partial
 
 import pytest
 
@@ -21,6 +20,7 @@ from freeride_api.states import Waits
 from freeride_sidecar.harvest import room
 from freeride_sidecar.model import Harvest
 from freeride_sidecar.scheduling.arbiter import Tuning
+from tests.figures import keep
 from tests.gpu.conftest import PROGRAMS
 from tests.waiting import until
 
@@ -32,20 +32,6 @@ JUMP_GIB = int(os.environ.get("FREERIDE_JUMP_GIB", 24))
 KINDS = ("torch", "expandable", "async", "graph", "expandable-graph", "cupy", "nvcc")
 ALLOCATORS = {"expandable": "expandable_segments:True", "async": "backend:cudaMallocAsync"}
 OBSERVED = Harvest(max_slowdown=math.inf, waits=Waits.ALL)
-
-
-class Figures:
-    """What a test has measured so far."""
-
-    def __init__(self, name, rig):
-        self._folder = Path(os.environ.get("FREERIDE_FIGURES", rig.folder))
-        self._name, self._all, self._began = name, {"gpu": rig.device.model}, time.monotonic()
-
-    def add(self, **figures):
-        print(f"\n{time.monotonic() - self._began:.1f} s:", json.dumps(figures, default=str), flush=True)
-        self._all |= figures
-        self._folder.mkdir(parents=True, exist_ok=True)
-        (self._folder / f"{self._name}.json").write_text(json.dumps(self._all, default=str, indent=1) + "\n")
 
 
 @pytest.fixture(autouse=True)
@@ -136,13 +122,13 @@ def finish(programs):
     await_all(programs, lambda _: False, "their ends", 10)
 
 
-def compare(programs, figures):
+def compare(programs, measured):
     """By kind, whether its result is that of as many rounds alone."""
     for each in programs:
         each._run_alone(each.result[0])
     alone = {each.kind: each._alone.communicate()[0].decode().split()[-2:] for each in programs}
     for each in programs:
-        figures.add(**{each.kind: {"identical": each.result == alone[each.kind], **each.describe()}})
+        measured(**{each.kind: {"identical": each.result == alone[each.kind], **each.describe()}})
     return {each.kind: each.result == alone[each.kind] for each in programs}
 
 
@@ -162,7 +148,7 @@ def parked(rig, programs):
 
 
 def test_unchanged_programs_are_parked_again_and_again_and_compute_the_same(rig):
-    figures = Figures("parks", rig)
+    measured = partial(keep, "parks", gpu=rig.device.model)
     rig.start_trainer("trainer.py", 0.002, 0.015)
     compiler = subprocess.Popen(["nvcc", "-arch=native", "-o", rig.folder / "parked", PROGRAMS / "parked.cu"])
     programs = [Program(rig, kind, 64) for kind in KINDS[:-1]]
@@ -172,7 +158,7 @@ def test_unchanged_programs_are_parked_again_and_again_and_compute_the_same(rig)
         for each in programs:
             each.prepare_alone(stack)
         start(rig, programs)
-        figures.add(started=[each.kind for each in programs if each.printed and each.child.status is None])
+        measured(started=[each.kind for each in programs if each.printed and each.child.status is None])
         began, worked, stayed = time.monotonic(), dict.fromkeys(KINDS, 0), dict.fromkeys(KINDS, 0)
         for _ in range(PARKS):
             with parked(rig, programs):
@@ -183,15 +169,15 @@ def test_unchanged_programs_are_parked_again_and_again_and_compute_the_same(rig)
             for each, printed in before.items():
                 worked[each.kind] += each.printed > printed
         seconds = round(time.monotonic() - began, 1)
-        figures.add(parks=PARKS, seconds=seconds, worked_between=worked, stayed_on_the_gpu=stayed)
+        measured(parks=PARKS, seconds=seconds, worked_between=worked, stayed_on_the_gpu=stayed)
         finish(programs)
-        assert compare(programs, figures) == dict.fromkeys(KINDS, True)
+        assert compare(programs, measured) == dict.fromkeys(KINDS, True)
     assert not any(stayed.values())
     assert worked == dict.fromkeys(KINDS, PARKS)
 
 
 def test_a_move_takes_at_most_30_ms_a_gibibyte(rig):
-    figures = Figures("moves", rig)
+    measured = partial(keep, "moves", gpu=rig.device.model)
     rig.start_trainer("trainer.py", 0.002, 0.04)
     waiting = [Program(rig, kind, 4096) for kind in ("torch", "expandable")]
     medians = []
@@ -213,7 +199,7 @@ def test_a_move_takes_at_most_30_ms_a_gibibyte(rig):
                 left_mib = rig.node.task(each.owner).memory_bytes >> 20
             note("back")
         sizes = {"gib": each.parking.movable_bytes / GIB, "left_on_the_gpu_mib": left_mib}
-        figures.add(**{each.kind: {**sizes, "pinning_seconds": pinning_seconds, "ms_a_gib": moves}})
+        measured(**{each.kind: {**sizes, "pinning_seconds": pinning_seconds, "ms_a_gib": moves}})
         task = rig.node.task(each.owner)
         assert (task.parks - earlier_parks, task.eviction, each.child.status) == (MOVES, None, None)
         assert left_mib < 1536
@@ -237,14 +223,15 @@ def test_backing_costs_a_task_under_one_percent(rig):
         assert child.process.wait() == 0, output.read_text()[-900:]
         runs[order[index]].append(json.loads(output.read_text().splitlines()[-1]))
     step_ms = {backed: statistics.mean(run["step_ms"] for run in runs[backed]) for backed in runs}
-    Figures("backing", rig).add(backed=runs[True], plain=runs[False], cost=step_ms[True] / step_ms[False] - 1)
+    cost = step_ms[True] / step_ms[False] - 1
+    keep("backing", gpu=rig.device.model, backed=runs[True], plain=runs[False], cost=cost)
     assert step_ms[True] < 1.01 * step_ms[False]
 
 
 @pytest.mark.parametrize("harvest", [OBSERVED])
 def test_a_trainer_that_jumps_never_fails_and_its_side_task_computes_the_same(rig, monkeypatch):
     """The task holds more than a jump leaves. It comes back sooner than by default, to meet more jumps."""
-    figures = Figures("jumps", rig)
+    measured = partial(keep, "jumps", gpu=rig.device.model)
     monkeypatch.setattr(room, "RECALL_HOLD_NS", 50_000_000)
     rig.node.retune(OBSERVED, Tuning(warm_up_ns=30_000_000))
     rig.start_trainer("jumper.py", JUMPS, JUMP_GIB << 10, 1536)
@@ -257,7 +244,7 @@ def test_a_trainer_that_jumps_never_fails_and_its_side_task_computes_the_same(ri
         began, record = time.monotonic(), rig.folder / "jumps"
         until(lambda: record.exists() or rig.trainer.status is not None, "the jumps", 10 + JUMPS)
         seen, device = json.loads(record.read_text()), rig.snapshot()
-        figures.add(
+        measured(
             jumps=JUMPS,
             jump_gib=JUMP_GIB,
             seconds=round(time.monotonic() - began, 1),
@@ -269,6 +256,6 @@ def test_a_trainer_that_jumps_never_fails_and_its_side_task_computes_the_same(ri
             free_less_alone_mib=spread(seen["free_less_alone_mib"]),
         )
         finish([program])
-        assert (compare([program], figures), seen["failed"]) == ({"torch": True}, 0)
+        assert (compare([program], measured), seen["failed"]) == ({"torch": True}, 0)
     assert device.recalls >= JUMPS // 4
     assert max(map(abs, seen["free_less_alone_mib"])) < 256

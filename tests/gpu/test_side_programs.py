@@ -18,6 +18,7 @@ from freeride_cli.local.machine import open_machine
 from freeride_cli.local.node import Node
 from freeride_sidecar.model import Harvest, TaskSnapshot
 from tests.examples.programs import Example
+from tests.figures import keep
 from tests.gpu.conftest import PROGRAMS, Rig
 from tests.waiting import until
 
@@ -77,6 +78,7 @@ class Run:
             "eviction": last.eviction and last.eviction.message,
             "messages": sorted(self.messages - {""})[:4],
             "lines": len(self.read("beside").splitlines()),
+            "equal": self.read("beside") == self.read("alone"),
         }
 
     def check(self):
@@ -118,7 +120,7 @@ def runs(tmp_path_factory):
     folder, began = tmp_path_factory.mktemp("programs"), time.monotonic()
     compared = COMPARED | {name: (example_command(folder, name), 3) for name in EXAMPLES}
     run_alone(folder, compared)
-    print(json.dumps({"alone_seconds": time.monotonic() - began}))
+    keep("side-programs", alone_seconds=time.monotonic() - began)
     with open_machine("nvidia") as machine, Node(machine, Harvest(max_slowdown=math.inf)) as node:
         rig = Rig(node, folder)
         rig.train(compute_seconds=0.01)
@@ -145,8 +147,7 @@ def runs(tmp_path_factory):
 
         with contextlib.suppress(AssertionError):  # the tests say which did not end
             until(all_ended, seconds=PATIENCE_SECONDS)
-        for run in runs.values():
-            print(json.dumps(run.figures()), flush=True)
+        keep("side-programs", gpu=rig.device.model, programs=[run.figures() for run in runs.values()])
     return runs
 
 
@@ -179,7 +180,7 @@ def test_jax_with_its_defaults_stays_within_its_quota(runs):
 def test_an_autotuner_times_no_pause(runs):
     runs["timing"].check()
     lengths_ms = sorted(map(float, runs["timing"].read("beside").split()))
-    print(json.dumps({"median_ms": lengths_ms[len(lengths_ms) // 2], "longest_ms": lengths_ms[-8:]}))
+    keep("side-programs", timed_median_ms=lengths_ms[len(lengths_ms) // 2], timed_longest_ms=lengths_ms[-8:])
     assert lengths_ms[-3] < 10  # a pause is no shorter than the trainer's work
 
 

@@ -1,5 +1,6 @@
 """Our placement beside the FreeRide paper's. Run `python -m tests.operator.placement_simulation`."""
 
+import json
 import random
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -111,15 +112,13 @@ def harvest(policy, seed, load):
 
 
 def main():
-    seeds = range(100)
-    print("| Load | Paper's | Ours | Gain | Seeds where ours harvests more |\n|---|---|---|---|---|")
+    seeds, rows = range(100), []
     for load in (0.25, 0.5, 0.75, 1, 1.5, 2):
         theirs, mine = ([harvest(policy, seed, load) for seed in seeds] for policy in (papers, ours))
-        wins = sum(a > b for a, b in zip(mine, theirs, strict=True))
-        gain = fmean(mine) / fmean(theirs) - 1
-        print(
-            f"| {load:g} | {fmean(theirs):.1%} | {fmean(mine):.1%} | {gain:+.1%} | {wins} of {len(seeds)} |"
-        )
+        row = {"load": load, "papers": fmean(theirs), "ours": fmean(mine)}
+        row["gain"] = row["ours"] / row["papers"] - 1
+        rows.append(row | {"seeds_won": sum(a > b for a, b in zip(mine, theirs, strict=True))})
+    print(json.dumps({"seeds": len(seeds), "rows": rows}, indent=1))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""A simulation of what each kind of trainer yields and pays. `pytest -s` prints the figures."""
+"""A simulation of what each kind of trainer yields and pays."""
 
 import statistics
 
 import pytest
 
+from tests.figures import keep
 from tests.sidecar.simulated_trainers import MS, Totals, pipeline, recorded, rollouts, run, stalls, uneven
 
 
@@ -25,7 +26,7 @@ def test_each_kind_of_trainer_is_harvested_within_its_budget(trainer, settings, 
     devices = [run(trainer, seed, **settings) for seed in range(3)]
     yield_ = statistics.fmean(each.totals.yield_ for each in devices)
     slowdown = max(each.totals.slowdown for each in devices)
-    print(f"\n{trainer.__name__} {settings}: {yield_:.0%} at up to {slowdown:.2%}")
+    keep("simulated-trainers", **{f"{trainer.__name__} {settings}": {"yield": yield_, "slowdown": slowdown}})
     assert yield_ >= least_yield
     assert slowdown <= settings.get("budget", 0.01)
     for device in devices:
@@ -69,5 +70,6 @@ def test_pauses_that_pass_for_long_micro_batches_are_paid_for_within_the_budget(
     device.compute = lambda length_ns: compute(length_ns + 40 * MS * (device.draw.random() < 0.005))
     for _ in range(300):
         uneven(device)
+    keep("simulated-trainers", **{f"longest_delay_ms, seed {seed}": max(device.totals.delays_ns) / MS})
     assert max(device.totals.delays_ns) > 40 * MS
     assert device.totals.slowdown < 0.01

@@ -17,6 +17,7 @@ from freeride_sidecar.scheduling.grants import Claim
 from freeride_sidecar.scheduling.guard import MIN_RATION
 from freeride_sidecar.scheduling.stage import Marker
 from freeride_sidecar.scheduling.transfers import Transfers
+from tests.figures import keep
 
 MS, MIB = 1_000_000, 1 << 20
 STAGES = MICRO_BATCHES = 4
@@ -145,7 +146,8 @@ def compare(deferring, plain, iterations):
 def test_a_transfer_costs_next_to_nothing_while_it_is_learned_and_nothing_then(transfer_ms, size_mib):
     pipelines = [Pipeline(transfer_ms, size_bytes=size_mib * MIB, defers=defers) for defers in (True, False)]
     (first, _), (then, slept) = compare(*pipelines, 200), compare(*pipelines, 100)
-    print(f"{transfer_ms} ms: {first:.2%} longer for 200 iterations, then {then:.2%}; {slept:.0%} slept")
+    figures = {"longer_at_first": first, "longer_then": then, "deferred": slept}
+    keep("simulated-transfers", **{f"{transfer_ms} ms": figures})
     assert first < 0.004
     assert then < 0.0005
     assert slept > (0.8 if transfer_ms < 1 else 0.65)

@@ -4,6 +4,7 @@ import pytest
 
 from e2e.cluster.faults.scene import Scene
 from e2e.cluster.kube import namespaces
+from tests.figures import keep
 
 _TIMES = []
 
@@ -35,6 +36,7 @@ def boxed(release):
 
 def pytest_terminal_summary(terminalreporter):
     if _TIMES:
+        keep("recovery-cluster", seconds=[[what, round(seconds, 1)] for what, seconds in _TIMES])
         terminalreporter.section("recovery times")
     for what, seconds in _TIMES:
         terminalreporter.line(f"{seconds:6.1f} s  {what}")

@@ -43,7 +43,8 @@ class Tuning:
     withheld: Callable[[int], bool] = lambda _: False
     # No trainer will come, and a side task may have the device all the time: for profiling.
     unshared: bool = False
-    # Added to the margin on a GPU, whose bubbles are seen to end after the trainer's input is there.
+    # Added to the margin on a GPU, whose bubbles are seen to end 0.4 to 0.9 ms after the trainer's input is
+    # there. Side work that ends within 0.75 ms of that input makes it about 0.3 ms later still.
     gpu_margin_ns: int = 1_000_000
     # In a wait that may end at any moment. The trainer wakes to this much, or to one longer piece of work.
     wary_in_flight_ns: int = 1_500_000
