@@ -32,7 +32,7 @@ class Lateness:
     def _late_ns(self, suspension: Suspension, grant: Grant, woke_ns: int, now_ns: int) -> int:
         """On a GPU only a launch gate sees its work end. The others are frozen first: theirs is a guess."""
         if suspension.may_span:  # until it was frozen it shared the core, and had half of it at most
-            return max(min(now_ns, grant.deadline_ns) - woke_ns, 0) // 2
+            return 0 if suspension.sleeps else max(min(now_ns, grant.deadline_ns) - woke_ns, 0) // 2
         if suspension.gate is Gate.FREEZER:
             return self._tuning.in_flight_ns if woke_ns < grant.deadline_ns else 0
         busy = suspension.report(ReportWord.BUSY)

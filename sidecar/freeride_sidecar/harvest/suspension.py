@@ -73,6 +73,10 @@ class Suspension:
         return self._work.worked_ns
 
     @property
+    def sleeps(self) -> bool:
+        return self._work.sleeps
+
+    @property
     def started(self) -> bool:
         """Whether it has got as far as wanting the device. On a GPU, what comes before runs freely."""
         if self.freezer.group is None:
