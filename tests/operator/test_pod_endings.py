@@ -15,6 +15,8 @@ from tests.operator.test_competing_tasks import Contest
 
 RUNNING = {"running": {}}
 NO_IMAGE = Trouble(Reason.IMAGE_UNAVAILABLE, "cannot get the image wrok")
+UNBOUND = Trouble(Reason.UNSCHEDULABLE, "has an unbound claim", lasting=False, on_every_node=True)
+ATTACHING = Trouble(Reason.CONTAINER_CANNOT_START, "cannot attach its volume", lasting=False)
 
 
 def ended(code):
@@ -249,6 +251,46 @@ def test_a_node_that_cannot_reach_a_volume_is_passed_over_until_an_edit(words):
     assert (len(run.status.avoided_nodes), run.status.start_failure, run.pods) == (1, None, {})
     run.edit(template=template(args=["--mended"]))
     assert (run.status.phase, run.status.attempts) == ("Running", 2)
+
+
+@pytest.mark.parametrize("trouble", [UNBOUND, ATTACHING])
+def test_a_sweep_waits_for_a_volume_in_one_slot_and_says_why_its_other_indexes_wait(trouble):
+    contest = Contest([10, 10])
+    contest.add(1, priority=0, width=8)
+    contest.troubles["task-0"] = trouble
+    contest.add(1, priority=0, width=3)
+
+    def plan():
+        for name in ("task-0", "task-1") * 4:
+            contest.let_pods_stop()
+            contest.plan(name)
+
+    plan()
+    placed = contest.tasks["task-0"].status.condition("Placed")
+    assert (placed.reason, trouble.message in placed.message) == (trouble.reason, True)
+
+    first = contest.tasks["task-0"].status.placements[0]
+    for contest.seconds in range(20, 300, 10):
+        plan()
+        waiting, working = (contest.tasks[name].status for name in ("task-0", "task-1"))
+        assert (waiting.placements, working.active) == ((first,), 3)
+
+
+@pytest.mark.parametrize(("trouble", "seconds"), [(NO_IMAGE, 20), (UNBOUND, 190), (ATTACHING, 190)])
+def test_a_deadline_is_not_promised_while_no_pod_can_start(trouble, seconds):
+    run, _ = side_task(fallback={"finishWithin": "200s", "runTime": "10s"})
+    run.change(phase="Pending", trouble=trouble)
+    on_time = run.status.condition("OnTime")
+    assert (on_time.status, on_time.message.endswith(f"but its pod {trouble.message}")) == ("True", True)
+
+    run.settle(seconds)
+    on_time = run.status.condition("OnTime")
+    assert (on_time.status, on_time.reason) == ("False", "ContainerCannotStart")
+    assert trouble.message in on_time.message
+
+    run.settle(seconds + 2)
+    run.change(phase="Running", trouble=None)
+    assert run.status.condition("OnTime").reason != "ContainerCannotStart"
 
 
 def test_a_pod_whose_init_container_works_keeps_its_slot():

@@ -61,6 +61,7 @@ class Scene:
         """The block breaks something, and ends as soon as nothing keeps FreeRide from recovering.
 
         It records how soon after that side work goes on or, if it need not pause, its longest pause.
+        `evicts` is None where a task stays parked if the kubelet happens to give its trainer the same GPU.
         """
         before, began = self._statuses(), time.time()
         yield
@@ -69,11 +70,12 @@ class Scene:
         after = self._await_harvest(repaired)
         self.restarts += restarts
         assert after["job"]["restarts"] == self.restarts
-        assert evicts or after["job"]["workers"] == before["job"]["workers"]
+        assert evicts is not False or after["job"]["workers"] == before["job"]["workers"]
         self.assert_training_undisturbed()
         for task in self.tasks:
             (earlier,), (later,) = before[task]["placements"], after[task]["placements"]
-            assert (later["podUID"] != earlier["podUID"], after[task]["failed"]) == (evicts, 0)
+            assert evicts in (None, later["podUID"] != earlier["podUID"])
+            assert after[task]["failed"] == 0
         steps, saved = self.log(self.chain, began), before[self.chain]["placements"][0]["checkpointedSteps"]
         assert steps[0]["done"] >= saved, "checkpointed work was lost"
         assert steps[-1]["digest"] == undisturbed_digest(0, steps[-1]["done"])

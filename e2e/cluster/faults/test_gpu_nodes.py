@@ -124,7 +124,7 @@ def test_a_trainer_that_restarts_while_the_sidecar_is_down_is_harvested_when_it_
 
 
 def test_a_trainer_restarts_without_the_link_while_nothing_offers_it(scene, release):
-    with scene.fault("link back at the next restart", restarts=2, evicts=True):
+    with scene.fault("link back at the next restart", restarts=2, evicts=None):
         with scene.without("link"):
             fail_trainer(scene, "with the link's pod down")
             scene.kube.await_reason("ptj", "job", "Harvesting", "LinkMissing")

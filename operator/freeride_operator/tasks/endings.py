@@ -5,6 +5,7 @@ from datetime import timedelta
 from enum import Enum, auto
 
 from freeride_api import names
+from freeride_api.job import PipelineTrainingJob
 from freeride_api.names import Reason
 from freeride_api.node import Eviction, NodeStatus
 from freeride_api.quantity import format_bytes
@@ -151,7 +152,10 @@ def _failure_to_start(draft: TaskDraft, pod: Pod) -> Eviction | None:
     if trouble and trouble.reason is Reason.UNSCHEDULABLE:
         patience = SCHEDULING_PATIENCE
     elif trouble:
-        patience = _HOPELESS_START if trouble.lasting else _TROUBLED_START
+        # One pod is enough to see it pass, and the others' slots can do work meanwhile.
+        pods = (draft.view.pods.get(each.pod) for each in draft.status.placements if not each.eviction)
+        first = next((each for each in pods if each and each.trouble), pod)
+        patience = _TROUBLED_START if not trouble.lasting and first.uid == pod.uid else _HOPELESS_START
     elif pod.phase == "Pending" and not pod.initializing:
         patience = _SILENT_START if pod.node else _TROUBLED_START
         what = "has not started" if pod.node else "was taken up by no scheduler"
@@ -215,6 +219,10 @@ def _unwanted_in_bubbles(draft: TaskDraft, placement: Placement) -> Eviction | N
         # It waits, parked, for the job's next trainer. Its sidecar says when that has taken too long.
         job = draft.view.job_named(placement.job)
         job = None if job is None or job.status.completion_time or job.spec.suspend else job
+        if job and _has_moved(job, placement, draft.view.node_status(placement.node)):
+            return because(
+                EvictionReason.TRAINER_ENDED, f"job {placement.job} has restarted on other devices"
+            )
     if job is None or job.metadata.key != placement.job:
         return because(EvictionReason.TRAINER_ENDED, f"its trainer in job {placement.job} has ended")
     if not job.spec.harvest.enabled:
@@ -233,6 +241,14 @@ def _unwanted_in_bubbles(draft: TaskDraft, placement: Placement) -> Eviction | N
         return because(EvictionReason.SCALED_DOWN, cap)
     victim = draft.task.metadata.uid, placement.pod
     return next((claim.victims[victim] for claim in draft.view.claims if victim in claim.victims), None)
+
+
+def _has_moved(job: PipelineTrainingJob, placement: Placement, node: NodeStatus) -> bool:
+    """Whether every worker has its devices again, and this one has stayed free."""
+    workers, staged = {each.pod for each in job.status.workers}, {each.pod for each in job.status.stages}
+    kept = any((each.node, each.device) == (placement.node, placement.device) for each in job.status.stages)
+    free = any(each.id == placement.device and each.state == DeviceState.FREE for each in node.devices)
+    return job.spec.template is not None and bool(workers) and workers <= staged and free and not kept
 
 
 def _is_surplus(status: TaskStatus, placement: Placement, parallelism: int) -> bool:

@@ -125,8 +125,11 @@ class Fallback:
         unscheduled = any(
             each.own_device and self._is_unschedulable(each) for each in draft.status.placements
         )
+        stuck = self._why_no_pod_starts()
         if outlook.left < 0:
             verdict = False, Reason.LATE, f"it was to be complete by {by}, and goes on"
+        elif stuck and (outlook.slack <= 0 or draft.status.start_failure):
+            verdict = False, Reason.CONTAINER_CANNOT_START, f"it is to be complete by {by}, but {stuck}"
         elif outlook.slack <= 0 and (self._lack or unscheduled):
             lack = self._lack or "no node takes its pod"
             verdict = (
@@ -139,7 +142,7 @@ class Fallback:
             verdict = True, Reason.LENGTH_UNKNOWN, f"{plan}; set spec.fallback.runTime if this lasts"
         elif outlook.measured and outlook.on_device > outlook.left:
             verdict = False, Reason.LATE, f"even a device of its own will not complete it by {by}"
-        elif bar := self._bar():
+        elif bar := stuck or self._bar():
             verdict = True, Reason.ON_SCHEDULE, f"it can still be complete by {by}, but {bar}"
         else:
             verdict = (
@@ -148,6 +151,17 @@ class Fallback:
                 f"it will be complete by {by}, on a device of its own if need be",
             )
         draft.condition(ConditionType.ON_TIME, *verdict)
+
+    def _why_no_pod_starts(self) -> str:
+        """A cause that neither bubbles nor a device would mend. Empty while a pod runs."""
+        draft = self._draft
+        pods = [pod for each in draft.status.placements if (pod := draft.view.pods.get(each.pod))]
+        if any(pod.running or pod.exit for pod in pods):
+            return ""
+        for trouble in (pod.trouble for pod in pods if pod.trouble):
+            if trouble.on_every_node or trouble.reason is not Reason.UNSCHEDULABLE:
+                return f"its pod {trouble.message}"
+        return draft.status.start_failure.message if draft.status.start_failure else ""
 
     def _blind_plan(self, outlook: Outlook) -> str:
         """What a task of unknown length will do, from where it is."""

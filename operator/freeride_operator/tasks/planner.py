@@ -123,6 +123,8 @@ def _describe(draft: TaskDraft, wait: Wait | None) -> None:
     pods = [view.pods[placement.pod] for placement in staying if placement.pod in view.pods]
     if wait is None and not staying:
         wait = Wait(Reason.AWAITING_EVICTION, "waiting for its evicted pod to stop")
+    if wait and wait.reason is Reason.PODS_STARTING and (trouble := first_trouble(pods)):
+        wait = Wait(trouble.reason, f"{trouble.message.rstrip('. ')}; {wait.message}")
     draft.set(obstacles=wait.obstacles if wait else ())
     if wait:
         draft.condition(ConditionType.PLACED, False, wait.reason, wait.message)
