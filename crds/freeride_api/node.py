@@ -203,6 +203,9 @@ class NodeStatus(Model):
     devices: tuple[DeviceReport, ...] = ()
     """One entry per device."""
 
+    def device(self, device_id: str) -> DeviceReport | None:
+        return next((each for each in self.devices if each.id == device_id), None)
+
 
 class HarvestNode(Model):
     """The devices of the node of the same name. Only that node's sidecar writes it."""

@@ -137,7 +137,7 @@ def fault_in(node: NodeStatus, device_id: str) -> str:
         return node.problems[0]
     if node.mps and not node.mps.healthy:
         return f"MPS does not work: {node.mps.message}"
-    device = next((each for each in node.devices if each.id == device_id), None)
+    device = node.device(device_id)
     if device and device.state == DeviceState.FAULTED:
         return device.problem or device.message or f"{device.id} is faulted"
     return device.problem if device else ""
@@ -153,8 +153,8 @@ def _failure_to_start(draft: TaskDraft, pod: Pod) -> Eviction | None:
         patience = SCHEDULING_PATIENCE
     elif trouble:
         # One pod is enough to see it pass, and the others' slots can do work meanwhile.
-        pods = (draft.view.pods.get(each.pod) for each in draft.status.placements if not each.eviction)
-        first = next((each for each in pods if each and each.trouble), pod)
+        pods = draft.view.pods_of(each for each in draft.status.placements if not each.eviction)
+        first = next((each for each in pods if each.trouble), pod)
         patience = _TROUBLED_START if not trouble.lasting and first.uid == pod.uid else _HOPELESS_START
     elif pod.phase == "Pending" and not pod.initializing:
         patience = _SILENT_START if pod.node else _TROUBLED_START
@@ -247,7 +247,8 @@ def _has_moved(job: PipelineTrainingJob, placement: Placement, node: NodeStatus)
     """Whether every worker has its devices again, and this one has stayed free."""
     workers, staged = {each.pod for each in job.status.workers}, {each.pod for each in job.status.stages}
     kept = any((each.node, each.device) == (placement.node, placement.device) for each in job.status.stages)
-    free = any(each.id == placement.device and each.state == DeviceState.FREE for each in node.devices)
+    device = node.device(placement.device)
+    free = device is not None and device.state == DeviceState.FREE
     return job.spec.template is not None and bool(workers) and workers <= staged and free and not kept
 
 

@@ -155,7 +155,7 @@ class Fallback:
     def _why_no_pod_starts(self) -> str:
         """A cause that neither bubbles nor a device would mend. Empty while a pod runs."""
         draft = self._draft
-        pods = [pod for each in draft.status.placements if (pod := draft.view.pods.get(each.pod))]
+        pods = draft.view.pods_of(draft.status.placements)
         if any(pod.running or pod.exit for pod in pods):
             return ""
         for trouble in (pod.trouble for pod in pods if pod.trouble):

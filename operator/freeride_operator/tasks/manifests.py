@@ -104,7 +104,7 @@ class PodBuilder:
         environment = _NO_DEVICE | {names.SOCKET_ENV: names.SOCKET_PATH}
         if self.settings.backend is Backend.NVIDIA:
             environment |= _gpu_environment(first, placement, node)
-            device = next((each for each in node.devices if each.id == placement.device), None)
+            device = node.device(placement.device)
             if device and device.visible_devices:
                 environment[names.VISIBLE_DEVICES_ENV] = device.visible_devices
             if device and device.runtime_class:

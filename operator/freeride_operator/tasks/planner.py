@@ -120,7 +120,7 @@ def _unplaced_indexes(draft: TaskDraft) -> tuple[list[int], Wait | None]:
 def _describe(draft: TaskDraft, wait: Wait | None) -> None:
     view, placements = draft.view, draft.status.placements
     staying = [placement for placement in placements if placement.eviction is None]
-    pods = [view.pods[placement.pod] for placement in staying if placement.pod in view.pods]
+    pods = view.pods_of(staying)
     if wait is None and not staying:
         wait = Wait(Reason.AWAITING_EVICTION, "waiting for its evicted pod to stop")
     if wait and wait.reason is Reason.PODS_STARTING and (trouble := first_trouble(pods)):

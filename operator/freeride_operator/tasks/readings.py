@@ -37,7 +37,8 @@ def _from_sidecar(draft: TaskDraft, before: Placement) -> Placement:
         placement = placement.but(**{name: getattr(report, name) for name in Progress.model_fields} | start)
         node = view.node_status(placement.node)
         placement = progress.with_reading(draft, before, placement, node.updated_at)
-        holder = next((each.owner for each in node.devices if each.id == placement.device), None)
+        device = node.device(placement.device)
+        holder = device.owner if device else None
         job = view.job_of_trainer(holder) if holder and placement.can_park and not report.eviction else None
         if job and job.metadata.key == placement.job:
             placement = placement.but(trainer_pod_uid=holder)

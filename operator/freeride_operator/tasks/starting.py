@@ -36,7 +36,7 @@ def trust_in(draft: TaskDraft) -> Trust:
     if failure and len(placements) < len(draft.status.placements):
         return Trust(0, 0)
     starting = [each for each in placements if not _has_started(draft, each)]
-    troubled = any(pod.trouble for each in starting if (pod := draft.view.pods.get(each.pod)))
+    troubled = any(pod.trouble for pod in draft.view.pods_of(starting))
     if failure is None and not troubled:
         proven = len(starting) < len(placements)
         return Trust(math.inf, math.inf if proven else int(not starting))

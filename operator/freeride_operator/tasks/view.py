@@ -1,6 +1,6 @@
 """What the task planner is shown, and the plan that it is making of that."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -46,6 +46,10 @@ class TaskView:
     log_of: Callable[[str], LogEnd] = lambda pod: LogEnd()
     spare_devices: Callable[[Needs], Spare] = lambda needs: Spare()
     reclaimed: Callable[[], Container[str]] = frozenset  # the UIDs of pods whose devices trainers wait for
+
+    def pods_of(self, placements: Iterable[Placement]) -> list[Pod]:
+        """Those that exist, in the same order."""
+        return [self.pods[each.pod] for each in placements if each.pod in self.pods]
 
     def report_of(self, placement: Placement) -> TaskReport | None:
         reports = (report for device in self.node_status(placement.node).devices for report in device.tasks)
