@@ -50,9 +50,9 @@ class Cycle(Arbiter):
     def deferrals(self):
         return {}
 
-    def charge(self, late_ns, polled=False):
+    def charge(self, late_ns, *details):
         before_ns = self.accounts.late_ns
-        super().charge(late_ns, polled)
+        super().charge(late_ns, *details)
         charges[self._granted_in].append((late_ns / 1e6, (self.accounts.late_ns - before_ns) / 1e6))
 
     def _offer(self, bubble, claim, now_ns):

@@ -88,6 +88,7 @@ class ReportWord(IntEnum):
     ENDED_NS = 11  # when the launch gate's latest finished work ended; final once BUSY is 0
     TOTAL_STEPS = 12  # the length of the task's loop, or 0 if that is unknown
     UNSPLIT = 24  # why a long graph runs whole: an `Unsplit`, or 0
+    QUEUED_NS = 25  # the length of the work in flight after the latest launch; a day if some is a guess
 
 
 class Unsplit(IntEnum):

@@ -99,6 +99,25 @@ def test_a_small_limit_bounds_the_queue_or_lets_longer_kernels_go_one_at_a_time(
     assert any(work.start_ns > work.submitted_ns for work in kernels)
 
 
+def test_it_says_how_much_was_in_flight_once_it_knows_the_lengths(rig):
+    rig.start("while True: launch(5000)")
+    rig.keeper.await_waiting()
+    rig.keeper.grant(60_000, in_flight_ms=0.75)
+    until(lambda: len(rig.work()) > 20)
+    rig.keeper.revoke()
+    rig.keeper.await_waiting()
+    assert 4 * MS < rig.keeper.report(ReportWord.QUEUED_NS) < 10 * MS
+
+
+def test_work_of_unknown_length_may_be_of_any(rig):
+    process = rig.start("launch(100); import time; time.sleep(60)")
+    rig.keeper.await_waiting()
+    rig.keeper.grant(60_000)
+    until(rig.work)
+    assert rig.keeper.report(ReportWord.QUEUED_NS) == 86_400_000 * MS
+    process.kill()
+
+
 def test_a_renewal_does_not_interrupt_the_work_and_a_revocation_says_when_it_ended(rig):
     rig.start("while True: launch(2000)")
     rig.keeper.await_waiting()

@@ -16,7 +16,8 @@ RESUME_NS, REVOKE_NS = 500_000, 200_000  # from a grant to the first launch, and
 HIDDEN_NS = 600_000  # for which a receive waits for its time slice, and its marker for a poll
 ANSWER_NS = 250_000
 SPEED, BESIDE_A_RECEIVE = 0.95, 0.52  # of the side task, in a grant
-OUTRANKED = 0.3  # what side work costs a trainer on the same MPS server, over its length
+# On the trainer's MPS server, side work costs it at most its own length, and lasts this many times that.
+OUTRANKED = 2.3
 FORWARD_NS, BACKWARD_NS, STAGES, MICRO_BATCHES = 27 * MS, 54 * MS, 4, 4
 RECORDED = json.loads((Path(__file__).parents[2] / "benchmarks/results/uneven-passes.json").read_text())
 
@@ -85,12 +86,12 @@ class Device:
         if grant:
             queued_ns = max(grant.in_flight_ns, self._kernel_ns) * self.draw.uniform(0.6, 1)
             late_ns = int(min(REVOKE_NS + queued_ns, grant.deadline_ns - self.now))
-        share = OUTRANKED if self.arbiter.shared else 1
-        self.now += int(share * HIDDEN_NS) * bool(late_ns and self._hooked)
+        self.now += HIDDEN_NS * bool(late_ns and self._spins)
         self._mark(Event.CLOSE)
         if granted:
-            self.arbiter.charge(late_ns, polled=self._hooked)
-        self.now += int(share * late_ns)
+            overlap_ns = int(late_ns * (OUTRANKED if self.arbiter.shared else 1))
+            self.arbiter.charge(overlap_ns, self._hooked, late_ns)
+        self.now += late_ns
         self.totals.waited_ns += length_ns
         self.totals.delays_ns.append(self.now - opened_ns - int(length_ns))
 
@@ -171,7 +172,11 @@ def stalls(device):
 
 
 def rollouts(device):
-    device.compute(5 * SECOND)
+    """Steps of 80 ms, after each of which it reads the loss."""
+    for _ in range(62):
+        device.compute(80 * MS)
+        device.wait(device.draw.uniform(0.1, 0.5) * MS)
+    device.compute(40 * MS)
     device.wait(device.draw.uniform(3, 8) * SECOND)
 
 

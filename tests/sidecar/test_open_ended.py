@@ -1,8 +1,10 @@
 """Waits of unknown length, and those that only an observer sees."""
 
+import json
 import math
 import random
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -122,7 +124,7 @@ def test_a_task_without_a_gate_gets_no_open_ended_grant():
 def test_a_long_piece_of_work_needs_a_longer_wait_and_gets_a_lease_that_holds_it():
     trainer, claims = observed(), [Claim("a", need_ns=60 * MS, piece_ns=60 * MS)]
     assert first_open_ended(trainer.wait("observer", 200, claims)) is None
-    at, grant = trainer.wait("observer", 1000, claims)[1]
+    at, grant = next(each for each in trainer.wait("observer", 1000, claims) if each[1])
     assert at > 240
     assert grant.deadline_ns - grant.opened_ns > 60 * MS + TUNING.lease_ns
 
@@ -148,12 +150,47 @@ def test_once_wake_ups_have_spent_the_budget_only_a_leaving_task_is_granted_unti
     assert first_open_ended(trainer.wait("observer", 900)) is not None
 
 
-def test_a_trainer_that_outranks_side_work_is_charged_a_part_of_the_overlap():
-    isolated, shared = observed().arbiter, observed().arbiter
-    shared.shared = True
-    for arbiter in (isolated, shared):
-        arbiter.charge(3 * MS)
-    assert (isolated.accounts.late_ns, shared.accounts.late_ns) == (3 * MS, MS)
+@pytest.mark.parametrize(
+    ("shared", "queued_ms", "charged_ms"), [(False, 1, 6 + 1), (True, 1, 1), (True, 5, 3), (True, NEVER, 3)]
+)
+def test_a_trainer_that_outranks_side_work_pays_half_of_the_overlap_or_the_works_length(
+    shared, queued_ms, charged_ms
+):
+    arbiter = hooked().arbiter
+    arbiter.shared = shared
+    arbiter.charge(6 * MS, polled=True, queued_ns=queued_ms * MS)
+    assert arbiter.accounts.late_ns == charged_ms * MS
+
+
+def test_the_charge_covers_what_each_kind_of_wake_up_cost_on_a_gpu():
+    recorded = json.loads((Path(__file__).parents[2] / "benchmarks/results/wake-ups.json").read_text())
+    turns = [turn for row in recorded["rows"] for turn in row["turns"] if turn["turn"] in (750, 1500)]
+    assert len(turns) == 8
+    for turn in turns:
+        arbiter = hooked().arbiter
+        arbiter.shared = True
+        arbiter.charge(int(turn["late_ms"] * MS), polled=True, queued_ns=turn["turn"] * 1000)
+        assert arbiter.accounts.late_ns / MS >= round(turn["cost_ms"], 2)
+
+
+def test_where_the_trainer_outranks_it_less_is_in_flight_once_the_wait_may_end():
+    trainer = Trainer("hook")
+    trainer.arbiter.shared = True
+    for length_ms in (50, 250, 250, 250):
+        trainer.iterate(length_ms, [])
+    in_flight_us = {at: grant.in_flight_ns / 1000 for at, grant in trainer.iterate(100) if grant}
+    assert {us for at, us in in_flight_us.items() if at < 43} == {1500}
+    assert {us for at, us in in_flight_us.items() if at > 43} == {750}
+
+
+@pytest.mark.parametrize("claims", [ONE, [Claim("a", stops_late=True)], [Claim("a", leaving=True)]])
+def test_a_trainer_that_reads_a_result_between_long_waits_is_not_delayed_for_it(claims):
+    trainer = observed()
+    for _ in range(4):
+        decisions = trainer.wait("observer", 3000, claims)
+    at, grant = next(each for each in decisions if each[1])
+    assert (at, trainer.now - grant.opened_ns) == (1, 2999 * MS)
+    assert not any(grant for _, grant in trainer.wait("observer", 0.9, claims))
 
 
 def test_a_long_kernel_is_worth_a_shorter_wait_where_the_trainer_outranks_it():
@@ -163,7 +200,7 @@ def test_a_long_kernel_is_worth_a_shorter_wait_where_the_trainer_outranks_it():
         decisions = trainer.wait("observer", 300, [Claim("a", piece_ns=12 * MS)])
         return next(at_ms for at_ms, grant in decisions if grant)
 
-    assert (start_ms(shared=False), start_ms(shared=True)) == (1 + 4 * 12, 1 + 4 * 4)
+    assert (start_ms(shared=False), start_ms(shared=True)) == (1 + 4 * 12, 1 + 4 * 6)
 
 
 def test_an_inferred_wait_may_end_early_so_it_has_little_in_flight():

@@ -5,6 +5,13 @@ from freeride_api.states import Gate
 from freeride_sidecar.harvest.suspension import Suspension
 from freeride_sidecar.scheduling.arbiter import Arbiter, Tuning
 from freeride_sidecar.scheduling.grants import Grant
+from freeride_sidecar.scheduling.wake_ups import NEVER
+
+
+def _queued_ns(suspension: Suspension) -> int:
+    """How long its last work would have taken alone. Only a launch gate says, and an older one does not."""
+    queued_ns = suspension.gates.total(Gate.LAUNCH, ReportWord.QUEUED_NS)
+    return queued_ns if suspension.gate is Gate.LAUNCH and queued_ns > 0 else NEVER
 
 
 class Lateness:
@@ -26,7 +33,7 @@ class Lateness:
         woke_ns = self._woke_ns = self._woke_ns or arbiter.woke_ns
         if suspension.draining and not arbiter.in_bubble:
             return
-        arbiter.charge(self._late_ns(suspension, grant, woke_ns, now_ns), polled)
+        arbiter.charge(self._late_ns(suspension, grant, woke_ns, now_ns), polled, _queued_ns(suspension))
         self._last = self._woke_ns = None
 
     def _late_ns(self, suspension: Suspension, grant: Grant, woke_ns: int, now_ns: int) -> int:

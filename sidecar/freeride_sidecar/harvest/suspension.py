@@ -177,6 +177,7 @@ class Suspension:
         turn.grant = grant
         if turn.resumed_ns < turn.began_ns:
             turn.resumed_ns = self.report(ReportWord.RESUMED_NS)
+        self.gates.write(GrantWord.IN_FLIGHT_NS, grant.in_flight_ns)
         self.gates.write(GrantWord.DEADLINE_NS, grant.deadline_ns)
         if self.report(ReportWord.NEED_NS):
             self.gates.wake()

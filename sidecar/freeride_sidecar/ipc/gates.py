@@ -86,6 +86,9 @@ class Gates:
                 most = max(most, client.report.words[word])
         return min(most, 1 << 62)
 
+    def total(self, gate: Gate, word: ReportWord) -> int:
+        return sum(client.report.words[word] for client in self._clients.values() if client.gate is gate)
+
     def least(self, gate: Gate, word: ReportWord) -> int:
         """Of the gates that report more than 0."""
         values = (client.report.words[word] for client in self._clients.values() if client.gate is gate)

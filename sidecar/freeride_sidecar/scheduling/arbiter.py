@@ -18,8 +18,7 @@ from freeride_sidecar.scheduling.wake_ups import NEVER
 
 _REMAINDER_KEYS = 1 << 33  # under which is learned what inferred waits last beyond the inference
 _WORTH = 4  # an open-ended grant must promise this many times the delay of the wake-up that ends it
-# Side work that never pauses slows a trainer that outranks it by 13 to 26% on an H100: say by a third.
-_OUTRANKED = 3
+_OUTRANKED = 2  # side work costs a trainer that outranks it up to half of their overlap
 # Beside a spinning receive a task has half its speed, and the budget is better kept for deferrals.
 _BESIDE_A_RECEIVE = 4
 _RENEWALS = 4  # in a lease
@@ -48,6 +47,8 @@ class Tuning:
     gpu_margin_ns: int = 1_000_000
     # In a wait that may end at any moment. The trainer wakes to this much, or to one longer piece of work.
     wary_in_flight_ns: int = 1_500_000
+    # The same where the trainer outranks it. Less would not lower the cost, since a kernel is never cut.
+    outranked_in_flight_ns: int = 750_000
     lease_ns: int = 24_000_000  # how far ahead an open-ended grant reaches, besides its task's next piece
     # How long a trainer without iterations must have computed, with its memory's peak at a standstill.
     warm_up_ns: int = 5_000_000_000
@@ -139,14 +140,17 @@ class Arbiter:
         if self._bubble is None or self._use or now_ns - self._booked_ns > _LONGEST_UNBOOKED_NS:
             self._book(now_ns)
 
-    def charge(self, late_ns: int, polled: bool = False) -> None:
-        """Takes the time for which side work went on after the closing marker."""
-        divisor = self._divisor
+    def charge(self, late_ns: int, polled: bool = False, queued_ns: int = NEVER) -> None:
+        """Takes the time for which side work went on after the closing marker, and its length alone."""
+        hidden_ns = self._transfer_ns // self._divisor  # side work halved the speed of the transfer
+        if self.shared:  # it may go on for long because it waits for the trainer, which costs nothing
+            late_ns = min(late_ns // _OUTRANKED, queued_ns)
+        else:  # it also held up the marker
+            hidden_ns += self._tuning.gpu_margin_ns
         for stage in self.ranks.stages.values():
-            stage.leave_out(late_ns // divisor)
-        if late_ns and polled:  # side work also held up the marker, and halved the speed of the transfer
-            late_ns += self._tuning.gpu_margin_ns + self._transfer_ns
-        late_ns //= divisor
+            stage.leave_out(late_ns)
+        if late_ns and polled:
+            late_ns += hidden_ns
         self._charge(late_ns, self._granted_ns)
         self._granted_ns = 0
         if late_ns:
@@ -243,20 +247,33 @@ class Arbiter:
     def _offer(self, bubble: Bubble, claim: Claim, now_ns: int) -> Grant | None:
         """The grant that this claim could have now. Without one, it arranges to be asked again."""
         tuning, opened_ns = self._tuning, bubble.opening.at_ns
+        # A trainer that reads a result is idle for a moment. The predictor is not told of such gaps.
+        earliest_ns = opened_ns + tuning.min_grant_ns * bubble.idle
+        if bubble.idle and now_ns < earliest_ns:
+            self.decide_at_ns = earliest_ns
+            return None
         predicted_ns = bubble.predicted_ns(self.guard.part, tuning.margin_ns)
         if not claim.stops_late:
             piece_ns, start_ns = self._open_ended_start(bubble, claim, predicted_ns)
             if now_ns >= opened_ns + start_ns:
                 deadline_ns = now_ns + tuning.lease_ns + piece_ns * 3 // 2
-                since_ns = now_ns if bubble.granted or self._use else opened_ns + start_ns
-                return Grant(claim.owner, since_ns, deadline_ns, tuning.wary_in_flight_ns, open_ended=True)
+                since_ns = now_ns if bubble.granted or self._use else max(opened_ns + start_ns, earliest_ns)
+                in_flight_ns = self._open_ended_in_flight_ns(bubble, opened_ns + predicted_ns - now_ns)
+                return Grant(claim.owner, since_ns, deadline_ns, in_flight_ns, open_ended=True)
             self.decide_at_ns = min(self.decide_at_ns, opened_ns + start_ns)
         part = tuning.ungated_part if claim.stops_late else 1
         deadline_ns = opened_ns + int(predicted_ns * part)
         if bubble.granted or deadline_ns - now_ns < max(claim.need_ns, tuning.min_grant_ns):
             return None
         in_flight_ns = tuning.in_flight_ns if bubble.steady else tuning.wary_in_flight_ns
-        return Grant(claim.owner, now_ns if self._use else opened_ns, deadline_ns, in_flight_ns)
+        return Grant(claim.owner, now_ns if self._use else earliest_ns, deadline_ns, in_flight_ns)
+
+    def _open_ended_in_flight_ns(self, bubble: Bubble, predicted_left_ns: int) -> int:
+        """An uneven pipeline wakes often, and the budget pays for more of those if each costs less."""
+        may_end = predicted_left_ns < self._tuning.lease_ns // _RENEWALS
+        if self.shared and may_end and not bubble.idle:
+            return self._tuning.outranked_in_flight_ns
+        return self._tuning.wary_in_flight_ns
 
     def _open_ended_start(self, bubble: Bubble, claim: Claim, predicted_ns: int) -> tuple[int, int]:
         known = bubble.starts.get(claim.owner)

@@ -16,6 +16,7 @@ static const int64_t EVENT_LATENCY_NS = 100 * US;
 static const int64_t SLOW_HOST_NS = 200 * US;
 /* A kernel of one thread that has run this long is waiting for something. */
 static const int64_t DELAYED_NS = 500 * US;
+static const int64_t DAY_NS = 86400000 * MS;
 
 /* Launches that followed each other closely on one stream. */
 struct batch {
@@ -46,6 +47,7 @@ static bool has_captured, busy;
 static int submitting;
 static int64_t in_flight_ns, ended_ns;
 static uint64_t after_delay; /* the fence after that of a delay kernel, or 0 */
+static uint64_t after_guess; /* the fence after that of the last guessed work */
 
 /* The caller has made `context` current. */
 static void *take_event(void *context, bool timed) {
@@ -149,6 +151,8 @@ int64_t flight_queued_ns(int64_t now) {
 void flight_begin(struct work *work, bool timed) {
   if (work->began_ns - tail.last_ns > GAP_NS) fence_tail(NULL);
   in_flight_ns += work->cost_ns;
+  bool is_known = !work->guessed && oldest >= after_guess;
+  report_word(REPORT_QUEUED_NS, is_known ? flight_queued_ns(work->began_ns) : DAY_NS);
   submitting++;
   work->start_event = timed ? take_event(work->context, true) : NULL;
   if (work->start_event) pacing_driver.record(work->start_event, work->stream);
@@ -168,6 +172,7 @@ void flight_end(const struct work *work, bool succeeded) {
   if (!tail.cost_ns) tail.first_ns = work->is_transfer ? work->began_ns : tail.last_ns;
   tail.guessed = (tail.cost_ns && tail.guessed) || work->guessed;
   tail.cost_ns += work->cost_ns;
+  if (work->guessed) after_guess = next + 1;
   /* No other thread could fence this thread's own stream later. */
   if (work->start_event || tail.cost_ns >= FENCE_EVERY_NS || work->stream == PER_THREAD_STREAM)
     fence_tail(work->start_event ? work : NULL);
@@ -204,7 +209,7 @@ void flight_destroy_events(void) {
 
 void flight_forget(void) {
   busy = false;
-  oldest = next = after_delay = 0;
+  oldest = next = after_delay = after_guess = 0;
   tail.cost_ns = in_flight_ns = 0;
   submitting = spares[0].count = spares[1].count = 0;
 }
