@@ -9,6 +9,7 @@ import ctypes
 import json
 import math
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from dataclasses import replace
 from pathlib import Path
 
 DEVICES = 8
-SECONDS = 4
+SECONDS, PATIENCE_SECONDS = 4, 40
 
 
 def time_loader():
@@ -122,6 +123,14 @@ def ride():
         time.sleep(0.001)
 
 
+def await_devices(node, condition):
+    give_up_at = time.monotonic() + PATIENCE_SECONDS
+    while late := [device for device in node.sidecar.snapshot() if not condition(device)]:
+        if time.monotonic() > give_up_at:
+            sys.exit(f"no progress in {PATIENCE_SECONDS} s: {late[0]}")
+        time.sleep(0.2)
+
+
 def measure(part):
     from freeride_api.states import DeviceState
     from freeride_cli.local.child import held, shell
@@ -144,15 +153,13 @@ def measure(part):
         with Node(machine, Harvest(max_slowdown=math.inf)) as node:
             ranks = [f"{sys.executable} {__file__} --role train {device.id} &" for device in devices]
             node.start_trainer(shell(" ".join([*ranks, "wait"])), machine.device_environment(gpu.id))
-            while any(device.state is not DeviceState.READY for device in node.sidecar.snapshot()):
-                time.sleep(0.2)
+            await_devices(node, lambda device: device.state is DeviceState.READY)
             environment = machine.device_environment(gpu.id) | machine.gate_environment()
             environment |= machine.quota_environment(2 << 30)
             for device in devices:
                 owner, _ = node.prepare(held([sys.executable, __file__, "--role", "ride"]), environment)
                 node.admit(Task(owner, owner, device.id, 2 << 30))
-            while not all(device.harvested_seconds for device in node.sidecar.snapshot()):
-                time.sleep(0.2)
+            await_devices(node, lambda device: device.harvested_seconds)
             before = sum(os.times()[:4])
             time.sleep(SECONDS)
             cores = (sum(os.times()[:4]) - before) / SECONDS
@@ -171,7 +178,8 @@ def main():
         role, *arguments = settings.role
         {"hook": time_hook, "train": train, "ride": ride}[role](*arguments)
         return
-    print(text := json.dumps(time_loader() if settings.part == "loader" else measure(settings.part)))
+    found = time_loader() if settings.part == "loader" else measure(settings.part)
+    print(text := json.dumps({"command": shlex.join(["python", *sys.argv])} | found))
     if settings.json:
         settings.json.write_text(text + "\n")
 

@@ -1,6 +1,7 @@
 """The `nvidia` back end, and the only module that talks to NVML. It never changes a GPU's settings."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -43,6 +44,7 @@ class NvidiaBackend(Backend):
         """Without `mps`, the sidecar alone enforces quotas."""
         self._mps = mps
         self._listings: dict[str, _Listing] = {}
+        self._watches: defaultdict[str, MpsWatch] = defaultdict(MpsWatch)
         self._handles: list[Any] = []
         self._needed_at = time.monotonic()
         try:
@@ -51,7 +53,6 @@ class NvidiaBackend(Backend):
                 self._devices = [_describe(index, handle) for index, handle in enumerate(self._handles)]
         finally:
             self._close()
-        self._watches = {device.id: MpsWatch() for device in self._devices}
 
     def devices(self) -> Sequence[Device]:
         return self._devices
