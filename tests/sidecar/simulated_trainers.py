@@ -90,7 +90,7 @@ class Device:
         self._mark(Event.CLOSE)
         if granted:
             overlap_ns = int(late_ns * (OUTRANKED if self.arbiter.shared else 1))
-            self.arbiter.charge(overlap_ns, self._hooked, late_ns)
+            self.arbiter.charge(overlap_ns, self._hooked, queued_ns=self._kernel_ns)
         self.now += late_ns
         self.totals.waited_ns += length_ns
         self.totals.delays_ns.append(self.now - opened_ns - int(length_ns))

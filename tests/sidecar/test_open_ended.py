@@ -27,8 +27,8 @@ TUNING = Tuning()
 class Trainer:
     """One process, with a hook, an observer or both."""
 
-    def __init__(self, *ranks, budget=math.inf):
-        self.arbiter, self.now = Arbiter(TUNING, budget), 0
+    def __init__(self, *ranks, budget=math.inf, tuning=TUNING):
+        self.arbiter, self.now = Arbiter(tuning, budget), 0
         for rank in ranks:
             self.arbiter.join(rank, 0, pid=1, observer=rank == "observer")
 
@@ -61,8 +61,8 @@ class Trainer:
         return decisions
 
 
-def hooked(*more, budget=math.inf):
-    trainer = Trainer("hook", *more, budget=budget)
+def hooked(*more, **settings):
+    trainer = Trainer("hook", *more, **settings)
     for _ in range(4):
         trainer.iterate(50, [])
     return trainer
@@ -150,16 +150,21 @@ def test_once_wake_ups_have_spent_the_budget_only_a_leaving_task_is_granted_unti
     assert first_open_ended(trainer.wait("observer", 900)) is not None
 
 
-@pytest.mark.parametrize(
-    ("shared", "queued_ms", "charged_ms"), [(False, 1, 6 + 1), (True, 1, 1), (True, 5, 3), (True, NEVER, 3)]
-)
-def test_a_trainer_that_outranks_side_work_pays_half_of_the_overlap_or_the_works_length(
-    shared, queued_ms, charged_ms
+def charged_ms(late_ms, queued_ms, shared=True, in_flight_us=750):
+    """For the end of an open-ended grant."""
+    trainer = hooked(tuning=Tuning(outranked_in_flight_ns=in_flight_us * 1000))
+    trainer.arbiter.shared = shared
+    assert trainer.iterate(500)[-1][1].open_ended
+    trainer.arbiter.charge(int(late_ms * MS), polled=True, queued_ns=int(queued_ms * MS))
+    return trainer.arbiter.accounts.late_ns / MS
+
+
+@pytest.mark.parametrize(("queued_ms", "expected_ms"), [(0.1, 0.75), (1, 1), (5, 3), (NEVER, 3)])
+def test_a_trainer_that_outranks_side_work_pays_half_of_the_overlap_or_what_may_be_in_flight(
+    queued_ms, expected_ms
 ):
-    arbiter = hooked().arbiter
-    arbiter.shared = shared
-    arbiter.charge(6 * MS, polled=True, queued_ns=queued_ms * MS)
-    assert arbiter.accounts.late_ns == charged_ms * MS
+    assert charged_ms(6, queued_ms) == expected_ms
+    assert charged_ms(6, queued_ms, shared=False) == 6 + 1
 
 
 def test_the_charge_covers_what_each_kind_of_wake_up_cost_on_a_gpu():
@@ -167,10 +172,7 @@ def test_the_charge_covers_what_each_kind_of_wake_up_cost_on_a_gpu():
     turns = [turn for row in recorded["rows"] for turn in row["turns"] if turn["turn"] in (750, 1500)]
     assert len(turns) == 8
     for turn in turns:
-        arbiter = hooked().arbiter
-        arbiter.shared = True
-        arbiter.charge(int(turn["late_ms"] * MS), polled=True, queued_ns=turn["turn"] * 1000)
-        assert arbiter.accounts.late_ns / MS >= round(turn["cost_ms"], 2)
+        assert charged_ms(turn["late_ms"], 0.1, in_flight_us=turn["turn"]) >= round(turn["cost_ms"], 2)
 
 
 def test_where_the_trainer_outranks_it_less_is_in_flight_once_the_wait_may_end():

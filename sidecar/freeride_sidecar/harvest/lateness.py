@@ -8,13 +8,10 @@ from freeride_sidecar.scheduling.grants import Grant
 from freeride_sidecar.scheduling.wake_ups import NEVER
 
 
-def _queued_ns(suspension: Suspension, grant: Grant) -> int:
-    """How long its last work would have taken alone. Only a launch gate says, and an older one does not.
-
-    It went on launching until the marker was seen, so a queue that was not full then counts as full.
-    """
+def _queued_ns(suspension: Suspension) -> int:
+    """How long its last work would have taken alone. Only a launch gate says, and an older one does not."""
     queued_ns = suspension.gates.total(Gate.LAUNCH, ReportWord.QUEUED_NS)
-    return max(queued_ns, grant.in_flight_ns) if suspension.gate is Gate.LAUNCH and queued_ns > 0 else NEVER
+    return queued_ns if suspension.gate is Gate.LAUNCH and queued_ns > 0 else NEVER
 
 
 class Lateness:
@@ -37,7 +34,7 @@ class Lateness:
         if suspension.draining and not arbiter.in_bubble:
             return
         late_ns = self._late_ns(suspension, grant, woke_ns, now_ns)
-        arbiter.charge(late_ns, polled, _queued_ns(suspension, grant))
+        arbiter.charge(late_ns, polled, _queued_ns(suspension))
         self._last = self._woke_ns = None
 
     def _late_ns(self, suspension: Suspension, grant: Grant, woke_ns: int, now_ns: int) -> int:

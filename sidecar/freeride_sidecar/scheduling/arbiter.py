@@ -78,7 +78,7 @@ class Arbiter:
         self._harvested = self._harvests_now = False
         self._shares = Shares()
         self._wake_up_ns = tuning.wary_in_flight_ns  # a running mean
-        self._granted_ns = self._transfer_ns = 0  # of the bubble that is yet to be charged for
+        self._granted_ns = self._transfer_ns = self._in_flight_ns = 0  # of the bubble yet to be charged for
         self._longest_expected_ns = self._longest_ns = 0  # in this iteration
         self._booked_ns = 0  # the accounts reach to here
         self._use: Use | None = None  # of the bubble since then; None while claims wait for a grant
@@ -143,8 +143,10 @@ class Arbiter:
     def charge(self, late_ns: int, polled: bool = False, queued_ns: int = NEVER) -> None:
         """Takes the time for which side work went on after the closing marker, and its length alone."""
         hidden_ns = self._transfer_ns // self._divisor  # side work halved the speed of the transfer
-        if self.shared:  # it may go on for long because it waits for the trainer, which costs nothing
-            late_ns = min(late_ns // _OUTRANKED, queued_ns)
+        if self.shared:
+            # It may go on for long because it waits for the trainer, which costs nothing. But it launched
+            # until the marker was seen, so a queue that was not full then cost as much as a full one.
+            late_ns = min(late_ns // _OUTRANKED, max(queued_ns, self._in_flight_ns))
         else:  # it also held up the marker
             hidden_ns += self._tuning.gpu_margin_ns
         for stage in self.ranks.stages.values():
@@ -238,7 +240,7 @@ class Arbiter:
             bubble.rationed_ns = bubble.expected_ns - self._usable_ns(bubble.expected_ns)
         self._shares.serve(claim, self.decide_at_ns - now_ns)
         self._granted_ns += self.decide_at_ns - now_ns
-        self._transfer_ns = bubble.transfer_ns
+        self._transfer_ns, self._in_flight_ns = bubble.transfer_ns, grant.in_flight_ns
         bubble.granted = True
         for stage in self.ranks.stages.values():
             stage.granted = True
