@@ -47,11 +47,11 @@ class Tuning:
     gpu_margin_ns: int = 1_000_000
     # In a wait that may end at any moment. The trainer wakes to this much, or to one longer piece of work.
     wary_in_flight_ns: int = 1_500_000
-    # The same where the trainer outranks it. Less would not lower the cost, since a kernel is never cut.
-    outranked_in_flight_ns: int = 750_000
     lease_ns: int = 24_000_000  # how far ahead an open-ended grant reaches, besides its task's next piece
     # How long a trainer without iterations must have computed, with its memory's peak at a standstill.
     warm_up_ns: int = 5_000_000_000
+    # As `wary_in_flight_ns`, for a pipeline that outranks side work. Less costs as much: no kernel is cut.
+    outranked_in_flight_ns: int = 750_000
 
 
 class Arbiter:
