@@ -198,6 +198,7 @@ def _claim(demand: Demand, decision: Start | MakeRoom, side_pod: SidePod) -> Cla
 
 def _record(draft: TaskDraft, index: int, side_pod: SidePod, start: Start, *, profiled: bool) -> None:
     task, device, node = draft.task, start.device, start.host.node.name
+    report = draft.view.node_status(node).device(device.id)
     placement = Placement(
         index=index,
         pod=side_pod.pod,
@@ -215,10 +216,7 @@ def _record(draft: TaskDraft, index: int, side_pod: SidePod, start: Start, *, pr
         suspend_mode=task.spec.suspend_mode,
         profiling=profiled,
         placed_at=draft.now,
-        runtime_class=next(
-            (each.runtime_class for each in draft.view.node_status(node).devices if each.id == device.id),
-            None,
-        ),
+        runtime_class=report.runtime_class if report else None,
     )
     size = format_bytes(start.quota_bytes)
     quota = f"to be profiled under a cap of {size}" if profiled else f"with a quota of {size}"
