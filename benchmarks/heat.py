@@ -43,7 +43,7 @@ class Cycle(guard.Guard):
     def rests(self, iteration):
         return not part_of(iteration)
 
-    def observe(self, iteration, harvested):
+    def observe(self, iteration, harvested, shared):
         self.part = part_of(iteration.number + 1) or 1.0
 
 

@@ -18,6 +18,7 @@ ANSWER_NS = 250_000
 SPEED, BESIDE_A_RECEIVE = 0.95, 0.52  # of the side task, in a grant
 # On the trainer's MPS server, side work costs it at most its own length, and lasts this many times that.
 OUTRANKED = 2.3
+HEAT = 0.0075  # of its length, which it also costs there: benchmarks/results/uneven-grants.json
 FORWARD_NS, BACKWARD_NS, STAGES, MICRO_BATCHES = 27 * MS, 54 * MS, 4, 4
 RECORDED = json.loads((Path(__file__).parents[2] / "benchmarks/results/uneven-passes.json").read_text())
 
@@ -36,6 +37,10 @@ class Totals:
     @property
     def slowdown(self):
         return sum(self.delays_ns) / self.busy_ns
+
+    @property
+    def heat(self):
+        return HEAT * self.worked_ns / self.busy_ns
 
     @property
     def p99_ns(self):

@@ -402,6 +402,14 @@ def test_long_savings_excuse_no_long_burst_of_delays():
     assert wait_in_turn(guard, 100, [500] * 1000, late_ms=5)[0] <= 0.01
 
 
+def test_a_new_task_cannot_spend_what_was_saved_before_it_came():
+    guard = Guard(0.01)
+    guard.earn(60_000 * MS)
+    guard.start_over(keep_ration=False)
+    guard.charge(30 * MS, 500 * MS)  # the budget of 3 s
+    assert guard.patience_ns > 60_000 * MS
+
+
 def test_without_iterations_a_task_whose_delays_cannot_fit_exhausts_the_guard():
     guard, waits = Guard(0.01), 0
     while not guard.exhausted and waits < 500:

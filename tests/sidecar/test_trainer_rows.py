@@ -5,7 +5,17 @@ import statistics
 import pytest
 
 from tests.figures import keep
-from tests.sidecar.simulated_trainers import MS, Totals, pipeline, recorded, rollouts, run, stalls, uneven
+from tests.sidecar.simulated_trainers import (
+    MS,
+    Device,
+    Totals,
+    pipeline,
+    recorded,
+    rollouts,
+    run,
+    stalls,
+    uneven,
+)
 
 
 @pytest.mark.parametrize(
@@ -15,7 +25,7 @@ from tests.sidecar.simulated_trainers import MS, Totals, pipeline, recorded, rol
         (uneven, {"settle": 40}, 0.6),
         pytest.param(uneven, {"settle": 40, "isolated": False}, 0.78, marks=pytest.mark.slow),
         pytest.param(recorded, {"settle": 40}, 0.5, marks=pytest.mark.slow),
-        pytest.param(recorded, {"settle": 40, "isolated": False}, 0.785, marks=pytest.mark.slow),
+        pytest.param(recorded, {"settle": 40, "isolated": False}, 0.69, marks=pytest.mark.slow),
         (stalls, {}, 0.9),
         (stalls, {"budget": 0.003}, 0.45),
         (stalls, {"kernel_ns": 5 * MS}, 0.5),
@@ -25,12 +35,26 @@ from tests.sidecar.simulated_trainers import MS, Totals, pipeline, recorded, rol
 def test_each_kind_of_trainer_is_harvested_within_its_budget(trainer, settings, least_yield):
     devices = [run(trainer, seed, **settings) for seed in range(3)]
     yield_ = statistics.fmean(each.totals.yield_ for each in devices)
-    slowdown = max(each.totals.slowdown for each in devices)
+    slowdown = max(each.totals.slowdown + each.totals.heat * each.arbiter.shared for each in devices)
     keep("simulated-trainers", **{f"{trainer.__name__} {settings}": {"yield": yield_, "slowdown": slowdown}})
     assert yield_ >= least_yield
     assert slowdown <= settings.get("budget", 0.01)
     for device in devices:
         assert device.arbiter.guard.slowdown == pytest.approx(device.totals.slowdown, abs=0.003)
+
+
+@pytest.mark.parametrize("budget", [0.01, 0.005])
+def test_under_shared_an_uneven_trainer_pays_for_no_burst_after_a_new_tasks_rests(budget):
+    device = Device(0, hooked=True, budget=budget, isolated=False)
+    for _ in range(40):
+        recorded(device)
+    device.add_side_task()
+    for _ in range(28):
+        recorded(device)
+    device.totals = Totals()
+    for _ in range(32):
+        recorded(device)
+    assert budget / 2 < device.totals.slowdown + device.totals.heat <= budget
 
 
 @pytest.mark.parametrize("trainer", [stalls, rollouts])

@@ -295,7 +295,7 @@ class Arbiter:
 
     def _end_iteration(self, iteration: Iteration | None, following: int, defers: bool) -> None:
         if iteration is not None:
-            self.guard.observe(iteration, self._harvested)
+            self.guard.observe(iteration, self._harvested, self.shared)
         self.accounts.end_iteration(None if iteration is None else iteration.total_ns)
         margin_ns = max(self._tuning.margin_ns, (self._tuning.deferral_lead_ns or 0) * defers)
         self.longest_grant_ns = max(self._usable_ns(self._longest_expected_ns) - margin_ns, 0)

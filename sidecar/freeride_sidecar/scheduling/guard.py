@@ -41,7 +41,8 @@ _FUTILE_ITERATIONS = 8
 _USUAL_ITERATIONS = 100  # over which the reported costs are averaged
 
 _AIM = 0.85  # the share of the budget that costs which are certain may take
-_UNSEEN_COST = 0.003  # set aside for heat, where iterations are too uneven to show it
+# Set aside for heat, where iterations are too uneven to show it. The second is measured, the first assumed.
+_UNSEEN_COST, _UNSEEN_SHARED_COST = 0.003, 0.007
 _LEAST_FOR_WAKE_UPS = 0.2  # of the budget
 _REPAYING = 1.3  # late wake-ups count for more while they are in debt, so that it shrinks
 
@@ -74,6 +75,7 @@ class Guard:
         self._wake_ups = WakeUps()
         self._allowed = 0.0  # in iterations: the budget of each so far, less the late wake-ups
         self._usual_busy_ns, self._late_ns = 0.0, 0  # the second is of this iteration
+        self._shared = False
         self._part, self._start_up = 1.0, StartUp()
         # Other stages may harvest through all but the job's rests, and so hide some of the time increase.
         self._busy, self._total, self._job = Comparison(), Comparison(), Comparison()
@@ -153,7 +155,8 @@ class Guard:
         if self._shown_cost is not None:
             share = _AIM - max(self._shown_cost, 0) / budget
         else:
-            share = _EARNED - _UNSEEN_COST * self._usual.ration / budget if self._iterations else _AIM
+            unseen = _UNSEEN_SHARED_COST if self._shared else _UNSEEN_COST
+            share = _EARNED - unseen / budget if self._iterations else _AIM
         self._wake_ups.earn(busy_ns, max(share, _LEAST_FOR_WAKE_UPS) * budget)
 
     def charge(self, late_ns: int, granted_ns: int) -> None:
@@ -161,8 +164,11 @@ class Guard:
         self._wake_ups.charge(late_ns, granted_ns)
         self._late_ns += late_ns
 
-    def observe(self, iteration: Iteration, harvested: bool) -> None:
+    def observe(self, iteration: Iteration, harvested: bool, shared: bool = False) -> None:
         """`harvested` is whether a side task was free to run in it, even if no wait was long enough."""
+        self._shared = shared
+        if self._iterations < _OPENING:  # what its rests saved would be spent in one burst
+            self._wake_ups.forgo_savings()
         # Late side work is left out of the busy time. What remains after a long overlap says nothing.
         if self._late_ns > iteration.busy_ns and self._usual_busy_ns:
             iteration = replace(iteration, busy_ns=int(self._usual_busy_ns))
@@ -210,6 +216,7 @@ class Guard:
 
     def _measure_again(self) -> None:
         self._allowed = min(self._allowed - self._lost(0), 0)
+        self._wake_ups.forgo_savings()
         self._begin()
 
     def _figures(self) -> _Figures:
@@ -263,12 +270,14 @@ class Guard:
             each.cost(-_SUSPICION) * self._part > self.budget and not self._is_quiet(each)
             for each in (self._busy, self._total)
         )
+        room = (_EARNED - _LEAST_FOR_WAKE_UPS) * self.budget
         duty = min(
             (_EARNED * self.budget + balance / _PAYBACK) / (feared + late),
             # However much has been saved, the likely cost stays within the budget.
             self.budget / (likely + _REPAYING / _AIM * late),
             self._opening_duty() if self._iterations < _OPENING else 1,
             0.5 if suspect else 1,
+            room / (_UNSEEN_SHARED_COST * self._part) if self._shared and self._shown_cost is None else 1,
         )
         self._duty = max(duty, MIN_RATION / self._part)
 

@@ -51,6 +51,9 @@ class WakeUps:
         if late_ns:
             self._usual_ns = statistics.median_low(late for late, _ in self._recent if late)
 
+    def forgo_savings(self) -> None:
+        self._balance_ns = min(self._balance_ns, self._reserve_ns)
+
     def delay_ratio(self) -> float:
         """The delay for each second granted, in a typical recent wait; 0 until there are a few."""
         ratios = [late / max(granted, 1) for late, granted in self._recent]
