@@ -11,7 +11,9 @@ import bisect
 import json
 import math
 import shlex
+import statistics
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from freeride_api.savings import Prices
@@ -54,7 +56,7 @@ class Cycle(Arbiter):
 
 
 def passes(iteration):
-    """Its kind and tokens, and in ms: the wait before it, itself, how late side work ended, and the charge."""
+    """Kind and tokens, and in ms: the wait before, the pass, how late side work ended, and the charge."""
     tokens = Lengths(CONTEXT, Pipeline.micro_batches, uneven=True).of(iteration.number)
     operations = [*order(Pipeline.stage, Pipeline.stages, Pipeline.micro_batches), ("update", 0)]
     for (kind, index), began, (start, end) in zip(
@@ -78,7 +80,34 @@ class KeepingIterations(Suite):
             }
             for each, count in zip(trial.iterations, steps, strict=True)
         ]
-        return {"iterations": records}
+        return {"turns": list(summarize(records)), "iterations": records}
+
+
+def summarize(records):
+    """For each turn, means over its iterations. Its cost is against the rests."""
+    lengths_ms = defaultdict(list)
+    for each in records:
+        for kind, tokens, _, pass_ms, *_ in each["passes"]:
+            lengths_ms[kind, tokens].append(pass_ms)
+    usual_ms = {key: statistics.fmean(its) for key, its in lengths_ms.items()}
+    by_turn = {turn: [each for each in records if each["turn"] == turn] for turn in TURNS}
+    extra_ms = {
+        turn: [sum(row[3] - usual_ms[row[0], row[1]] for row in each["passes"]) for each in its]
+        for turn, its in by_turn.items()
+    }
+    for turn, its in by_turn.items():
+        waited_ms, busy_ms, _, charged_ms = (
+            sum(row[n] for each in its for row in each["passes"]) / len(its) for n in range(2, 6)
+        )
+        errors = (statistics.variance(extra_ms[each]) / len(extra_ms[each]) for each in (turn, REST))
+        figures = {
+            "yield": statistics.fmean(each["work_ms"] for each in its) / waited_ms,
+            "busy_ms": busy_ms,
+            "cost_ms": statistics.fmean(extra_ms[turn]) - statistics.fmean(extra_ms[REST]),
+            "error_ms": math.sqrt(sum(errors)),
+            "charged_ms": charged_ms,
+        }
+        yield {"turn": turn} | {name: round(value, 3) for name, value in figures.items()}
 
 
 def main():
@@ -99,6 +128,7 @@ def main():
         result = {"device": device.model, "command": shlex.join(["python", *sys.argv]), "rows": []}
         suite = KeepingIterations(machine, trainer, harvest, plan, Prices())
         for row in suite.rows(settings.tasks, [Mode.IMPERATIVE], {}, print):
+            print(*map(json.dumps, row["turns"]), sep="\n")
             result["rows"].append(row)
             settings.json.write_text(json.dumps(result) + "\n")
 
