@@ -47,9 +47,7 @@ async def operate(options: Namespace, api: Api, lease: Lease) -> None:
 
 def main() -> None:
     options = parse_options()
-    # A placement makes thousands of short-lived objects, which would keep the collector walking the caches.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    gc.freeze()  # or every full collection walks all that the imports made
     kopf.configure(log_format=kopf.LogFormat.JSON, log_prefix=False)
     logging.getLogger().setLevel(options.log_level.upper())
     # kopf would log a line for every event of every pod in the cluster.
