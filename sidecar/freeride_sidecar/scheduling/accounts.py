@@ -14,18 +14,19 @@ _NOTABLE_NS = 1_000_000
 _MAX_LISTED = 64
 _MAX_SPANS = 4096
 _WINDOW_NS = 120_000_000_000
+_COLD_ITERATIONS = 3  # whose waits may be for another stage's compiler
 
 
 class _Window:
-    """The last minutes of a trainer whose waits need follow no iteration. Older time fades by halves."""
+    """A trainer's last minutes, in which rare waits count too. Older time fades by halves."""
 
     def __init__(self) -> None:
         self.total_ns = self.bubble_ns = 0.0
         self._idle: dict[int, tuple[float, float]] = {}  # by the order of their length: how many, how long
 
-    def add_time(self, length_ns: int, in_bubble: bool) -> None:
+    def add_time(self, length_ns: int, bubble_ns: int) -> None:
         self.total_ns += length_ns
-        self.bubble_ns += length_ns * in_bubble
+        self.bubble_ns += min(bubble_ns, length_ns)
 
     def add_idle(self, length_ns: int) -> None:
         order = length_ns.bit_length() // 2
@@ -68,7 +69,7 @@ class Accounts:
             self._bubble_ns[use] += length_ns
         if self.observed:
             self.training_ns += length_ns
-            self._window.add_time(length_ns, use is not None)
+            self._window.add_time(length_ns, 0 if use is None else length_ns)
             if use is None:  # never in a bubble, whose whole length has yet to be entered
                 self._window.fade()
 
@@ -89,6 +90,9 @@ class Accounts:
             self.iterations += 1
             self.training_ns += 0 if self.observed else total_ns
             self._recent.append((total_ns, self._current_ns, self._current))
+            if not self.observed and self.iterations > _COLD_ITERATIONS:
+                self._window.add_time(total_ns, self._current_ns)
+                self._window.fade()
         self._current, self._current_ns = {}, 0
 
     @property
