@@ -130,7 +130,8 @@ def check_possible(task: str, repeats: Sequence[Figures], only_in_bubbles: bool)
     if (share := whole.side_share / max(room, 1e-9)) > _MOST_SIDE_SHARE:
         raise UserError(
             f"{task} did {share:.1f} times as much in the time that it had as on a device of its own, so"
-            " its rate alone is wrong; time it again on a quiet machine, without --rates-from"
+            " its rate alone is wrong. Its steps may wait for a clock or another program, or it was timed"
+            " on a busy machine or in another run"
         )
 
 

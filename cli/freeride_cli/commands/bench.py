@@ -54,7 +54,10 @@ _UNEVEN_LEARNING = 50  # iterations, until uneven waits are inferred well
 def bench(
     trainer: Annotated[
         TrainerName | None,
-        typer.Option(help="Run its published row: imperative, and a pipeline's NCCL receive on a GPU."),
+        typer.Option(
+            help="Run its published row: imperative, and a pipeline's NCCL receive on a GPU."
+            " Only pipeline and uneven run without one."
+        ),
     ] = None,
     task: Annotated[list[TaskName] | None, typer.Option(help="May repeat. Default: all six.")] = None,
     side: Annotated[

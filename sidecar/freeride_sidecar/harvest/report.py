@@ -14,7 +14,7 @@ from freeride_sidecar.scheduling import whole_graphs
 from freeride_sidecar.scheduling.arbiter import Arbiter
 
 _UNGATED = "the launch gate did not load, so it runs under the freezer and stops early in each bubble"
-_DELAYS_ONLY = "so the budget binds its measured wake-up delays"
+_DELAYS_ONLY = "so the budget binds its measured wake-up delays, and the whole cost may be higher"
 
 
 def out_of_time(window_ns: int) -> str:
