@@ -47,7 +47,8 @@ async def operate(options: Namespace, api: Api, lease: Lease) -> None:
 
 def main() -> None:
     options = parse_options()
-    gc.freeze()  # or every full collection walks all that the imports made
+    # Spares each collection what the imports made. Rarer ones would let large templates' garbage pile up.
+    gc.freeze()
     kopf.configure(log_format=kopf.LogFormat.JSON, log_prefix=False)
     logging.getLogger().setLevel(options.log_level.upper())
     # kopf would log a line for every event of every pod in the cluster.
