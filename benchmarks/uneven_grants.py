@@ -6,26 +6,16 @@ No guard runs. Iterations take turns: rests, predicted grants alone, and open-en
 promise to last each of some patiences. Each pass is compared with the others of its kind and length.
 """
 
-import argparse
 import bisect
-import json
 import math
-import shlex
 import statistics
-import sys
 from collections import defaultdict
-from pathlib import Path
 
-from freeride_api.savings import Prices
-from freeride_api.states import Sharing
+import turns
+
 from freeride_cli.bench.figures import Blocks
-from freeride_cli.bench.modes import Mode
 from freeride_cli.bench.session import Plan
-from freeride_cli.bench.suite import Suite
 from freeride_cli.bench.trainers import UNEVEN_LAYERS, UNEVEN_WIDTH, Pipeline
-from freeride_cli.local.machine import open_machine
-from freeride_sidecar.harvest import device as harvested_device
-from freeride_sidecar.model import Harvest
 from freeride_sidecar.scheduling.arbiter import Arbiter
 from freeride_sidecar.scheduling.wake_ups import NEVER
 from freeride_workloads.neighbours import Lengths, order
@@ -67,20 +57,10 @@ def passes(iteration):
         yield [kind, tokens[index] * (kind != "update"), *(round(ns / 1e6, 2) for ns in times_ns)]
 
 
-class KeepingIterations(Suite):
-    def _describe(self, trial, session, alone_step_ns):
-        baseline = self.plan.blocks.baseline
-        steps = trial.steps_by_iteration[-baseline - len(trial.iterations) : -baseline]
-        records = [
-            {
-                "number": each.number,
-                "turn": turn_of(each.number),
-                "work_ms": round(count * alone_step_ns / 1e6, 1),
-                "passes": [*passes(each)],
-            }
-            for each, count in zip(trial.iterations, steps, strict=True)
-        ]
-        return {"turns": list(summarize(records)), "iterations": records}
+def record(iterations):
+    for each, work_ms in iterations:
+        turn = turn_of(each.number)
+        yield {"number": each.number, "turn": turn, "work_ms": work_ms, "passes": [*passes(each)]}
 
 
 def summarize(records):
@@ -110,28 +90,12 @@ def summarize(records):
         yield {"turn": turn} | {name: round(value, 3) for name, value in figures.items()}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="+")
-    parser.add_argument("--json", type=Path, required=True)
-    parser.add_argument("--sharing", type=Sharing, default=Sharing.SHARED)
-    parser.add_argument("--cycles", type=int, default=6)
-    settings = parser.parse_args()
-    harvested_device.Arbiter = Cycle
-    with open_machine("auto") as machine:
-        device = machine.backend.devices()[0]
-        blocks = Blocks(repeats=1, harvest=settings.cycles * len(TURNS) * TURN, baseline=2)
-        plan = Plan(blocks, 8, device.total_bytes // 4, patience_seconds=60, learning=40)
-        harvest = Harvest(True, math.inf, 0, machine.headroom_bytes, settings.sharing)
-        size = {"layers": UNEVEN_LAYERS, "width": UNEVEN_WIDTH} if machine.has_gpus else {}
-        trainer = Pipeline(nccl_receive=machine.has_gpus, uneven=True, **size)
-        result = {"device": device.model, "command": shlex.join(["python", *sys.argv]), "rows": []}
-        suite = KeepingIterations(machine, trainer, harvest, plan, Prices())
-        for row in suite.rows(settings.tasks, [Mode.IMPERATIVE], {}, print):
-            print(*map(json.dumps, row["turns"]), sep="\n")
-            result["rows"].append(row)
-            settings.json.write_text(json.dumps(result) + "\n")
+def set_up(machine, quota_bytes, cycles):
+    blocks = Blocks(repeats=1, harvest=cycles * len(TURNS) * TURN, baseline=2)
+    size = {"layers": UNEVEN_LAYERS, "width": UNEVEN_WIDTH} if machine.has_gpus else {}
+    trainer = Pipeline(nccl_receive=machine.has_gpus, uneven=True, **size)
+    return trainer, Plan(blocks, 8, quota_bytes, patience_seconds=60, learning=40)
 
 
 if __name__ == "__main__":
-    main()
+    turns.main(__doc__, Cycle, set_up, record, summarize, cycles=6)

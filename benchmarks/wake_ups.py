@@ -7,26 +7,15 @@ predicted grants, and open-ended grants with each amount of work in flight. Pred
 alike and end in time, so the others are compared with them. A turn's first iteration is left out.
 """
 
-import argparse
-import json
-import math
-import shlex
 import statistics
-import sys
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
-from freeride_api.savings import Prices
-from freeride_api.states import Sharing
+import turns
+
 from freeride_cli.bench.figures import Blocks
-from freeride_cli.bench.modes import Mode
 from freeride_cli.bench.session import Plan
-from freeride_cli.bench.suite import Suite
 from freeride_cli.bench.trainers import Pipeline
-from freeride_cli.local.machine import open_machine
-from freeride_sidecar.harvest import device as harvested_device
-from freeride_sidecar.model import Harvest
 from freeride_sidecar.scheduling.arbiter import Arbiter
 from freeride_sidecar.scheduling.wake_ups import NEVER
 
@@ -68,23 +57,17 @@ class Cycle(Arbiter):
         return claim.piece_ns, NEVER if turn_of(self._granted_in) in (REST, PREDICTED) else 0
 
 
-class KeepingIterations(Suite):
-    def _describe(self, trial, session, alone_step_ns):
-        baseline = self.plan.blocks.baseline
-        steps = trial.steps_by_iteration[-baseline - len(trial.iterations) : -baseline]
-        records = [
-            {
+def record(iterations):
+    for each, work_ms in iterations:
+        if each.number % TURN:
+            yield {
                 "turn": turn_of(each.number),
-                "work_ms": round(count * alone_step_ns / 1e6, 1),
+                "work_ms": work_ms,
                 "idle_ms": round(each.idle_ns / 1e6, 2),
                 "passes_ms": [round((end - start) / 1e6, 2) for start, end in each.compute],
                 "late_and_charged_ms": [[round(ms, 2) for ms in pair] for pair in charges[each.number]],
                 "pieces_ms": pieces[each.number],
             }
-            for each, count in zip(trial.iterations, steps, strict=True)
-            if each.number % TURN
-        ]
-        return {"turns": list(summarize(records)), "iterations": records}
 
 
 def summarize(records):
@@ -104,27 +87,11 @@ def summarize(records):
         yield {name: round(value, 3) if isinstance(value, float) else value for name, value in row.items()}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="+")
-    parser.add_argument("--json", type=Path, required=True)
-    parser.add_argument("--sharing", type=Sharing, default=Sharing.SHARED)
-    parser.add_argument("--cycles", type=int, default=4)
-    settings = parser.parse_args()
-    harvested_device.Arbiter = Cycle
-    with open_machine("auto") as machine:
-        device = machine.backend.devices()[0]
-        blocks = Blocks(repeats=1, harvest=settings.cycles * len(TURNS) * TURN, baseline=2)
-        plan = Plan(blocks, 0, device.total_bytes // 4, patience_seconds=40)
-        harvest = Harvest(True, math.inf, 0, machine.headroom_bytes, settings.sharing)
-        trainer = Pipeline(layers=3, nccl_receive=machine.has_gpus)
-        result = {"device": device.model, "command": shlex.join(["python", *sys.argv]), "rows": []}
-        suite = KeepingIterations(machine, trainer, harvest, plan, Prices())
-        for row in suite.rows(settings.tasks, [Mode.IMPERATIVE], {}, print):
-            print(*map(json.dumps, row["turns"]), sep="\n")
-            result["rows"].append(row)
-            settings.json.write_text(json.dumps(result) + "\n")
+def set_up(machine, quota_bytes, cycles):
+    blocks = Blocks(repeats=1, harvest=cycles * len(TURNS) * TURN, baseline=2)
+    trainer = Pipeline(layers=3, nccl_receive=machine.has_gpus)
+    return trainer, Plan(blocks, 0, quota_bytes, patience_seconds=40)
 
 
 if __name__ == "__main__":
-    main()
+    turns.main(__doc__, Cycle, set_up, record, summarize, cycles=4)
