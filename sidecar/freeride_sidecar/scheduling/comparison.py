@@ -66,10 +66,6 @@ class Usual:
     def __init__(self) -> None:
         self.weights = _weights()
 
-    @property
-    def ration(self) -> float:
-        return self.weights[_COST] + self.weights[_BEND] / 2
-
     def follow(self, weight: float, part: float, duty: float = 1) -> None:
         for state, each in _weights(part).items():
             self.weights[state] += weight * (duty * each - self.weights[state])
